@@ -1,0 +1,134 @@
+"""Checking and converting what callers pass. Nothing here communicates."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+def whole_number(value: Any, name: str, least: int = 0) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def whole_numbers(values: Any, name: str, least: int = 0) -> tuple[int, ...]:
+    values = values if np.iterable(values) and not isinstance(values, str) else [values]
+    return tuple(whole_number(value, f"each entry of {name}", least) for value in values)
+
+
+def real_number(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {value!r}")
+    return float(value)
+
+
+def one_of(value: Any, name: str, *choices: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def numeric(value: Any, name: str, *, real: bool = False) -> np.ndarray:
+    """``value`` as an array of numbers, without a copy."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufc":
+        what = f"an array of {array.dtype}" if array.ndim else type(value).__name__
+        raise TypeError(f"{name} must hold numbers, but is {what}")
+    if real and array.dtype.kind == "c":
+        raise TypeError(f"{name} is complex, but must be real: pass its real and imaginary parts in turn")
+    return array
+
+
+def block(value: Any, name: str, shape: tuple[int, ...], *, real: bool = False) -> np.ndarray:
+    """``value`` as an array of numbers of this rank's shape, without a copy."""
+    array = numeric(value, name, real=real)
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, but must be this rank's block, of shape {shape}")
+    return array
+
+
+def clean(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A block as kernels want it: contiguous, aligned, and of their dtype. It is copied only if need be."""
+    array = block(value, name, shape, real=dtype.kind != "c")
+    with np.errstate(over="ignore"):  # it turns into inf, which is caught with other non-finite data
+        return np.require(array, dtype, "CAE")
+
+
+def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if out is None:
+        return
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    block(out, "out", shape)
+    if not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(f"out has dtype {out.dtype}, which cannot hold {dtype}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only: pass a writable array")
+
+
+def is_clean(array: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether a kernel can write straight into this array."""
+    return array.dtype == dtype and array.flags.carray
+
+
+def coefficient(value: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
+    """A real, finite coefficient, with as many axes as ``shape``, each of extent 1 or the local length."""
+    array = numeric(value, name, real=True)
+    if array.ndim == 0:
+        array = array.reshape((1,) * len(shape))
+    if array.ndim != len(shape) or any(n not in (1, m) for n, m in zip(array.shape, shape, strict=True)):
+        raise ValueError(
+            f"{name} has shape {array.shape}, but must be a scalar, or have {len(shape)} axes "
+            f"that are each 1 or as long as in {shape}"
+        )
+    with np.errstate(over="ignore"):
+        array = array.astype(dtype, copy=False)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds a NaN, or a number too large for {array.dtype}")
+    return array
+
+
+def along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
+    return (slice(None),) * axis + (slice(start, stop),)
+
+
+def window(array: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
+    """A range of one axis of a coefficient, on which an extent of 1 stands for any length."""
+    return array if array.shape[axis] == 1 else array[along(axis, start, stop)]
+
+
+def squeezed(array: np.ndarray) -> np.ndarray:
+    """A view with extent 1 on every axis along which the array is constant."""
+    for axis in range(array.ndim):
+        if array.shape[axis] > 1:
+            first = array[along(axis, 0, 1)]
+            # The second layer tells most arrays apart, at a small cost.
+            if (array[along(axis, 1, 2)] == first).all() and (array == first).all():
+                array = first
+    return array
+
+
+def per_axis(values: Any, name: str, ndim: int) -> list[Any]:
+    """One entry for each axis. A scalar stands for all axes, and in one dimension so does an array."""
+    if values is None or np.isscalar(values) or (isinstance(values, np.ndarray) and values.ndim == 0):
+        return [values] * ndim
+    if isinstance(values, np.ndarray) and ndim == 1 and values.ndim == 1:
+        return [values]
+    if not isinstance(values, tuple | list | np.ndarray) or len(values) != ndim:
+        raise ValueError(f"{name} must be a tuple with one entry for each of the {ndim} axes")
+    if isinstance(values, np.ndarray) and values.ndim not in (1, ndim + 1):
+        raise ValueError(f"{name} must be a tuple with one entry for each of the {ndim} axes, not one array")
+    return list(values)
+
+
+def real_dtype(dtype: DTypeLike) -> np.dtype:
+    checked = np.dtype(dtype).newbyteorder("=")
+    if checked not in (np.float32, np.float64):
+        raise TypeError(f"dtype must be float64 or float32, not {checked}")
+    return np.dtype(checked.name)

@@ -1,0 +1,59 @@
+"""Boxes of indexes: a (start, stop) pair for each axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from ..runtime.engine import span
+
+Box = tuple[tuple[int, int], ...]
+
+
+def as_box(pairs: Iterable[Iterable[int]]) -> Box:
+    return tuple((int(start), int(stop)) for start, stop in pairs)
+
+
+def extents(box: Box) -> tuple[int, ...]:
+    return tuple(max(stop - start, 0) for start, stop in box)
+
+
+def volume(*boxes: Box) -> int:
+    return sum(math.prod(extents(box)) for box in boxes)
+
+
+def slices(box: Box) -> tuple[slice, ...]:
+    return tuple(slice(*pair) for pair in box)
+
+
+def shifted(box: Box, offset: Iterable[int]) -> Box:
+    return as_box((start + by, stop + by) for (start, stop), by in zip(box, offset, strict=True))
+
+
+def with_range(box: Box, axis: int, start: int, stop: int) -> Box:
+    return (*box[:axis], (start, stop), *box[axis + 1 :])
+
+
+def intersect(a: Box, b: Box) -> Box:
+    return tuple((max(p[0], q[0]), min(p[1], q[1])) for p, q in zip(a, b, strict=True))
+
+
+def peel(box: Box, depths: Sequence[Sequence[int]]) -> tuple[list[Box], Box]:
+    """Take layers of the given (low, high) depths off each axis. Return them, and what is left."""
+    layers = []
+    for axis, (low, high) in enumerate(depths):
+        start, stop = box[axis]
+        first = min(start + low, stop)
+        last = max(stop - high, first)
+        layers += [with_range(box, axis, start, first), with_range(box, axis, last, stop)]
+        box = with_range(box, axis, first, last)
+    return [layer for layer in layers if volume(layer)], box
+
+
+def cut(box: Box, part: int, parts: int) -> Box:
+    """One of ``parts`` near-equal pieces, cut across the slowest axis that is long enough to be fair."""
+    lengths = extents(box)
+    fair = (axis for axis, length in enumerate(lengths) if length >= 8 * parts or length % parts == 0)
+    axis = next(fair, lengths.index(max(lengths)))
+    start, stop = span(lengths[axis], part, parts)
+    return with_range(box, axis, box[axis][0] + start, box[axis][0] + stop)

@@ -1,0 +1,131 @@
+"""Entering a runtime: one thread at a time, with errors that all ranks agree on."""
+
+from __future__ import annotations
+
+import builtins
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from .engine import Engine
+from .link import Wire
+from .mpi import MPI
+
+Error = TypeVar("Error", bound=BaseException)
+
+_INPUT_ERRORS = (ValueError, TypeError, OSError, MemoryError)
+
+
+class Calls:
+    """``with calls:`` brackets a public call. Calls nest, and the outermost one puts the threads to rest.
+
+    An error that leaves a call breaks a runtime of several ranks, as the others may be anywhere, unless
+    it came from `checking` or `agreed`.
+    """
+
+    def __init__(self, engine: Engine, check: bool) -> None:
+        self.engine = engine
+        self.check = check
+        self.comm = engine.network.comm
+        self.rank, self.size = self.comm.rank, self.comm.size
+        self.depth = 0
+        self.closed = False
+        self.broken = ""
+        self._entered = threading.RLock()
+
+    def __enter__(self) -> Calls:
+        if not self._entered.acquire(blocking=False):
+            raise RuntimeError("this Runtime is in use by another thread: give each thread its own")
+        if self.closed or self.broken:
+            self._entered.release()
+            raise RuntimeError(
+                "this Runtime is closed"
+                if self.closed
+                else f"this Runtime is broken: a call failed part-way on rank {self.rank} ({self.broken})"
+            )
+        self.depth += 1
+        if self.depth == 1 and self.engine.network.dropped:
+            self.engine.network.free()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is not None and not getattr(error, "_agreed", False):
+                self._fail(error)
+            elif self.depth == 1:
+                self.engine.rest(failed=False)
+        finally:
+            self.depth -= 1
+            self._entered.release()
+
+    def _fail(self, error: BaseException) -> None:
+        network = self.engine.network
+        self.broken = self.broken or repr(error)
+        self.engine.rest(failed=True)
+        if self.size == 1 and network.drain():
+            self.broken = ""
+            network.wire = network.wire and Wire(network.wire.link)
+        else:
+            network.abandon()
+
+    @staticmethod
+    def agreed(error: Error) -> Error:
+        """Mark an error that every rank is raising, with nothing in flight, so that it breaks nothing."""
+        error._agreed = True  # type: ignore[attr-defined]
+        return error
+
+    @contextmanager
+    def checking(self, name: str, *, agree: bool | None = None) -> Iterator[dict[str, Any]]:
+        """Check input, without communicating. If any rank raises, every rank raises the same error.
+
+        Options put in the yielded dictionary must be equal on all ranks. By default only an outermost
+        call pays for the agreement, and only if the runtime checks; ``agree`` overrides both.
+        """
+        same: dict[str, Any] = {"call": name}
+        failure = None
+        try:
+            yield same
+        except _INPUT_ERRORS as error:
+            failure = error
+        if agree is None:
+            agree = self.check and self.depth == 1
+        if agree and self.size > 1:
+            self._agree(name, same, failure)
+        elif failure is not None:
+            raise self._error(name, self.rank, _portable(failure)) from None
+
+    def _agree(self, name: str, same: dict[str, Any], failure: BaseException | None) -> None:
+        options = {key: repr(value) for key, value in same.items()}
+        digest = int.from_bytes(hashlib.blake2b(repr(options).encode(), digest_size=6).digest())
+        failed, highest, lowest = self.engine.reduce([failure is not None, digest, -digest], MPI.MAX)
+        if not failed and highest == -lowest:
+            return
+        reports = self.comm.allgather((_portable(failure) if failure else None, options))
+        for rank, (error, _) in enumerate(reports):
+            if error:
+                raise self._error(name, rank, error) from None
+        first = reports[0][1]
+        rank, key, value = next(
+            (rank, key, theirs.get(key))
+            for rank, (_, theirs) in enumerate(reports)
+            for key in {**first, **theirs}
+            if theirs.get(key) != first.get(key)
+        )
+        raise self.agreed(
+            ValueError(
+                f"{name}: the ranks disagree on {key}: rank 0 has {first.get(key):.200} and rank {rank} has "
+                f"{value!s:.200}. Make the same call on every rank"
+            )
+        )
+
+    def _error(self, name: str, rank: int, error: tuple[str, str]) -> BaseException:
+        kind, message = error
+        return self.agreed(getattr(builtins, kind)(f"{name}, on rank {rank}: {message}"))
+
+
+def _portable(error: BaseException) -> tuple[str, str]:
+    """The nearest built-in kind of an error, and its message."""
+    kinds = (kind for kind in type(error).__mro__ if not issubclass(kind, UnicodeError))
+    return next(kind.__name__ for kind in kinds if kind.__module__ == "builtins"), str(error)

@@ -1,0 +1,269 @@
+"""The seam between the solvers and the overlap models.
+
+A solver is straight-line code in three verbs::
+
+    engine.compute(boundary)                # work that produces what is sent
+    engine.start(exchange, interior.cost)   # it is now in flight
+    engine.compute(interior)                # independent work
+    engine.finish(exchange)                 # what arrived can be consumed
+
+Any number of transfers can be in flight, so the same verbs make a chunked all-to-all, a pipeline and a
+late reduction. The one rule is that the code must also be right if `start` blocks until the transfer is
+done, as it does under ``"original"``. The model (``models.py``) decides which thread does what.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .kernels import claim
+from .models import MODELS
+from .mpi import MPI
+from .network import Network, Transfer
+from .team import CALLER, WORKER, Team
+from .timeline import Event
+from .transfers import Reduction
+
+HAND_OFF_COST = 100_000
+"""Work below this cost, about 0.1 ms, is done sooner than another thread can be given it."""
+
+_PIECES_PER_THREAD = 4
+_POLL_TURNS = 8  # of spinning between polls, which leaves the GIL to the computing threads
+_NAP = (50e-6, 400e-6)  # seconds between the polls of a worker on a shared core: the least and the most
+_WAKE_EARLY = 200e-6  # a sleep overruns, so the last of a link's delay is spent spinning
+
+
+@dataclass(frozen=True)
+class Work:
+    """Work that can be cut into any number of parts, which may run at once.
+
+    ``run(part, parts, slot)`` does one part. ``slot`` is below `Engine.slots`, and differs between parts
+    that run at once, so it can pick a scratch array. ``cost`` is in points, or roughly nanoseconds.
+    """
+
+    name: str
+    run: Callable[[int, int, int], Any]
+    cost: float
+
+
+def span(length: int, part: int, parts: int) -> tuple[int, int]:
+    """The start and stop of one of ``parts`` near-equal blocks. The longer ones come first."""
+    each, extra = divmod(length, parts)
+    start = part * each + min(part, extra)
+    return start, start + each + (part < extra)
+
+
+class Engine:
+    """Runs work and transfers on a team, under an overlap model."""
+
+    def __init__(self, network: Network, team: Team) -> None:
+        self.network, self.team = network, team
+        self.everyone = list(range(team.size))
+        self.slots = team.size
+        self.model = MODELS["original"]
+        self.events: list[Event] | None = None
+        self.totals = dict.fromkeys(("computation", "communication", "bytes", "transfers"), 0.0)
+        """The caller's seconds inside `compute`, and inside `start` and `finish`; and what was sent."""
+        self._delegated: set[Transfer] = set()
+        self._urgent = self._giving_up = False
+
+    # What solvers call.
+
+    def compute(self, work: Work) -> list[Any]:
+        """Do the work, and return what its parts returned, in their order."""
+        if not work.cost:
+            return []
+        began = time.perf_counter()
+        if self.slots == 1 or self._too_small(work.cost):
+            results = [self._run_part(work, 0, 1, CALLER)]
+        elif self._delegated:
+            results = self.model.compute(self, work)
+        else:
+            results = self.share(work, self.everyone)
+        self.totals["computation"] += time.perf_counter() - began
+        return results
+
+    def start(self, transfer: Transfer, cover: float = 0) -> None:
+        """Set a transfer going. ``cover`` is the cost of the work that is to hide it."""
+        if transfer.empty:
+            return
+        began = time.perf_counter()
+        self.totals["bytes"] += transfer.nbytes
+        self.totals["transfers"] += 1
+        transfer.done = False
+        self.network.queued.append(transfer)
+        model = self.model
+        if model is not MODELS["original"] and not self._delegated and self._too_small(cover):
+            model = MODELS["nonblocking"]
+        model.start(self, transfer)
+        self._account(transfer, began)
+
+    def finish(self, transfer: Transfer) -> None:
+        """Return when a started transfer is done."""
+        began = time.perf_counter()
+        if transfer in self._delegated:
+            self._urgent = not transfer.done
+            if self._urgent:
+                self.team.bells[WORKER].ring()
+                self.team.wait(lambda: transfer.done)
+                self._account(transfer, began, "wait")
+            self._urgent = False
+            self._delegated.remove(transfer)
+        elif not transfer.done:
+            self.drive(transfer)
+            self._account(transfer, began)
+
+    def move(self, transfer: Transfer) -> None:
+        """Start and finish a transfer that has nothing to hide behind."""
+        model, self.model = self.model, self.model if self._delegated else MODELS["original"]
+        try:
+            self.start(transfer)
+        finally:
+            self.model = model
+        self.finish(transfer)
+
+    def reduce(self, values: Iterable[float], op: MPI.Op | None = None) -> np.ndarray:
+        """Sum (or otherwise reduce) some numbers over the ranks, now."""
+        reduction = Reduction(np.array(values, np.float64), op)
+        self.move(reduction)
+        return reduction.values
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike, aligned: int = 0) -> np.ndarray:
+        """An array first touched by the threads that will work on it. Entry ``aligned`` starts a cache line."""
+        itemsize = np.dtype(dtype).itemsize
+        nbytes = math.prod(shape) * itemsize
+        raw = np.empty(nbytes + 192, np.uint8)  # with room to load a whole vector at the last entry
+        array = raw[-(raw.ctypes.data + aligned * itemsize) % 64 :][:nbytes].view(dtype).reshape(shape)
+
+        def touch(part: int, parts: int, slot: int) -> None:
+            array[slice(*span(len(array), part, parts))] = 0
+
+        self.compute(Work("first touch", touch, array.size))
+        return array
+
+    # What the models call.
+
+    def drive(self, transfer: Transfer) -> None:
+        """Advance the network on the calling thread until this transfer is done."""
+        network, bell = self.network, self.team.bells[CALLER]
+        self._attend(+1)
+        network.poll()
+        while not transfer.done:
+            if self.team.failure:
+                raise self.team.failure
+            if network.quiet_for > 2 * _WAKE_EARLY:
+                time.sleep(network.quiet_for - _WAKE_EARLY)
+            else:
+                bell.spin(1)
+            network.poll()
+        self._attend(-1)
+
+    def delegate(self, transfer: Transfer) -> None:
+        """Have the worker advance the network until nothing is in flight."""
+        self._delegated.add(transfer)
+        self.team.submit(WORKER, self._communicate)
+        if not self.team.spins:  # the worker would otherwise wait for the end of our time slice to post
+            self.team.wait(lambda: not self.network.queued)
+
+    def share(self, work: Work, threads: Sequence[int]) -> list[Any]:
+        """Give each of these threads one part."""
+        results: dict[int, Any] = {}
+
+        def run(part: int) -> None:
+            results[part] = self._run_part(work, part, len(threads), threads[part])
+
+        for part in range(1, len(threads)):
+            self.team.submit(threads[part], functools.partial(run, part))
+        run(0)
+        return self._collect(results, len(threads))
+
+    def queue(self, work: Work) -> list[Any]:
+        """Let every thread take parts, as it comes free, until none are left."""
+        parts = _PIECES_PER_THREAD * self.slots
+        results: dict[int, Any] = {}
+        taken = np.zeros(1, np.int64)
+
+        def take(thread: int) -> None:
+            while (part := claim(taken)) < parts:
+                results[part] = self._run_part(work, part, parts, thread)
+
+        for thread in self.everyone[1:]:
+            self.team.submit(thread, functools.partial(take, thread))
+        take(CALLER)
+        return self._collect(results, parts)
+
+    # What the runtime calls.
+
+    def rest(self, *, failed: bool) -> None:
+        """End a public call. After a failure, the worker stops waiting for its peers."""
+        self._giving_up = failed
+        if failed:
+            self.team.bells[WORKER].ring()
+        try:
+            self.team.rest()
+        finally:
+            self._delegated.clear()
+            self._urgent = self._giving_up = False
+
+    def _too_small(self, cost: float) -> bool:
+        return cost < HAND_OFF_COST and self.network.wire is None
+
+    def _attend(self, step: int) -> None:
+        if self.network.wire:
+            self.network.wire.attend(step)
+
+    def _run_part(self, work: Work, part: int, parts: int, thread: int) -> Any:
+        if self.events is None:
+            return work.run(part, parts, thread)
+        began = time.perf_counter()
+        result = work.run(part, parts, thread)
+        self.events.append(Event(thread, "compute", work.name, began, time.perf_counter()))
+        return result
+
+    def _collect(self, results: dict[int, Any], parts: int) -> list[Any]:
+        self.team.wait(lambda: len(results) == parts)
+        return [results[part] for part in range(parts)]
+
+    def _account(self, transfer: Transfer, began: float, kind: str = "communicate") -> None:
+        now = time.perf_counter()
+        self.totals["communication"] += now - began
+        if self.events is not None:
+            kind = "wait" if transfer in self._delegated else kind
+            self.events.append(Event(CALLER, kind, transfer.name, began, now))
+
+    def _communicate(self) -> None:
+        """The worker's job. It spins on a core of its own, and otherwise sleeps between polls."""
+        network, team = self.network, self.team
+        if not network.busy:
+            return
+        bell = team.bells[WORKER]
+        began = time.perf_counter()
+        names = set()
+        self._attend(+1)
+        while network.busy and not self._giving_up:
+            posting = tuple(network.queued)
+            names.update(transfer.name for transfer in posting)
+            if network.poll() or not team.spins:
+                team.bells[CALLER].ring()
+            if not network.busy:
+                break
+            if team.spins:
+                bell.spin(_POLL_TURNS)
+            elif self._urgent and network.quiet_for < 2 * _WAKE_EARLY:
+                bell.spin(1)  # the caller is asleep, so the core is free
+            elif network.quiet_for:
+                bell.sleep(network.quiet_for - self._urgent * _WAKE_EARLY)
+            else:
+                bell.sleep(min(max((time.perf_counter() - began) / 4, _NAP[0]), _NAP[1]))
+        self._attend(-1)
+        if self.events is not None:
+            name = "exchange" if "exchange" in names or not names else "reduction"
+            self.events.append(Event(WORKER, "communicate", name, began, time.perf_counter()))

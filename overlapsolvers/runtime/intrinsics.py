@@ -1,0 +1,74 @@
+"""The few instructions that kernels need and numba has no word for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+@intrinsic
+def row(_: Any, array: Any, index: Any) -> Any:
+    """``array[k, j, i:]`` for ``index = (k, j, i)``, or ``array[i:]`` for an integer, as a bare pointer.
+
+    Unlike a slice it has no length, and no index counts from the end, so it costs nothing to make and
+    a loop over it vectorises.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        single = isinstance(index, types.Integer)
+        given = (
+            [(args[1], index)] if single else zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True)
+        )
+        indexes = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+        if isinstance(array, types.CPointer):
+            return builder.gep(args[0], indexes)
+        view = context.make_array(array)(context, builder, args[0])
+        return cgutils.get_item_pointer(context, builder, array, view, indexes, wraparound=False)
+
+    return types.CPointer(array.dtype)(array, index), emit
+
+
+@intrinsic
+def accumulate(_: Any, total: Any, term: Any) -> Any:
+    """``total + term`` in double precision. This addition alone may be reordered, so a sum vectorises."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(*args, flags=("reassoc", "nsz"))
+
+    return types.float64(types.float64, types.float64), emit
+
+
+@intrinsic
+def atomic_add(_: Any, counter: Any, step: Any) -> Any:
+    """Add to the first entry of an int64 array, and return what it held."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = context.make_array(counter)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", address, args[1], "seq_cst")
+
+    return types.int64(counter, types.int64), emit
+
+
+@intrinsic
+def atomic_load(_: Any, counter: Any) -> Any:
+    """The first entry of an int64 array, read from memory every time."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(context.make_array(counter)(context, builder, args[0]).data, "acquire", 8)
+
+    return types.int64(counter), emit
+
+
+@intrinsic
+def yield_core(_: Any) -> Any:
+    """Let another thread run on this core, if one is ready."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
+
+    return types.int32(), emit

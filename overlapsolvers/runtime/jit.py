@@ -1,0 +1,70 @@
+"""How kernels are compiled and cached: every numba option is set here."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core.caching import FunctionCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so numba's reference counting is off (_nrt): a row view then costs no
+# atomic operation. There is no fastmath, which would let results depend on where a loop starts.
+OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
+    compiled = numba.njit(**OPTIONS)(function)
+    # Where no folder is writable, numba raises, and the kernel is compiled in every run.
+    with contextlib.suppress(RuntimeError):
+        compiled._cache = _SharedCache(function)
+    return compiled
+
+
+def inline(function: Function) -> Function:
+    """Compile a function that only kernels call, into its callers."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    """A hash of all that a kernel in this folder can be built from."""
+    here = Path(__file__)
+    sources = [
+        here,
+        here.with_name("intrinsics.py"),
+        here.with_name("simd.py"),
+        *sorted(folder.glob("*kernels.py")),
+    ]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+class _SharedCache(FunctionCache):
+    """numba's cache, made safe for many ranks, and stale when a callee's file or an option changes."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), _digest(Path(self._py_func.__code__.co_filename).parent)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._locked(fcntl.LOCK_SH):
+            return super().load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        # Unlocked, two ranks can file different signatures under one name. A full disk only costs time.
+        with self._locked(fcntl.LOCK_EX), contextlib.suppress(OSError):
+            super().save_overload(sig, data)
+
+    @contextlib.contextmanager
+    def _locked(self, mode: int) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(stack.enter_context(open(Path(self.cache_path, "numba.lock"), "a+")), mode)
+            yield

@@ -1,0 +1,23 @@
+"""Spinning and claiming work, without the GIL."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .intrinsics import atomic_add, atomic_load, yield_core
+from .jit import kernel
+
+
+@kernel
+def spin(counter: np.ndarray, seen: int, turns: int) -> None:
+    """Return when the counter leaves ``seen``, or after ``turns`` turns of under a microsecond."""
+    for _ in range(turns):
+        if atomic_load(counter) != seen:
+            return
+        yield_core()
+
+
+@kernel
+def claim(counter: np.ndarray) -> int:
+    """The next number of a queue that several threads take from."""
+    return atomic_add(counter, 1)

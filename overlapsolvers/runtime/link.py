@@ -1,0 +1,90 @@
+"""An emulated network link."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import threading
+import time
+from dataclasses import KW_ONLY, dataclass
+
+
+@dataclass(frozen=True)
+class Link:
+    """A model of a network, for a machine on which MPI is only a memory copy.
+
+    Every message and reduction is charged ``latency + bytes / bandwidth`` from the moment that its
+    sender posts it, a rank's messages to itself included. One rank's messages queue behind each other.
+    The charge uses no CPU, and the data still travel through MPI.
+
+    Parameters
+    ----------
+    latency : float
+        Seconds.
+    bandwidth : float
+        Bytes per second; ``math.inf`` charges the latency alone.
+    progress : {"polled", "offloaded"}
+        Whether a transfer advances only while a thread of the sending rank tests or waits, or always.
+
+    Examples
+    --------
+    >>> Link(1e-3, 1e6).seconds(4000)
+    0.005
+    """
+
+    latency: float
+    bandwidth: float
+    _: KW_ONLY
+    progress: str = "polled"
+
+    def __post_init__(self) -> None:
+        for name in ("latency", "bandwidth"):
+            if not isinstance(getattr(self, name), numbers.Real):
+                raise TypeError(f"{name} must be a number, not {getattr(self, name)!r}")
+            object.__setattr__(self, name, float(getattr(self, name)))
+        if not 0 <= self.latency < math.inf:
+            raise ValueError(f"latency must be zero or more seconds, not {self.latency}")
+        if not self.bandwidth > 0:
+            raise ValueError(f"bandwidth must be a positive number of bytes per second, not {self.bandwidth}")
+        if self.progress not in ("polled", "offloaded"):
+            raise ValueError(f"progress must be 'polled' or 'offloaded', not {self.progress!r}")
+
+    def seconds(self, nbytes: float) -> float:
+        """What one message of this size is charged on an idle link."""
+        return self.latency + nbytes / self.bandwidth
+
+    def __str__(self) -> str:
+        return f"emulated ({self.latency * 1e6:.3g} us, {self.bandwidth / 1e6:.4g} MB/s, {self.progress})"
+
+
+class Wire:
+    """One rank's outgoing queue on a `Link`, and the clock by which it drains.
+
+    An offloaded link runs on the wall clock, which all ranks share. A polled link's clock runs only
+    while `attend` says that a thread is testing or waiting.
+    """
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.polled = link.progress == "polled"
+        self._attendants = 0
+        self._attended = self._since = self._free_at = 0.0
+        self._lock = threading.RLock()
+
+    def attend(self, step: int) -> None:
+        """Count a thread in (+1) or out (-1)."""
+        if self.polled:
+            with self._lock:
+                self._attended, self._since = self.now(), time.perf_counter()
+                self._attendants += step
+
+    def now(self) -> float:
+        if not self.polled:
+            return time.time()
+        with self._lock:
+            return self._attended + (time.perf_counter() - self._since if self._attendants else 0.0)
+
+    def charge(self, nbytes: int) -> float:
+        """Queue a message, and return the time at which it arrives."""
+        self._free_at = max(self._free_at, self.now()) + nbytes / self.link.bandwidth
+        return self._free_at + self.link.latency

@@ -1,0 +1,117 @@
+"""The overlap models: who moves a transfer, and who computes while it is in flight.
+
+Each picture is one SOR half-sweep on three threads. ``B`` is the boundary, which is computed first and
+then sent, ``I`` the interior, and ``~`` communication.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .team import WORKER
+
+if TYPE_CHECKING:
+    from .engine import Engine, Work
+    from .network import Transfer
+
+
+class Original:
+    """All threads compute, and nothing runs beside an exchange.
+
+    ::
+
+        caller  B ~~~~~~ IIII
+        worker  B        IIII
+        helper  B        IIII
+    """
+
+    def start(self, engine: Engine, transfer: Transfer) -> None:
+        engine.drive(transfer)
+
+    def compute(self, engine: Engine, work: Work) -> list[Any]:
+        return engine.share(work, engine.everyone)
+
+
+class Nonblocking(Original):
+    """Post, compute, wait: whatever moves in between is moved by the MPI library.
+
+    ::
+
+        caller  B ~ IIII ~~~~~
+        worker  B   IIII
+        helper  B   IIII
+    """
+
+    def start(self, engine: Engine, transfer: Transfer) -> None:
+        engine.network.poll()
+
+
+class Schedule(Original):
+    """The worker communicates, and then computes its static share, like OpenMP's ``schedule(static)``.
+
+    ::
+
+        caller  B IIII
+        worker  B ~~~~~~ IIII
+        helper  B IIII
+    """
+
+    def start(self, engine: Engine, transfer: Transfer) -> None:
+        engine.delegate(transfer)
+
+
+class Manual(Schedule):
+    """The worker only communicates, and the other threads share the interior over precomputed ranges.
+
+    ::
+
+        caller  B IIIIII
+        worker  B ~~~~~~
+        helper  B IIIIII
+    """
+
+    def compute(self, engine: Engine, work: Work) -> list[Any]:
+        return engine.share(work, [thread for thread in engine.everyone if thread != WORKER])
+
+
+class Dynamic(Schedule):
+    """The worker communicates, and then joins the others in taking pieces from a queue.
+
+    ::
+
+        caller  B I I I I I
+        worker  B ~~~~~~ I I
+        helper  B I I I I I
+    """
+
+    def compute(self, engine: Engine, work: Work) -> list[Any]:
+        return engine.queue(work)
+
+
+MODELS = {model.__name__.lower(): model() for model in (Original, Nonblocking, Schedule, Manual, Dynamic)}
+
+
+def choose(overlap: object, *, threads: int, oversubscribed: bool, serialized: bool) -> tuple[str, str]:
+    """The model that is in force when ``overlap`` is asked for, and why."""
+    names = ", ".join(map(repr, ["auto", *MODELS]))
+    if not isinstance(overlap, str):
+        raise TypeError(f"overlap must be one of {names}, not {overlap!r}")
+    if overlap == "auto":
+        if not serialized:
+            return "nonblocking", "auto: MPI's thread level allows no worker"
+        if threads == 1 or oversubscribed:
+            return "nonblocking", "auto: there is no core for a worker"
+        return "dynamic", "auto: a worker has a core, and computes when it has nothing to move"
+    if overlap not in MODELS:
+        raise ValueError(f"overlap must be one of {names}, not {overlap!r}")
+    if threads == 1 and overlap in ("schedule", "dynamic"):
+        return "original", f"{overlap} on one thread"
+    if isinstance(MODELS[overlap], Schedule) and not serialized:
+        raise ValueError(
+            f"overlap={overlap!r} needs MPI at THREAD_SERIALIZED or above: "
+            "raise mpi4py's thread level (MPI4PY_RC_THREAD_LEVEL), or use overlap='auto'"
+        )
+    return (
+        overlap,
+        "as asked; the worker shares a core" if overlap == "manual" and threads == 1 else "as asked",
+    )

@@ -1,0 +1,274 @@
+"""`Runtime`: what the user holds of the threads, the overlap model and the communicator."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import numbers
+import time
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .calls import Calls
+from .cores import CAN_PIN, Cores, affinity, bound_by_launcher, find_cores
+from .engine import Engine
+from .link import Link, Wire
+from .models import MODELS, choose
+from .mpi import MPI, check_launcher, library
+from .network import Network
+from .team import Team
+from .timeline import Event, Timeline
+
+MAX_THREADS = 1024
+
+_open: weakref.WeakSet[Runtime] = weakref.WeakSet()
+_dropped: list[Calls] = []
+"""What is left of runtimes that were never closed. The garbage collector must not call MPI itself."""
+
+
+class Runtime:
+    """A communicator, a team of threads, and a way of overlapping communication with computation.
+
+    Collective. Use it as a context manager, or call `close`; nothing built on it needs closing.
+
+    Parameters
+    ----------
+    comm : mpi4py.MPI.Intracomm, optional
+        By default ``COMM_WORLD``. The runtime works on a duplicate of it.
+    threads : int, optional
+        Threads in this rank, the caller and the communication worker included, up to 1024. By default,
+        the physical cores in this rank's affinity mask, divided among the ranks that share them.
+    overlap : {"auto", "original", "nonblocking", "schedule", "manual", "dynamic"}
+        Who communicates, and who computes meanwhile. ``"auto"`` is ``"dynamic"`` where there are two or
+        more threads, a core for each, and ``THREAD_SERIALIZED``; otherwise it is ``"nonblocking"``.
+    link : Link, optional
+        An emulated network, on top of the real one.
+    check : bool
+        Whether each outermost call spends one small reduction, so that bad input on one rank raises on all.
+
+    Examples
+    --------
+    >>> with Runtime(threads=2, overlap="manual") as runtime:
+    ...     runtime.threads, runtime.model
+    (2, 'manual')
+    """
+
+    def __init__(
+        self,
+        comm: MPI.Intracomm | None = None,
+        *,
+        threads: int | None = None,
+        overlap: str = "auto",
+        link: Link | None = None,
+        check: bool = True,
+    ) -> None:
+        check_launcher()
+        comm = MPI.COMM_WORLD if comm is None else comm
+        if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+            raise TypeError(f"comm must be an mpi4py intracommunicator that this rank is in, not {comm!r}")
+        _close_with_mpi()
+        while _dropped:
+            _release(_dropped.pop())
+
+        own = comm.Dup()
+        valid = threads is None or (isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS)
+        self._cores: Cores = find_cores(own, int(threads) if valid and threads else None)
+        self._engine = Engine(Network(own), Team(self._cores))
+        self._calls = Calls(self._engine, bool(check))
+        self._on_drop = weakref.finalize(self, _drop, self._calls)
+        self._on_drop.atexit = False
+        _open.add(self)
+        try:
+            with self._calls as call, call.checking("Runtime", agree=True) as same:
+                if not valid:
+                    kind = ValueError if isinstance(threads, numbers.Integral) else TypeError
+                    raise kind(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+                self._set_overlap(overlap)
+                wire = _wire(link)
+                same.update(overlap=overlap, link=link, check=bool(check))
+            self._engine.network.wire = wire
+            if self.threads > self._cores.in_mask and bound_by_launcher(affinity()):
+                warnings.warn(
+                    f"rank {self.rank} has {self.threads} threads but is bound to {self._cores.in_mask} "
+                    "core(s): start it with `mpiexec --bind-to none`, or give each rank more cores",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def comm(self) -> MPI.Intracomm:
+        """The runtime's own communicator. Between calls, it may be used for collectives."""
+        return self._calls.comm
+
+    @property
+    def rank(self) -> int:
+        return self._calls.rank
+
+    @property
+    def size(self) -> int:
+        """The number of ranks."""
+        return self._calls.size
+
+    @property
+    def threads(self) -> int:
+        return self._cores.threads
+
+    @property
+    def cores(self) -> int:
+        """The physical cores that this rank has to itself. More threads than this are oversubscribed."""
+        return len(self._cores.own)
+
+    @property
+    def model(self) -> str:
+        """The overlap model in force, which `overlap` and the machine decide."""
+        return self._model
+
+    @property
+    def overlap(self) -> str:
+        """The overlap model that was asked for. Assigning to it is collective."""
+        return self._overlap
+
+    @overlap.setter
+    def overlap(self, overlap: str) -> None:
+        with self._calls as call:
+            with call.checking("Runtime.overlap") as same:
+                self._choose(overlap)
+                same["overlap"] = overlap
+            self._set_overlap(overlap)
+
+    @property
+    def link(self) -> Link | None:
+        """The emulated link, if any. Assigning to it is collective."""
+        wire = self._engine.network.wire
+        return wire.link if wire else None
+
+    @link.setter
+    def link(self, link: Link | None) -> None:
+        with self._calls as call:
+            with call.checking("Runtime.link") as same:
+                wire = _wire(link)
+                same["link"] = link
+            self._engine.network.wire = wire
+
+    @property
+    def totals(self) -> dict[str, float]:
+        """This rank's running totals: the caller's seconds of ``computation`` and of ``communication``
+        that nothing hid, the ``bytes`` sent, and the number of ``transfers``."""
+        return dict(self._engine.totals)
+
+    def describe(self) -> str:
+        """The MPI library, the cores, and the model in force and why. Not collective."""
+        if not CAN_PIN:
+            placement = "unpinned, as this system has no affinity calls"
+        else:
+            placement = "unpinned" if self._cores.oversubscribed else "pinned"
+        return "\n".join(
+            [
+                f"MPI:     {library()}, {self.size} rank(s)",
+                f"threads: {self.threads} in rank {self.rank}, which has {self.cores} of the "
+                f"{self._cores.in_mask} core(s) in its mask to itself: "
+                f"{'' if self._cores.oversubscribed else 'not '}oversubscribed, {placement}",
+                f"overlap: {self._model} ({self._reason})",
+                f"link:    {self.link or 'native'}",
+            ]
+        )
+
+    @contextmanager
+    def record(self) -> Iterator[Timeline]:
+        """Record what each thread does, in a `Timeline` that is complete when the block ends. Collective."""
+        engine = self._engine
+        with self._calls as call, call.checking("Runtime.record", agree=True):
+            if engine.events is not None:
+                raise ValueError("this runtime is already recording: leave the outer `record()` first")
+        timeline = Timeline(self.rank)
+        events: list[Event] = []
+        engine.events, began = events, time.perf_counter()
+        try:
+            yield timeline
+        finally:
+            engine.events = None
+            timeline.events = [
+                event._replace(start=event.start - began, stop=event.stop - began, rank=self.rank)
+                for event in events
+            ]
+        with self._calls:
+            if gathered := self.comm.gather(timeline.events):
+                timeline.events = [event for theirs in gathered for event in theirs]
+
+    def close(self) -> None:
+        """Stop the threads and free the communicator. It never waits for another rank."""
+        if self._calls.depth:
+            raise RuntimeError("a Runtime cannot be closed while one of its calls is running")
+        if self._on_drop.detach():
+            self._engine.team.stop()
+            _release(self._calls)
+
+    def __enter__(self) -> Runtime:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _choose(self, overlap: str) -> tuple[str, str]:
+        serialized = MPI.Query_thread() >= MPI.THREAD_SERIALIZED
+        return choose(
+            overlap, threads=self.threads, oversubscribed=self._cores.oversubscribed, serialized=serialized
+        )
+
+    def _set_overlap(self, overlap: str) -> None:
+        self._model, self._reason = self._choose(overlap)
+        self._overlap = overlap
+        self._engine.model = MODELS[self._model]
+
+
+def _wire(link: object) -> Wire | None:
+    if link is not None and not isinstance(link, Link):
+        raise TypeError(f"link must be a Link(latency, bandwidth) or None, not {link!r}")
+    return None if link is None else Wire(link)
+
+
+def _drop(calls: Calls) -> None:
+    calls.engine.team.stop(wait=False)
+    _dropped.append(calls)
+
+
+def _release(calls: Calls) -> None:
+    calls.closed = True
+    if not calls.broken and not MPI.Is_finalized():
+        calls.engine.network.free(everything=True)
+        calls.comm.Free()
+
+
+@functools.cache
+def _close_with_mpi() -> None:
+    """Close all runtimes at exit, or as ``MPI.Finalize`` begins, which deletes COMM_SELF's attributes."""
+
+    def close_all(*_: Any) -> None:
+        for runtime in list(_open):
+            if not runtime._calls.depth:
+                runtime.close()
+        while _dropped:
+            _release(_dropped.pop())
+
+    atexit.register(close_all)
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=close_all), None)
+
+
+_default: list[Runtime] = []
+
+
+def runtime_or_default(runtime: object) -> Runtime:
+    """The given runtime, or else the one on ``COMM_WORLD`` that such objects share."""
+    if isinstance(runtime, Runtime):
+        return runtime
+    if runtime is not None:
+        raise TypeError(f"runtime must be a Runtime, such as Runtime(comm), not {runtime!r}")
+    if not _default or _default[0]._calls.closed:
+        _default[:] = [Runtime()]
+    return _default[0]

@@ -1,0 +1,169 @@
+"""Short vectors for kernels: `LANES` numbers at a time, with ``+ - * /``.
+
+numba can vectorise a plain loop, but first checks at run time that no two rows overlap, and finishes
+the row one point at a time. On rows of a hundred points that costs as much as the loop itself. LLVM
+maps these vectors onto whatever the CPU has: SSE, AVX, AVX-512 or NEON.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+
+
+def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    one = builder.insert_element(ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined), value, _I32(0))
+    return shuffle(builder, one, one, [0] * LANES)
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed(
+        "<", ir.Constant(ir.VectorType(_I64, LANES), [*range(LANES)]), _splat(builder, count)
+    )
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _suffix(vector: Vector) -> str:
+    return f"v{LANES}f{vector.dtype.bitwidth}"
+
+
+@intrinsic
+def load(_: Any, source: Any, index: Any) -> Any:
+    """``source[index : index + LANES]`` of a `row`. A scalar stands for a constant row."""
+    constant = isinstance(source, types.Float)
+    vector = Vector(source if constant else source.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if constant:
+            return _splat(builder, args[0])
+        address = builder.bitcast(
+            builder.gep(args[0], [args[1]]), context.get_value_type(vector).as_pointer()
+        )
+        return builder.load(address, align=vector.dtype.bitwidth // 8)
+
+    return vector(source, types.int64), emit
+
+
+@intrinsic
+def store(_: Any, target: Any, index: Any, vector: Any, count: Any) -> Any:
+    """Write the first ``count`` lanes, or all of them, from ``target[index]`` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, at, values, wanted = args
+        address, align = (
+            builder.bitcast(builder.gep(pointer, [at]), values.type.as_pointer()),
+            vector.dtype.bitwidth // 8,
+        )
+        with builder.if_else(builder.icmp_signed(">=", wanted, _I64(LANES)), likely=True) as (whole, part):
+            with whole:
+                builder.store(values, address, align=align)
+            with part:
+                name = f"llvm.masked.store.{_suffix(vector)}.p0"
+                _call(
+                    builder, name, ir.VoidType(), values, address, _I32(align), _first_lanes(builder, wanted)
+                )
+
+    return types.void(types.CPointer(vector.dtype), types.int64, vector, types.int64), emit
+
+
+@intrinsic
+def head(_: Any, vector: Any, count: Any) -> Any:
+    """The first ``count`` lanes, and zeros after them."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(_first_lanes(builder, args[1]), args[0], ir.Constant(args[0].type, None))
+
+    return vector(vector, types.int64), emit
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c``, in one instruction where the CPU has it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.fmuladd.{_suffix(a)}", args[0].type, *args)
+
+    return a(a, a, a), emit
+
+
+@intrinsic
+def widen(_: Any, vector: Any) -> Any:
+    """The lanes in double precision."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fpext(args[0], context.get_value_type(signature.return_type))
+
+    return Vector(types.float64)(vector), emit
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = args[0]
+        while (n := values.type.count) > 1:
+            halves = (shuffle(builder, values, values, list(range(at, at + n // 2))) for at in (0, n // 2))
+            values = builder.fadd(*halves)
+        return builder.extract_element(values, _I32(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
+def prefetch(_: Any, source: Any, index: Any) -> Any:
+    """Ask for the cache line of ``source[index]``, which need not exist. A scalar needs none."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(source, types.CPointer):
+            address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return types.void(source, types.int64), emit
+
+
+def _define(function: Any, instruction: str) -> None:
+    @intrinsic
+    def lanewise(_: Any, a: Any, b: Any) -> Any:
+        return a(a, a), lambda context, builder, signature, args: getattr(builder, instruction)(*args)
+
+    @overload(function, jit_options={"forceinline": True, "_nrt": False})
+    def on_vectors(a, b):  # type: ignore[no-untyped-def]  # numba compares the annotations
+        return (lambda a, b: lanewise(a, b)) if isinstance(a, Vector) and a == b else None
+
+
+for _function, _instruction in (
+    (operator.add, "fadd"),
+    (operator.sub, "fsub"),
+    (operator.mul, "fmul"),
+    (operator.truediv, "fdiv"),
+):
+    _define(_function, _instruction)

@@ -1,0 +1,123 @@
+"""The long-lived threads of a rank, and how jobs reach them."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from .cores import Cores, affinity, pin
+from .kernels import spin
+
+Job = Callable[[], None]
+
+CALLER, WORKER = 0, 1
+"""Thread numbers: the caller, the communication worker, and then the other helpers."""
+
+_SPIN_TURNS = 20_000  # some milliseconds: a spinning caller still notices Ctrl-C
+
+
+class Bell:
+    """Wakes one thread. A ring is never lost, but may be old, so the listener checks why it woke."""
+
+    def __init__(self) -> None:
+        self._counter = np.zeros(8, np.int64)  # a cache line of its own
+        self._rings = memoryview(self._counter)  # type: ignore[arg-type]
+        self._silent = threading.Lock()
+        self._silent.acquire()
+
+    def ring(self) -> None:
+        with contextlib.suppress(RuntimeError):  # already rung
+            self._silent.release()
+        self._rings[0] += 1
+
+    def spin(self, turns: int = _SPIN_TURNS) -> None:
+        seen = self._rings[0]
+        if not self._silent.acquire(False):
+            spin(self._counter, seen, turns)
+
+    def sleep(self, seconds: float = -1) -> None:
+        self._silent.acquire(timeout=seconds)
+
+
+class Team:
+    """The caller and its helper threads. Each helper runs the jobs given to it, in order."""
+
+    def __init__(self, cores: Cores) -> None:
+        self.cores = cores
+        self.size = cores.threads
+        self.spins = self.size > 1 and not cores.oversubscribed
+        """Whether each thread has a core to itself, and so can wait by spinning."""
+        count = max(self.size, 2)  # a lone thread can still be joined by a worker on its core
+        self.bells = [Bell() for _ in range(count)]
+        self.failure: BaseException | None = None
+        self._jobs: list[deque[Job | None]] = [deque() for _ in range(count)]
+        self._callers_mask: frozenset[int] | None = None  # set while the helpers are awake
+        self._threads = [
+            threading.Thread(target=self._serve, args=(n,), name=f"overlapsolvers-{n}", daemon=True)
+            for n in range(1, count)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, thread: int, job: Job) -> None:
+        """Give a helper a job."""
+        if self._callers_mask is None:
+            self._callers_mask = affinity()
+            self._pin(CALLER)
+        self._jobs[thread].append(job)
+        self.bells[thread].ring()
+
+    def wait(self, done: Callable[[], object]) -> None:
+        """Hold the caller until ``done()``. A helper's failure is raised here."""
+        bell = self.bells[CALLER]
+        while self.failure is None and not done():
+            bell.spin() if self.spins else bell.sleep()
+        if self.failure is not None:
+            raise self.failure
+
+    def rest(self) -> None:
+        """End a public call: let running jobs end, send the helpers to sleep, and unpin the caller."""
+        if self._callers_mask is None:
+            return
+        try:
+            while any(self._jobs):
+                self.bells[CALLER].spin() if self.spins else self.bells[CALLER].sleep()
+        finally:
+            pin(self._callers_mask)
+            self._callers_mask = self.failure = None
+            if self.spins:
+                for bell in self.bells[1:]:
+                    bell.ring()
+
+    def stop(self, *, wait: bool = True) -> None:
+        for jobs, bell in zip(self._jobs[1:], self.bells[1:], strict=True):
+            jobs.append(None)
+            bell.ring()
+        if wait:
+            for thread in self._threads:
+                thread.join()
+
+    def _pin(self, thread: int) -> None:
+        if cpus := self.cores.of_thread(thread):
+            pin(cpus)
+
+    def _serve(self, thread: int) -> None:
+        self._pin(thread)
+        jobs, bell = self._jobs[thread], self.bells[thread]
+        while True:
+            while not jobs:
+                bell.spin() if self.spins and self._callers_mask is not None else bell.sleep()
+            job = jobs[0]  # it stays in the queue while it runs, so that `rest` waits for it
+            if job is None:
+                return
+            try:
+                job()
+            except BaseException as error:
+                self.failure = self.failure or error
+            del job  # it holds the caller's arrays
+            jobs.popleft()
+            self.bells[CALLER].ring()

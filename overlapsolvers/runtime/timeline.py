@@ -1,0 +1,111 @@
+"""What each thread did, and when."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from typing import TYPE_CHECKING, NamedTuple
+
+from .files import PathLike, replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_COLOURS = {"boundary": "#1b4f8a", "compute": "#7fb2e0", "communicate": "#d9532b", "wait": "#c8c8c8"}
+
+
+class Event(NamedTuple):
+    """One stretch of one thread's time, in seconds from the start of the recording."""
+
+    thread: int
+    """0 is the caller, and 1 the communication worker."""
+    kind: str
+    """``"compute"``, ``"communicate"``, or ``"wait"`` (for the worker)."""
+    name: str
+    """Such as ``"boundary"``, ``"interior"``, ``"exchange"`` or ``"reduction"``."""
+    start: float
+    stop: float
+    rank: int = 0
+
+
+def _label(rank: int, thread: int) -> str:
+    return f"rank {rank} {('caller', 'worker')[thread] if thread < 2 else f'thread {thread}'}"
+
+
+class Timeline:
+    """The result of `Runtime.record`. Rank 0 holds all ranks' events, and other ranks their own.
+
+    No method is collective.
+
+    Attributes
+    ----------
+    events : list of named tuples ``(thread, kind, name, start, stop, rank)``
+    """
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+        self.events: list[Event] = []
+
+    def _rows(self) -> dict[tuple[int, int], list[Event]]:
+        rows = defaultdict(list)
+        for event in self.events:
+            rows[event.rank, event.thread].append(event)
+        return dict(sorted(rows.items()))
+
+    def summary(self) -> str:
+        """A table of the milliseconds that each thread spent on each kind of work."""
+        columns = sorted({(event.kind, event.name) for event in self.events})
+        titles = [f"wait: {name}" if kind == "wait" else name for kind, name in columns]
+        table = [["ms", *titles]]
+        for row, events in self._rows().items():
+            seconds = dict.fromkeys(columns, 0.0)
+            for event in events:
+                seconds[event.kind, event.name] += event.stop - event.start
+            table.append([_label(*row), *(f"{1e3 * s:.2f}" if s else "-" for s in seconds.values())])
+        first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+        return "\n".join(
+            "  ".join([line[0].ljust(first), *map(str.rjust, line[1:], widths)]) for line in table
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write a Chrome trace, for Perfetto or ``chrome://tracing``. Only rank 0 writes."""
+        if self._rank != 0:
+            return
+        trace: list[dict[str, object]] = []
+        for (rank, thread), events in self._rows().items():
+            row = {"pid": rank, "tid": thread}
+            trace.append({"ph": "M", "name": "thread_name", "args": {"name": _label(rank, thread)}, **row})
+            trace += [
+                {"ph": "X", "name": name, "cat": kind, "ts": 1e6 * start, "dur": 1e6 * (stop - start), **row}
+                for _, kind, name, start, stop, _ in events
+            ]
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps({"traceEvents": trace, "displayTimeUnit": "ms"}))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw a row for each thread, and return the axes. It needs matplotlib (the ``plot`` extra)."""
+        if ax is None:
+            try:
+                from matplotlib import pyplot
+            except ImportError as error:
+                raise ImportError("Timeline.plot needs matplotlib: pip install matplotlib") from error
+            ax = pyplot.subplots(figsize=(9, 3), layout="constrained")[1]
+        rows = self._rows()
+        named = set()
+        for height, events in enumerate(rows.values()):
+            bars = defaultdict(list)
+            for event in events:
+                look = event.name if event.name in _COLOURS else event.kind
+                bars[look].append((1e3 * event.start, 1e3 * (event.stop - event.start)))
+            for look in (look for look in _COLOURS if look in bars):
+                label = None if look in named else look
+                ax.broken_barh(
+                    bars[look], (height - 0.4, 0.8), color=_COLOURS[look], linewidth=0, label=label
+                )
+                named.add(look)
+        ax.set_yticks(range(len(rows)), [_label(*row) for row in rows])
+        ax.set_ylim(max(len(rows), 1) - 0.5, -0.5)
+        ax.set_xlabel("ms")
+        if named:
+            ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        return ax

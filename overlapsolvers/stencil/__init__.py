@@ -1,0 +1,1 @@
+"""Seven-point operators, and red-black SOR."""

@@ -1,0 +1,223 @@
+"""`Diffusion`: a finite-volume discretisation that builds a `Stencil`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..layout import arrays
+from ..layout.ghosts import extended
+from ..layout.layout import Layout, checked_layout
+from ..runtime.calls import Calls
+from .grid import Grid
+from .stencil import Stencil, working_dtype
+from .walls import conditions, wall_name
+
+
+class _Wall(NamedTuple):
+    """This rank's part of a wall, at which ``du/dn = inflow - loss u`` for the cell beside it."""
+
+    axis: int
+    side: int
+    loss: np.ndarray
+    inflow: np.ndarray
+
+    @property
+    def cells(self) -> tuple[slice, ...]:
+        return arrays.along(self.axis, *((-1, None) if self.side else (0, 1)))
+
+
+class Diffusion:
+    """``-div(k grad u) + s u = f`` on the centres of Cartesian cells, to second order. Collective.
+
+    Parameters
+    ----------
+    layout : Layout
+        One point for each cell.
+    faces : tuple of arrays, optional
+        For each axis, all its face positions, or None for equal cells in [0, 1].
+    k : coefficient, or tuple of coefficients
+        The conductivity in each cell, of which faces take the harmonic mean. Or a tuple with, for each axis,
+        its value on the faces of this rank's cells: one more than the cells along that axis.
+    s : coefficient
+    bc : optional
+        `Dirichlet`, `Neumann` or `Robin` conditions: one for all walls; a dictionary such as
+        ``{"x-": ..., "z": ...}``; or for each axis one, or a (low, high) pair. By default zero Dirichlet.
+    dtype : {float64, float32}, optional
+        By default that of the arrays in ``k`` and ``s``, or else double.
+
+    Attributes
+    ----------
+    operator : Stencil
+        It is symmetric, because each row is multiplied by its cell's volume.
+
+    Examples
+    --------
+    >>> from overlapsolvers import SOR, Dirichlet
+    >>> problem = Diffusion(Layout(4), bc={"x+": Dirichlet(8.0)})
+    >>> SOR(problem.operator).solve(problem.rhs(0.0)).x.round(6)
+    array([1., 3., 5., 7.])
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        *,
+        faces: Any = None,
+        k: Any = 1.0,
+        s: Any = 0.0,
+        bc: Any = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.layout = checked_layout(layout)
+        with layout.runtime._calls as call:
+            with call.checking("Diffusion") as same:
+                self._grid = Grid(layout, faces)
+                conductivity, self._s, self._walls = (
+                    self._checked_k(k),
+                    self._checked_s(s),
+                    self._checked_bc(bc),
+                )
+                same.update(
+                    faces=self._grid.ends,
+                    k="per face" if isinstance(conductivity, list) else "per cell",
+                    dtype=None if dtype is None else arrays.real_dtype(dtype),
+                )
+            self.dtype = working_dtype(call, dtype, s, *(k if isinstance(conductivity, list) else [k]))
+            self._k = self._on_faces(conductivity)
+            self.operator = Stencil(
+                layout,
+                *self._coefficients(call, "Diffusion", self._k, self._s, self._walls),
+                dtype=self.dtype,
+            )
+
+    def centers(self) -> tuple[np.ndarray, ...]:
+        """The coordinates of this rank's cell centres, as an open grid. Not collective."""
+        return tuple(center.copy() for center in self._grid.centers)
+
+    def rhs(self, f: Any) -> np.ndarray:
+        """The right-hand side for a source ``f``, given like a coefficient, with the walls' data. Collective."""
+        with self.layout.runtime._calls as call, call.checking("Diffusion.rhs"):
+            source = arrays.coefficient(f, "f", self.layout.local_shape)
+        b = np.empty(self.layout.local_shape, self.dtype)
+        np.multiply(source, self._grid.volume(), out=b)
+        for wall in self._walls:
+            b[wall.cells] += self._through(wall, self._k) * wall.inflow
+        return b
+
+    def update(self, *, k: Any = None, s: Any = None, bc: Any = None) -> None:
+        """Replace what is given, in `operator` too. A new ``bc`` replaces every wall's condition. Collective."""
+        with self.layout.runtime._calls as call:
+            with call.checking("Diffusion.update") as same:
+                conductivity = None if k is None else self._checked_k(k)
+                sink = self._s if s is None else self._checked_s(s)
+                walls = self._walls if bc is None else self._checked_bc(bc)
+                same["k"] = k if k is None else "per face" if isinstance(conductivity, list) else "per cell"
+            on_faces = self._k if conductivity is None else self._on_faces(conductivity)
+            self.operator.update(*self._coefficients(call, "Diffusion.update", on_faces, sink, walls))
+            self._k, self._s, self._walls = on_faces, sink, walls
+
+    def _checked_k(self, k: Any) -> np.ndarray | list[np.ndarray]:
+        shape = self.layout.local_shape
+        checked: np.ndarray | list[np.ndarray]
+        if isinstance(k, tuple) or (
+            isinstance(k, list) and len(k) == len(shape) and any(isinstance(c, np.ndarray) for c in k)
+        ):
+            checked = [
+                arrays.squeezed(
+                    arrays.coefficient(
+                        value, f"k[{axis}]", (*shape[:axis], shape[axis] + 1, *shape[axis + 1 :])
+                    )
+                ).copy()
+                for axis, value in enumerate(arrays.per_axis(k, "k", len(shape)))
+            ]
+        else:
+            checked = arrays.coefficient(k, "k", shape)
+        if any((part < 0).any() for part in (checked if isinstance(checked, list) else [checked])):
+            raise ValueError("k must not be negative")
+        return checked
+
+    def _checked_s(self, s: Any) -> np.ndarray:
+        return arrays.squeezed(arrays.coefficient(s, "s", self.layout.local_shape)).copy()
+
+    def _checked_bc(self, bc: Any) -> list[_Wall]:
+        layout, grid = self.layout, self._grid
+        walls = []
+        for (axis, side), condition in conditions(bc, layout).items():
+            own = layout.slices[axis]
+            if not all(layout.local_shape) or (own.start, own.stop - layout.shape[axis])[side]:
+                continue
+            name = f"bc at {wall_name(axis, side, layout.ndim)}"
+            shape = (*layout.local_shape[:axis], 1, *layout.local_shape[axis + 1 :])
+            points = [
+                *grid.centers[:axis],
+                np.full([1] * layout.ndim, grid.ends[axis][side]),
+                *grid.centers[axis + 1 :],
+            ]
+            values = []
+            for letter in "abg":
+                value = getattr(condition, letter)
+                value = arrays.numeric(value(*points) if callable(value) else value, f"{letter} of {name}")
+                value = np.expand_dims(value, axis) if value.ndim == layout.ndim - 1 else value
+                values.append(arrays.coefficient(value, f"{letter} of {name}", shape))
+            a, b, g = values
+            # With du/dn = (u on the wall - u in the cell) / half its width, the wall's own u drops out.
+            denominator = a * grid.widths[axis].flat[-side] / 2 + b
+            if not denominator.all():
+                raise ValueError(f"{name} says nothing of the wall: a and b are both zero, or cancel")
+            walls.append(_Wall(axis, side, a / denominator, g / denominator))
+        return walls
+
+    def _on_faces(self, k: np.ndarray | list[np.ndarray]) -> list[np.ndarray]:
+        if isinstance(k, list):
+            return k
+        on_faces = []
+        for axis, widths in enumerate(self._grid.padded_widths):
+            cells = extended(self.layout, k, axis)
+            (k0, k1), (h0, h1) = (_neighbouring(array, axis) for array in (cells, widths))
+            if cells.shape[axis] == 1:
+                on_faces.append(cells.copy())
+                continue
+            with np.errstate(divide="ignore"):
+                # Equal neighbours keep their value exactly, as they do on a rank where k is constant.
+                on_faces.append(np.where(k0 == k1, k0, (h0 + h1) / (h0 / k0 + h1 / k1)))
+        return on_faces
+
+    def _through(self, wall: _Wall, k: list[np.ndarray]) -> np.ndarray:
+        """What turns du/dn at a wall into a flux."""
+        return k[wall.axis][wall.cells] * self._grid.area(wall.axis)
+
+    def _coefficients(
+        self, call: Calls, name: str, k: list[np.ndarray], s: np.ndarray, walls: list[_Wall]
+    ) -> tuple[Any, list[Any], list[Any]]:
+        layout, grid = self.layout, self._grid
+        center: Any = 1.0
+        lower: list[Any] = [0.0] * layout.ndim
+        upper: list[Any] = [0.0] * layout.ndim
+        with call.checking(name, agree=True), np.errstate(over="ignore", invalid="ignore"):
+            if all(layout.local_shape):
+                center = s * grid.volume()
+                for axis, length in enumerate(layout.local_shape):
+                    if layout.periodic[axis] and layout.shape[axis] == 1:
+                        continue  # a cell exchanges nothing with itself
+                    h0, h1 = _neighbouring(grid.padded_widths[axis], axis)
+                    coupling = k[axis] * (grid.area(axis) / (-0.5 * (h0 + h1)))
+                    lower[axis], upper[axis] = _neighbouring(coupling, axis)
+                    sides = [lower[axis], upper[axis]]
+                    for wall in (wall for wall in walls if wall.axis == axis):
+                        loss = -self._through(wall, k) * wall.loss
+                        shape = list(np.broadcast_shapes(sides[wall.side].shape, loss.shape))
+                        shape[axis] = length
+                        sides[wall.side] = np.broadcast_to(sides[wall.side], shape).copy()
+                        sides[wall.side][wall.cells] = loss
+                    center = center - (sides[0] + sides[1])
+                arrays.coefficient(center, "the operator", layout.local_shape, self.dtype)
+        return center, lower, upper
+
+
+def _neighbouring(array: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """All layers but the last, and all but the first."""
+    length = array.shape[axis]
+    return arrays.window(array, axis, 0, length - 1), arrays.window(array, axis, 1, length)

@@ -1,0 +1,192 @@
+"""The seven-point loops, on checkerboard fields (``layout/checkerboard.py``).
+
+Coefficients come as ``pool, offsets, form`` (``coefficients.py``). ``parity`` is the colour of the
+block's first point, and each row of ``boxes`` holds a start and a stop for z, y and x.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..runtime.intrinsics import row
+from ..runtime.jit import inline, kernel
+from ..runtime.simd import LANES, fma, head, load, prefetch, store, total, widen
+
+_AHEAD = 512  # entries. The CPU's own prefetcher loses track of so many streams
+
+CONSTANT, VARYING_CENTER, VARYING = range(3)
+"""The forms: which coefficients change along a row. The others stay in registers."""
+
+
+@inline
+def _neighbours(x: np.ndarray, colour: int, k: int, j: int, first: int, odd: int) -> Any:
+    """A run of points of one colour, and their six neighbours, as rows that line up."""
+    dz, dy = int(x.shape[0] > 1), int(x.shape[2] > 1)
+    k, j, other, slot = k + dz, j + dy, 1 - colour, first + 1
+    return (
+        row(x, (k, colour, j, slot)),
+        row(x, (k - dz, other, j, slot)),
+        row(x, (k + dz, other, j, slot)),
+        row(x, (k, other, j - dy, slot)),
+        row(x, (k, other, j + dy, slot)),
+        row(x, (k, other, j, slot + odd - 1)),
+        row(x, (k, other, j, slot + odd)),
+    )
+
+
+@inline
+def _own(field: np.ndarray, colour: int, k: int, j: int, first: int) -> Any:
+    return row(field, (k + (field.shape[0] > 1), colour, j + (field.shape[2] > 1), first + 1))
+
+
+@inline
+def _offsets(offsets: np.ndarray, k: int, j: int, odd: int) -> Any:
+    return row(offsets, (min(k, offsets.shape[0] - 1), min(j, offsets.shape[1] - 1), odd, 0))
+
+
+@inline
+def _scalars(pool: Any, at: Any) -> Any:
+    c = _rows(pool, at)
+    return c[0][0], c[1][0], c[2][0], c[3][0], c[4][0], c[5][0]
+
+
+@inline
+def _rows(pool: Any, at: Any) -> Any:
+    return (
+        row(pool, at[1]),
+        row(pool, at[2]),
+        row(pool, at[3]),
+        row(pool, at[4]),
+        row(pool, at[5]),
+        row(pool, at[6]),
+    )
+
+
+@inline
+def _product(center: Any, c: Any, v: Any, m: int) -> Any:
+    """(A x) at some points. The order of the operations is fixed, so the bits are the same on any ranks."""
+    across = load(c[0], m) * load(v[1], m)
+    across = fma(load(c[1], m), load(v[2], m), across)
+    across = fma(load(c[2], m), load(v[3], m), across)
+    across = fma(load(c[3], m), load(v[4], m), across)
+    along = load(center, m) * load(v[0], m)
+    along = fma(load(c[4], m), load(v[5], m), along)
+    along = fma(load(c[5], m), load(v[6], m), along)
+    return across + along
+
+
+@inline
+def _relax_points(center: Any, c: Any, v: Any, b: Any, omega: Any, m: int, count: int) -> Any:
+    r = load(b, m) - _product(center, c, v, m)
+    store(v[0], m, fma(r, load(omega, m) / load(center, m), load(v[0], m)), count)
+    return widen(r)
+
+
+@inline
+def _relax_run(center: Any, c: Any, v: Any, b: Any, omega: Any, count: int) -> float:
+    squares = load(0.0, 0)
+    whole = count - count % LANES
+    for m in range(0, whole, LANES):
+        prefetch(b, m + _AHEAD)
+        prefetch(v[0], m + _AHEAD)
+        prefetch(v[2], m + _AHEAD)
+        r = _relax_points(center, c, v, b, omega, m, LANES)
+        squares = fma(r, r, squares)
+    if whole < count:
+        r = head(_relax_points(center, c, v, b, omega, whole, count - whole), count - whole)
+        squares = fma(r, r, squares)
+    return total(squares)
+
+
+@inline
+def _multiply_run(center: Any, c: Any, v: Any, y: Any, count: int) -> None:
+    for m in range(0, count, LANES):
+        store(y, m, _product(center, c, v, m), count - m)
+
+
+@kernel
+def _relax_row(
+    x: np.ndarray, b: np.ndarray, matrix: Any, omega: Any, colour: int, k: int, j: int, start: int, stop: int
+) -> float:
+    pool, offsets, form, parity = matrix
+    odd = (colour + parity + k + j) & 1
+    first = (start + 1 - odd) >> 1
+    count = ((stop + 1 - odd) >> 1) - first
+    v, rhs, at = (
+        _neighbours(x, colour, k, j, first, odd),
+        _own(b, colour, k, j, first),
+        _offsets(offsets, k, j, odd),
+    )
+    if form == CONSTANT:
+        return _relax_run(pool[at[0]], _scalars(pool, at), v, rhs, omega, count)
+    if form == VARYING_CENTER:
+        return _relax_run(row(pool, at[0] + first), _scalars(pool, at), v, rhs, omega, count)
+    return _relax_run(row(pool, at[0] + first), _rows(row(pool, first), at), v, rhs, omega, count)
+
+
+@kernel
+def relax(
+    x: np.ndarray,
+    b: np.ndarray,
+    pool: np.ndarray,
+    offsets: np.ndarray,
+    form: int,
+    parity: int,
+    omega: float,
+    reds: np.ndarray,
+    blacks: np.ndarray,
+    tile: int,
+) -> tuple[float, float]:
+    """Relax the red points of the boxes ``reds``, and the black points of ``blacks``, in one pass.
+
+    The boxes go in pairs, and either may be empty. Black follows one plane and one row behind red, so it
+    finds its neighbours both new and still in cache; ``tile`` rows of y are taken at a time for that.
+    Returns, for each colour, the sum of the squared residuals that its points had just before their update.
+    """
+    matrix, weight = (pool, offsets, form, parity), x.dtype.type(omega)
+    red_sum = black_sum = 0.0
+    for n in range(len(reds)):
+        red, black = reds[n], blacks[n]
+        k0, k1 = min(red[0], black[0] + 1), max(red[1], black[1] + 1)
+        j0, j1 = min(red[2], black[2] + 1), max(red[3], black[3] + 1)
+        for top in range(j0, j1, tile):
+            for k in range(k0, k1):
+                for j in range(top, min(top + tile, j1)):
+                    if red[0] <= k < red[1] and red[2] <= j < red[3]:
+                        red_sum += _relax_row(x, b, matrix, weight, np.int64(0), k, j, red[4], red[5])
+                    if black[0] < k <= black[1] and black[2] < j <= black[3]:
+                        black_sum += _relax_row(
+                            x, b, matrix, weight, np.int64(1), k - 1, j - 1, black[4], black[5]
+                        )
+    return red_sum, black_sum
+
+
+@kernel
+def multiply(
+    x: np.ndarray,
+    y: np.ndarray,
+    pool: np.ndarray,
+    offsets: np.ndarray,
+    form: int,
+    parity: int,
+    boxes: np.ndarray,
+) -> None:
+    """``y = A x`` in the boxes."""
+    for n in range(len(boxes)):
+        box = boxes[n]
+        for k in range(box[0], box[1]):
+            for j in range(box[2], box[3]):
+                for odd in range(2):
+                    colour = (odd + parity + k + j) & 1
+                    first = (box[4] + 1 - odd) >> 1
+                    count = ((box[5] + 1 - odd) >> 1) - first
+                    v, out = _neighbours(x, colour, k, j, first, odd), _own(y, colour, k, j, first)
+                    at = _offsets(offsets, k, j, odd)
+                    if form == CONSTANT:
+                        _multiply_run(pool[at[0]], _scalars(pool, at), v, out, count)
+                    elif form == VARYING_CENTER:
+                        _multiply_run(row(pool, at[0] + first), _scalars(pool, at), v, out, count)
+                    else:
+                        _multiply_run(row(pool, at[0] + first), _rows(row(pool, first), at), v, out, count)

@@ -1,0 +1,151 @@
+"""`Stencil`: a three-, five- or seven-point operator."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..layout import arrays, boxes
+from ..layout.checkerboard import BLACK, RED, Checkerboard, over_boxes
+from ..layout.ghosts import extended, open_sides
+from ..layout.layout import Layout, checked_layout
+from ..runtime.calls import Calls
+from ..runtime.engine import Work
+from ..runtime.transfers import Exchange
+from . import kernels
+from .coefficients import Coefficients
+from .survey import survey
+
+
+class Stencil:
+    """``(A @ x)[i] = center[i] x[i] + sum over axes a of lower[a][i] x[i - e_a] + upper[a][i] x[i + e_a]``.
+
+    Beyond an edge that is not periodic, x is zero. Collective, as are its methods.
+
+    Parameters
+    ----------
+    layout : Layout
+    center : coefficient
+        A scalar, or an array with the layout's number of axes, each of extent 1 or the local length.
+        Coefficients are copied, and one that is constant is not stored as an array.
+    lower, upper : tuple of coefficients
+        One for each axis. A single scalar stands for all axes.
+    dtype : {float64, float32}, optional
+        The working precision. By default that of the array coefficients, or else double.
+
+    Attributes
+    ----------
+    layout : Layout
+    dtype : numpy.dtype
+    singular : bool
+        Whether all rows sum to zero, so that a solution is fixed only up to a constant.
+
+    Examples
+    --------
+    >>> A = Stencil(Layout(4), center=2.0, lower=-1.0, upper=-1.0)
+    >>> A @ [1, 4, 9, 16]
+    array([-2., -2., -2., 23.])
+    """
+
+    def __init__(
+        self, layout: Layout, center: ArrayLike, lower: Any, upper: Any, *, dtype: DTypeLike | None = None
+    ) -> None:
+        self.layout = checked_layout(layout)
+        with layout.runtime._calls as call:
+            with call.checking("Stencil") as same:
+                given = self._listed(center, lower, upper)
+                if any(value is None for value in given):
+                    raise TypeError("center, lower and upper must be numbers or arrays, not None")
+                same["dtype"] = None if dtype is None else arrays.real_dtype(dtype)
+            self.dtype = working_dtype(call, dtype, *given)
+            self._board = Checkerboard(layout, self.dtype)
+            self._coefficients = Coefficients(self._board)
+            self._store(call, "Stencil", given)
+
+    def update(self, center: ArrayLike | None = None, lower: Any = None, upper: Any = None) -> None:
+        """Replace the coefficients that are given. Solvers built on this operator follow at their next call."""
+        with self.layout.runtime._calls as call:
+            with call.checking("Stencil.update"):
+                given = self._listed(center, lower, upper)
+            self._store(call, "Stencil.update", given)
+
+    def __matmul__(self, x: ArrayLike) -> np.ndarray:
+        with self.layout.runtime._calls as call:
+            with call.checking("Stencil @ x"):
+                block = arrays.clean(x, "x", self.layout.local_shape, self.dtype)
+            source, target, exchange, interior, boundary = self._product
+            self._board.split(block, source)
+            call.engine.start(exchange, interior.cost)
+            call.engine.compute(interior)
+            call.engine.finish(exchange)
+            call.engine.compute(boundary)
+            return self._board.merge(target)
+
+    @functools.cached_property
+    def _product(self) -> tuple[np.ndarray, np.ndarray, Exchange, Work, Work]:
+        board, coefficients = self._board, self._coefficients
+        source, target = board.allocate(), board.allocate()
+
+        def run(table: np.ndarray) -> None:
+            kernels.multiply(source, target, *coefficients.arguments, table)
+
+        boundary, interior = boxes.peel(board.box, open_sides(self.layout, 1))
+        works = over_boxes("interior", [interior], run), over_boxes("boundary", boundary, run)
+        return source, target, board.exchange(source, RED, BLACK), *works
+
+    def _listed(self, center: Any, lower: Any, upper: Any) -> list[Any]:
+        ndim = self.layout.ndim
+        return [center, *arrays.per_axis(lower, "lower", ndim), *arrays.per_axis(upper, "upper", ndim)]
+
+    def _stored(self, position: int) -> np.ndarray:
+        """The coefficient at a position of `_listed`."""
+        ndim = self.layout.ndim
+        side, axis = divmod(position - 1, ndim)
+        return self._coefficients.load(position and 1 + side + 2 * (2 if axis == ndim - 1 else axis))
+
+    def _store(self, call: Calls, name: str, given: Sequence[Any]) -> None:
+        layout, ndim = self.layout, self.layout.ndim
+        names = ["center", *(f"{side}[{axis}]" for side in ("lower", "upper") for axis in range(ndim))]
+        with call.checking(name):
+            values = [
+                self._stored(n)
+                if value is None
+                else arrays.coefficient(value, names[n], layout.local_shape, self.dtype)
+                for n, value in enumerate(given)
+            ]
+        center, lower, upper = values[0], values[1 : 1 + ndim], values[1 + ndim :]
+        self._coefficients.store(center, lower, upper)
+        self._survey = survey(layout, center, lower, upper)
+        self.singular = self._survey.singular
+
+    def _transposed(self) -> Stencil | None:
+        """The transpose, in double precision, or None if it is this operator."""
+        layout, ndim = self.layout, self.layout.ndim
+        lower, upper, differs = [], [], False
+        for axis, (length, sides) in enumerate(zip(layout.local_shape, open_sides(layout, 1), strict=True)):
+            low, high = self._stored(1 + axis), self._stored(1 + ndim + axis)
+            lower.append(arrays.window(extended(layout, high, axis), axis, 0, length))
+            upper.append(arrays.window(extended(layout, low, axis), axis, 2, length + 2))
+            if (coupled := length - 1 + sides[1]) > 0 and all(layout.local_shape):
+                mine, theirs = (arrays.window(c, axis, 0, coupled) for c in (high, upper[-1]))
+                differs |= not np.allclose(mine, theirs, rtol=4 * np.finfo(self.dtype).eps, atol=0)
+        if not layout.runtime._engine.reduce([differs])[0]:
+            return None
+        return Stencil(layout, self._stored(0), lower, upper, dtype=np.float64)
+
+
+def working_dtype(call: Calls, dtype: DTypeLike | None, *coefficients: Any) -> np.dtype:
+    """The dtype that was asked for; or else single precision, if that is what all ranks' arrays have."""
+    if dtype is not None:
+        return arrays.real_dtype(dtype)
+    sizes = [
+        c.itemsize
+        for c in coefficients
+        if isinstance(c, np.ndarray) and c.ndim and c.size and c.dtype.kind == "f"
+    ]
+    single, double = call.engine.reduce([any(size <= 4 for size in sizes), any(size > 4 for size in sizes)])
+    return np.dtype(np.float32 if single and not double else np.float64)

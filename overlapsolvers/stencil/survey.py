@@ -1,0 +1,155 @@
+"""What can be told about a stencil from its coefficients, before anything is solved."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..layout.layout import Layout
+from ..runtime.mpi import MPI
+
+_SAMPLES = 32768  # points at which the mean coefficients are taken
+_SLAB = 2**18  # points whose row sums are held at once
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Mean coefficients along one axis, as fractions of the mean diagonal."""
+
+    length: int
+    periodic: bool
+    coupling: float
+    """``(|lower| + |upper|) / 2``."""
+    skew: float
+    """What a flow along the axis takes off that, once the operator is scaled to be symmetric."""
+    twist: float
+    """``sqrt(-lower upper)``, where a flow is so strong that their signs differ."""
+    leaks: tuple[float, float]
+    """By how much more than inside the diagonal exceeds the rest of the row, at each wall."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The same on every rank."""
+
+    singular: bool
+    zero_diagonal: tuple[int, ...] | None
+    """The global index of a point whose ``center`` is zero."""
+    largest_diagonal: float
+    excess: float
+    """By how much the diagonal exceeds the rest of the row away from the walls, as a fraction of it."""
+    axes: list[Axis]
+
+
+def survey(
+    layout: Layout, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]
+) -> Survey:
+    """Collective."""
+    engine = layout.runtime._engine
+    regular, zero_at, largest = False, -1, 0.0
+    sums = np.zeros(3 + 7 * layout.ndim)
+    if all(layout.local_shape):
+        regular = not _rows_sum_to_zero(layout, center, lower, upper)
+        largest = max(float(center.max()), -float(center.min()))
+        if not center.all():
+            where = np.unravel_index(np.argmin(center != 0), center.shape)
+            zero_at = int(
+                np.ravel_multi_index(tuple(np.add(where, [s.start for s in layout.slices])), layout.shape)
+            )
+        sums[:] = _sample(layout, center, lower, upper)
+    regular, zero_at, largest = engine.reduce([regular, zero_at, largest], MPI.MAX)
+    sums = engine.reduce(sums)
+
+    count, diagonal, excess = sums[:3]
+    scale = 1 / diagonal if diagonal else 0.0
+    axes = []
+    for axis, (coupling, skew, twist, *walls) in enumerate(sums[3:].reshape(-1, 7)):
+        low, high = (
+            (leak / points * count - excess) * scale if points else 0.0
+            for points, leak in (walls[:2], walls[2:])
+        )
+        axes.append(
+            Axis(
+                layout.shape[axis],
+                layout.periodic[axis],
+                coupling * scale,
+                skew * scale,
+                twist * scale,
+                (low, high),
+            )
+        )
+    zero = None if zero_at < 0 else tuple(map(int, np.unravel_index(int(zero_at), layout.shape)))
+    return Survey(not regular and all(layout.shape), zero, float(largest), excess * scale, axes)
+
+
+def _rows(
+    layout: Layout, points: Sequence[np.ndarray], center: np.ndarray, *sides: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """The diagonal, then all lower and all upper coefficients, at a grid of this block's global indexes.
+
+    Couplings that reach beyond a wall are zero.
+    """
+    grid = np.ix_(*points)
+
+    def pick(array: np.ndarray) -> np.ndarray:
+        for axis, (index, own) in enumerate(zip(points, layout.slices, strict=True)):
+            array = array if array.shape[axis] == 1 else array.take(index - own.start, axis)
+        return array.astype(float)
+
+    rows = [pick(center)]
+    for side, coefficients in enumerate(sides):
+        for axis, array in enumerate(coefficients):
+            coupled = layout.periodic[axis] or grid[axis] != side * (layout.shape[axis] - 1)
+            rows.append(pick(array) * coupled)
+    return rows
+
+
+def _rows_sum_to_zero(layout: Layout, center: np.ndarray, *sides: Sequence[np.ndarray]) -> bool:
+    first, *others = layout.slices
+    step = max(_SLAB // math.prod(layout.local_shape[1:]), 1)
+    eps = np.finfo(center.dtype).eps
+    rest = [np.arange(own.start, own.stop) for own in others]
+    # The last layer first: with a wall there, a regular operator is known for one at once.
+    slabs = [
+        (first.stop - 1, first.stop),
+        *((k, min(k + step, first.stop)) for k in range(first.start, first.stop, step)),
+    ]
+    for slab in slabs:
+        diagonal, *couplings = _rows(layout, [np.arange(*slab), *rest], center, *sides)
+        if (np.abs(diagonal + sum(couplings)) > 4 * eps * np.abs(diagonal)).any():
+            return False
+    return True
+
+
+def _sample(layout: Layout, center: np.ndarray, *sides: Sequence[np.ndarray]) -> list[float]:
+    """This rank's sums over a coarse grid of points inside the walls, and on each wall."""
+    ndim = layout.ndim
+    inside = []
+    for length, periodic, own in zip(layout.shape, layout.periodic, layout.slices, strict=True):
+        margin = int(not periodic and length > 2)
+        points = np.arange(margin, length - margin, max(length // round(_SAMPLES ** (1 / ndim)), 1))
+        inside.append(points[(points >= own.start) & (points < own.stop)])
+
+    def excess_at(points: Sequence[np.ndarray]) -> tuple[int, float, list[np.ndarray]]:
+        shape = [len(index) for index in points]
+        rows = [np.broadcast_to(row, shape) for row in _rows(layout, points, center, *sides)]
+        return math.prod(shape), float((np.abs(rows[0]) - sum(map(np.abs, rows[1:]))).sum()), rows
+
+    count, excess, rows = excess_at(inside)
+    sums = [count, np.abs(rows[0]).sum(), excess]
+    for axis, own in enumerate(layout.slices):
+        low, high = rows[1 + axis], rows[1 + ndim + axis]
+        # Only a drift in the mean is a flow: a varying conductivity makes lower and upper differ too.
+        coupling, drift = (np.abs(low) + np.abs(high)).sum() / 2, (np.abs(low) - np.abs(high)).sum() / 2
+        sums += [
+            coupling,
+            coupling - math.sqrt(max(coupling**2 - drift**2, 0)),
+            np.sqrt(np.maximum(-low * high, 0)).sum(),
+        ]
+        for wall in (0, layout.shape[axis] - 1):
+            mine = np.arange(wall, wall + (own.start <= wall < own.stop))
+            sums += excess_at([*inside[:axis], mine, *inside[axis + 1 :]])[:2]
+    return sums
