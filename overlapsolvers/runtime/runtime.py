@@ -125,6 +125,11 @@ class Runtime:
         return len(self._cores.own)
 
     @property
+    def cores_in_mask(self) -> int:
+        """The physical cores that this rank may run on, though other ranks may too."""
+        return self._cores.in_mask
+
+    @property
     def model(self) -> str:
         """The overlap model in force, which `overlap` and the machine decide."""
         return self._model

@@ -31,25 +31,25 @@ def _slowest_wave(axis: Axis) -> float:
     return low
 
 
-def first_omega(survey: Survey) -> float:
-    def gap_of(axis: Axis, wave: float) -> float:
-        return 4 * axis.coupling * math.sin(wave / 2) ** 2
+def _gap(axis: Axis, wave: float) -> float:
+    return 4 * axis.coupling * math.sin(wave / 2) ** 2
 
+
+def first_omega(survey: Survey) -> float:
     # gap = 1 - mu. A singular operator's constant does not count, and the next slowest wave takes its place.
     next_gap = min(
-        (
-            gap_of(a, (1 + a.periodic) * math.pi / a.length)
-            for a in survey.axes
-            if a.length > 1 and a.coupling
-        ),
+        (_gap(a, (1 + a.periodic) * math.pi / a.length) for a in survey.axes if a.length > 1 and a.coupling),
         default=1.0,
     )
     gap = next_gap
     if not survey.singular:
         gap = survey.excess
         for axis in survey.axes:
+            if axis.twist > axis.coupling / 2:  # its eigenvalues are imaginary, and add nothing to mu
+                gap += 2 * axis.coupling
+                continue
             wave = _slowest_wave(axis)
-            gap += gap_of(axis, wave) + (2 * axis.skew * math.cos(wave) if wave * axis.length > 1 else 0.0)
+            gap += _gap(axis, wave) + (2 * axis.skew * math.cos(wave) if wave * axis.length > 1 else 0.0)
         if survey.excess < -1e-3 and gap < 0 and not any(axis.twist for axis in survey.axes):
             return 1.0  # not diagonally dominant, so the model says nothing
         gap = max(gap, next_gap / 8)
@@ -65,9 +65,10 @@ def transient(omega: float) -> int:
 class Tuner:
     """Raises omega while convergence is slower than it should be, and lowers it if there is none."""
 
-    def __init__(self, omega: float) -> None:
+    def __init__(self, omega: float, survey: Survey) -> None:
         self.omega = omega
-        self.rising = True
+        # A flow holds the residual up until it has swept the error out, which says nothing of omega.
+        self.rising = not any(a.twist or a.skew > 2 * _gap(a, math.pi / a.length) for a in survey.axes)
         self._steps: list[float] = []
         self._growing = 0
 

@@ -203,10 +203,12 @@ class SOR:
         An iteration's sum travels during the next one, so every decision is one iteration late.
         """
         engine = self._engine
-        tuner = Tuner(self._first_omega)
+        self._omega = self._first_omega
+        tuner = Tuner(self._first_omega, self.A._survey)
         threshold = monitor.tolerance
         reason, residual = "maxiter", None
         late: Reduction | None = None
+        polishing = False
         for iteration in range(1, monitor.maxiter + 1):
             omega = tuner.omega
             red, black = self._sweeps.iterate(omega, None if monitor.any_callback else late)
@@ -223,7 +225,7 @@ class SOR:
                 continue
             if self._given is None:
                 tuner.observe(math.sqrt(sums.values[1]), self._at_floor)
-                self._omega = tuner.omega if tuner.rising or tuner.omega != 1 else self._omega
+                self._omega = self._omega if polishing else tuner.omega
             if monitor.fixed_count:
                 continue
             estimate = monitor.estimates[-1]
@@ -240,6 +242,7 @@ class SOR:
                     reason = "stagnated"
                     break
                 tuner.settle(1.0)  # over-relaxation amplifies round-off, and Gauss-Seidel smooths it away
+                polishing = True
         assert late is not None
         if not monitor.any_callback:
             engine.move(late)

@@ -63,10 +63,11 @@ def survey(
     regular, zero_at, largest = engine.reduce([regular, zero_at, largest], MPI.MAX)
     sums = engine.reduce(sums)
 
-    count, diagonal, excess = sums[:3]
+    count, diagonal, excess = sums[:3].tolist()
     scale = 1 / diagonal if diagonal else 0.0
     axes = []
-    for axis, (coupling, skew, twist, *walls) in enumerate(sums[3:].reshape(-1, 7)):
+    for axis, (coupling, drift, twist, *walls) in enumerate(sums[3:].reshape(-1, 7).tolist()):
+        skew = coupling - math.sqrt(max(coupling**2 - drift**2, 0))
         low, high = (
             (leak / points * count - excess) * scale if points else 0.0
             for points, leak in (walls[:2], walls[2:])
@@ -142,13 +143,13 @@ def _sample(layout: Layout, center: np.ndarray, *sides: Sequence[np.ndarray]) ->
     sums = [count, np.abs(rows[0]).sum(), excess]
     for axis, own in enumerate(layout.slices):
         low, high = rows[1 + axis], rows[1 + ndim + axis]
-        # Only a drift in the mean is a flow: a varying conductivity makes lower and upper differ too.
-        coupling, drift = (np.abs(low) + np.abs(high)).sum() / 2, (np.abs(low) - np.abs(high)).sum() / 2
-        sums += [
-            coupling,
-            coupling - math.sqrt(max(coupling**2 - drift**2, 0)),
-            np.sqrt(np.maximum(-low * high, 0)).sum(),
-        ]
+        # A flow shows in the two couplings across one face, which are equal in a symmetric operator.
+        faces = inside[axis][inside[axis] + 1 < own.stop]
+        below, above = ([*inside[:axis], faces + step, *inside[axis + 1 :]] for step in (0, 1))
+        drift = (
+            np.abs(excess_at(above)[2][1 + axis]).sum() - np.abs(excess_at(below)[2][1 + ndim + axis]).sum()
+        )
+        sums += [(np.abs(low) + np.abs(high)).sum() / 2, drift / 2, np.sqrt(np.maximum(-low * high, 0)).sum()]
         for wall in (0, layout.shape[axis] - 1):
             mine = np.arange(wall, wall + (own.start <= wall < own.stop))
             sums += excess_at([*inside[:axis], mine, *inside[axis + 1 :]])[:2]

@@ -1,0 +1,44 @@
+# `make run` and `make test` build an environment in .venv, with the embedded MPI and its own mpiexec.
+PYTHON ?= python3
+BIN := .venv/bin
+RANKS ?= 1 2 3 4
+
+.PHONY: run test lint peers benchmarks clean
+
+run: .venv/.run
+	$(BIN)/mpiexec -n 2 $(BIN)/python -m drivers.sor $(ARGS)
+
+# `-m mpi4py` and `-x` end the whole job when one rank fails.
+test: .venv/.test
+	$(BIN)/python -m pytest -q -m "not mpi"
+	for n in $(RANKS); do \
+	  docs=$$([ $$n = 1 ] && echo --doctest-modules --doctest-glob='*.rst' overlapsolvers README.rst docs); \
+	  $(BIN)/mpiexec -n $$n $(BIN)/python -m mpi4py -m pytest -q -x --only-mpi -m mpi $$docs tests || exit 1; \
+	done
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# PETSc, hypre and FFTW-MPI, for the benchmarks.
+peers:
+	micromamba create -y -p ./.peers -c conda-forge python=3.12 mpich petsc4py mpi4py scipy
+
+benchmarks: .venv/.test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Python 3.11 or later is needed: make PYTHON=...')"
+	$(PYTHON) -m venv .venv
+
+.venv/.run: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[mpich,plot]"
+	touch $@
+
+.venv/.test: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[mpich,test]"
+	touch $@ .venv/.run
+
+clean:
+	rm -rf .venv build dist *.egg-info

@@ -1,0 +1,75 @@
+"""Fixtures for the tests. Those marked ``mpi`` run on 1 to 4 ranks; the others must not start MPI."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if isinstance(item, pytest.DoctestItem):
+            item.add_marker(pytest.mark.mpi)
+
+
+def pytest_sessionfinish(session, exitstatus):
+    # pytest-mpi skips what it cannot run, and would stay green.
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if (
+        exitstatus == 0
+        and reporter
+        and not reporter.stats.get("passed")
+        and not session.config.option.collectonly
+    ):
+        session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+@pytest.fixture
+def comm():
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
+
+
+@pytest.fixture
+def folder(comm):
+    """A temporary folder that all ranks share."""
+    path = Path(comm.bcast(tempfile.mkdtemp() if comm.rank == 0 else None))
+    yield path
+    if sys.exc_info()[0] is None and not hasattr(sys, "last_value"):
+        comm.Barrier()
+    if comm.rank == 0:
+        shutil.rmtree(path)
+
+
+@pytest.fixture
+def always_threaded(monkeypatch):
+    """Hand even the smallest work to the threads."""
+    monkeypatch.setattr("overlapsolvers.runtime.engine.HAND_OFF_COST", 0)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Run ``python ARGS`` as a job of its own, in a temporary folder."""
+
+    def run(*args, ranks=None, env=(), timeout=200):
+        mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+        command = [*([mpiexec, "-n", str(ranks)] if ranks else []), sys.executable, *map(str, args)]
+        environment = {**os.environ, "PYTHONPATH": str(ROOT), **dict(env)}
+        return subprocess.run(
+            command,
+            cwd=tmp_path,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+
+    return run

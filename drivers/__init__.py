@@ -1,0 +1,1 @@
+"""Programs that rerun published experiments: ``mpiexec -n 2 python -m drivers.NAME --help``."""

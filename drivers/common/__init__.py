@@ -1,0 +1,1 @@
+"""What the drivers share: options, failing cleanly, timing, and reporting."""

@@ -1,0 +1,136 @@
+"""Running a driver as an MPI job: one voice, early refusals, and an end that takes every rank along."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib.util
+import io
+import os
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from mpi4py import MPI
+
+import overlapsolvers as ovs
+
+from .options import parse_link
+
+WORLD = MPI.COMM_WORLD
+
+_FAILURE_TAG = 7
+
+
+def say(*lines: object) -> None:
+    """Print from rank 0."""
+    if WORLD.rank == 0:
+        print(*lines, sep="\n", flush=True)
+
+
+def run(parser: argparse.ArgumentParser, main: Callable[[argparse.Namespace], None]) -> None:
+    """Parse the command line and call ``main``. Any failure gives one message, and ends the whole job."""
+    failures = WORLD.Dup()
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    try:
+        with contextlib.redirect_stdout(sys.stdout if WORLD.rank == 0 else io.StringIO()):
+            args = parser.parse_args()
+        ovs.Runtime(threads=1).close()  # under another MPI's launcher this raises, before anything is written
+        args.links = None if args.link is None else [parse_link(args.link)]
+        if problem := WORLD.bcast(_output_problem(args) if WORLD.rank == 0 else None):
+            raise ValueError(problem)
+        main(args)
+    except (Exception, KeyboardInterrupt) as error:
+        _fail(error, failures)
+
+
+def _output_problem(args: argparse.Namespace) -> str | None:
+    """Why an output could not be written, found now and not after the measurements."""
+    paths = {f"--{name}": path for name in ("json", "plot", "trace") if (path := getattr(args, name))}
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        return f"{' and '.join(paths)} must name different files"
+    for option, path in paths.items():
+        folder = path.resolve().parent
+        if not folder.is_dir():
+            return f"{option} {path}: the folder {folder} does not exist"
+        if path.exists() and not path.is_file():
+            return f"{option} {path}: that is not a regular file"
+        if not os.access(folder, os.W_OK):
+            return f"{option} {path}: the folder {folder} is not writable"
+    if args.plot and args.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        return f"--plot {args.plot}: the name must end in .png, .pdf or .svg"
+    if args.plot and not importlib.util.find_spec("matplotlib"):
+        return "--plot needs matplotlib: pip install matplotlib"
+    return None
+
+
+def _fail(error: BaseException, failures: MPI.Intracomm) -> NoReturn:
+    """If all ranks fail, they leave together. Otherwise the lowest one that failed aborts the job."""
+    interrupted = isinstance(error, KeyboardInterrupt)
+    together = failures.Ibarrier()
+    notes = [failures.Isend(b"", rank, _FAILURE_TAG) for rank in range(WORLD.rank + 1, WORLD.size)]
+    deadline = time.monotonic() + 1.5
+    while not (everyone := together.Test()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    if WORLD.rank == 0 or not (everyone or failures.Iprobe(tag=_FAILURE_TAG)):
+        expected = isinstance(error, ValueError | OSError | RuntimeError | MemoryError)
+        if not (expected or interrupted):
+            traceback.print_exception(error)
+        where = "" if everyone else f" on rank {WORLD.rank}"
+        print("interrupted" if interrupted else f"error{where}: {error}", file=sys.stderr, flush=True)
+    elif not everyone:
+        time.sleep(3)
+    status = 130 if interrupted else 1
+    if not everyone:
+        time.sleep(0.1)  # the launcher drops output that it has not passed on when the job is aborted
+        WORLD.Abort(status)
+    for rank in range(WORLD.rank):
+        failures.Recv(bytearray(), rank, _FAILURE_TAG)
+    MPI.Request.Waitall(notes)
+    sys.exit(status)
+
+
+def _free_memory() -> float:
+    """Bytes that this host can still give, within the job's control group."""
+    limits = [float(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))]
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        limits.append(1024 * float(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        group = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().split("0::")[1].split()[0])
+        for folder in (group, *group.parents):
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(float((folder / "memory.max").read_text()))
+    return min(limits)
+
+
+def fits_on_one_rank(nbytes: int) -> bool:
+    """Whether rank 0 alone could hold this much. Collective."""
+    return WORLD.bcast(nbytes < _free_memory())
+
+
+def require_memory(nbytes: int, what: str, *, on_one_rank: bool = False) -> None:
+    """Refuse a job whose ``nbytes``, spread over the ranks or all on one, do not fit. Collective."""
+    hosts = WORLD.allgather((MPI.Get_processor_name(), _free_memory()))
+    for host, free in dict(hosts).items():
+        needed = min(nbytes, 10**30) * (on_one_rank or sum(name == host for name, _ in hosts) / WORLD.size)
+        if needed > free:
+            raise MemoryError(
+                f"{what} needs about {needed / 1e9:.3g} GB on a host that has {free / 1e9:.3g} GB free: "
+                "choose a smaller --size, or more hosts"
+            )
+
+
+@contextlib.contextmanager
+def first_ranks(count: int) -> Iterator[MPI.Intracomm | None]:
+    """A communicator of the first ranks. The others get None, and then sleep until those are done."""
+    comm = WORLD.Split(int(WORLD.rank >= count))
+    assert isinstance(comm, MPI.Intracomm)
+    yield comm if WORLD.rank < count else None
+    done = WORLD.Ibarrier()
+    while not done.Test():
+        time.sleep(0.05)
+    comm.Free()

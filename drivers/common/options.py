@@ -1,0 +1,125 @@
+"""The command line that every driver takes."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NoReturn
+
+import overlapsolvers as ovs
+
+MODELS = ("original", "schedule", "manual", "nonblocking", "dynamic")
+
+LINKS = {"gigabit": (50e-6, 125e6), "10gigabit": (20e-6, 1.25e9), "infiniband": (2e-6, 12.5e9)}
+"""Nominal latencies and bandwidths."""
+
+_SECONDS = {"": 1.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+_PREFIXES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
+_NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|inf)"
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises on a bad command line, so that one rank can report it."""
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see --help)")
+
+
+def count(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"must be a whole number from {least} to {most}, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def grid(presets: Mapping[str, str]) -> Callable[[str], tuple[int, ...]]:
+    """A parser of sizes written XxYxZ, or N for a cube, into shapes (nz, ny, nx)."""
+
+    def parse(text: str) -> tuple[int, ...]:
+        parts = re.split(r"\s*[x,*\u00d7]\s*", presets.get(text.lower(), text).strip().lower())
+        if len(parts) not in (1, 3) or not all(part.isdecimal() and int(part) > 0 for part in parts):
+            names = "".join(f", {name}" for name in presets)
+            raise argparse.ArgumentTypeError(
+                f"must be XxYxZ (such as 96x64x64){names} or N for a cube, not {text!r}"
+            )
+        return tuple(int(part) for part in reversed(parts * (3 // len(parts))))
+
+    return parse
+
+
+def size_text(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, reversed(shape)))
+
+
+def parse_link(words: list[str]) -> ovs.Link | None:
+    """``native``, a preset, or a latency and a bandwidth; then, if wanted, ``polled`` or ``offloaded``."""
+    parts = [part for word in words for part in re.split(r"[,:\s]+", word.lower()) if part]
+    if parts == ["native"]:
+        return None
+    progress = parts.pop() if parts and parts[-1] in ("polled", "offloaded") else "polled"
+    if len(parts) == 1 and parts[0] in LINKS:
+        return ovs.Link(*LINKS[parts[0]], progress=progress)
+    if len(parts) == 2:
+        latency = re.fullmatch(_NUMBER + r"([mnuµ]?s)?", parts[0])
+        bandwidth = re.fullmatch(_NUMBER + r"([kmg]?)(b|bit)?(/s)?", parts[1])
+        if latency and bandwidth:
+            seconds, rate = (float(match[1].replace("d", "e")) for match in (latency, bandwidth))
+            bits = bandwidth[3] == "bit" or bool(re.search(r"\d[kKMG]b(/s)?\b", " ".join(words)))
+            rate *= _PREFIXES[bandwidth[2]] / (8 if bits else 1)
+            link = ovs.Link(seconds * _SECONDS[latency[2] or ""], rate, progress=progress)
+            if link.latency > 1 or link.bandwidth < 1e4:
+                raise ValueError(
+                    f"--link {' '.join(words)} is past the limits of 1 s and 10 kB/s: add units, as in 50us,125MB/s"
+                )
+            return link
+    raise ValueError(
+        f"--link must be native, {', '.join(LINKS)}, or a latency and a bandwidth such as 50us,125MB/s; "
+        f"not {' '.join(words)!r}"
+    )
+
+
+def link_record(link: ovs.Link | None) -> dict[str, object] | None:
+    if link is None:
+        return None
+    bandwidth = link.bandwidth if math.isfinite(link.bandwidth) else None
+    return {"emulated": True, "latency": link.latency, "bandwidth": bandwidth, "progress": link.progress}
+
+
+def parser(name: str, description: str, examples: str, *, repeat: int = 5) -> Parser:
+    """A parser with the common options, except for ``--size``, which each driver reads in its own way."""
+    made = Parser(
+        prog=f"mpiexec -n P python -m drivers.{name}",
+        description=description,
+        epilog=f"examples:\n{examples}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = made.add_argument
+    add(
+        "--threads",
+        type=count(1, 1024),
+        metavar="T",
+        help="threads in each rank (default: its share of the cores)",
+    )
+    add("--overlap", type=str.lower, choices=("auto", *MODELS), help="the overlap model")
+    add(
+        "--link",
+        nargs="+",
+        help=f"native; or an emulated link: {', '.join(LINKS)}, or LATENCY,BANDWIDTH such as 50us,125MB/s "
+        "(plain numbers are seconds and bytes per second); add ',offloaded' for one that needs no polling",
+    )
+    add(
+        "--repeat",
+        type=count(1, 1000),
+        default=repeat,
+        metavar="N",
+        help=f"timed runs of each variant (default: {repeat})",
+    )
+    add("--json", type=Path, metavar="FILE", help="write the results")
+    add("--plot", type=Path, metavar="FILE", help="draw them (.png, .pdf or .svg)")
+    add("--trace", type=Path, metavar="FILE", help="write a timeline in Chrome trace format")
+    return made

@@ -1,0 +1,46 @@
+"""Tables on the screen, and results in files."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .job import WORLD, say
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    lines = [[str(cell) for cell in line] for line in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    say(*("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def _write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    target = path.resolve()
+    scratch = target.with_name(f".{os.getpid()}.part{path.suffix}")
+    try:
+        write(scratch)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+    say(f"Wrote {path}")
+
+
+def write_json(path: Path | None, results: dict[str, Any]) -> None:
+    if path and WORLD.rank == 0:
+        _write_whole(path, lambda scratch: scratch.write_text(json.dumps(results, indent=1) + "\n"))
+
+
+def write_plot(path: Path | None, draw: Callable[[Figure], None]) -> None:
+    if path and WORLD.rank == 0:
+        from matplotlib.figure import Figure
+
+        figure = Figure(layout="constrained")
+        draw(figure)
+        _write_whole(path, lambda scratch: figure.savefig(scratch, dpi=110))

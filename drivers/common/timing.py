@@ -1,0 +1,52 @@
+"""Timing variants in turn, and saying no more than the noise allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from .job import WORLD
+
+T = TypeVar("T")
+
+
+def in_turn(variants: Mapping[str, Callable[[], T]], repeat: int, label: str) -> dict[str, list[T]]:
+    """What each variant returned in each round. Taking turns spreads the machine's moods over all of them."""
+    samples: dict[str, list[T]] = {name: [] for name in variants}
+    with tqdm(
+        total=repeat * len(variants), desc=label, leave=False, disable=True if WORLD.rank else None
+    ) as bar:
+        for _ in range(repeat):
+            for name, variant in variants.items():
+                samples[name].append(variant())
+                bar.update()
+    return samples
+
+
+def spread(samples: Iterable[float]) -> dict[str, Any]:
+    values = [float(value) for value in samples]
+    return {"median": float(np.median(values)), "min": min(values), "max": max(values), "samples": values}
+
+
+def spread_text(figure: Mapping[str, Any], form: str = ".3f") -> str:
+    between = " to " if figure["min"] < 0 else "-"
+    return f"{figure['median']:{form}} ({figure['min']:{form}}{between}{figure['max']:{form}})"
+
+
+def hidden_share(
+    original: Mapping[str, Any], communication: float, model: Mapping[str, Any]
+) -> dict[str, Any]:
+    """(Original's time - the model's) / Original's communication, round by round.
+
+    ``share`` is None, and ``why`` says so, if that cannot be told from the noise.
+    """
+    saved = np.subtract(original["samples"], model["samples"])
+    if len(saved) < 3:
+        return {"share": None, "why": "needs --repeat 3"}
+    noise = np.subtract(*np.percentile(saved, [75, 25]))
+    if communication < max(2 * noise, 0.1 * original["median"]) or np.median(saved) > 1.25 * communication:
+        return {"share": None, "why": "within the noise"}
+    return {"share": spread(saved / communication), "why": None}

@@ -1,0 +1,1 @@
+"""Red-black SOR with a dedicated communication core: the experiments of Soga et al. (2020)."""

@@ -1,0 +1,181 @@
+"""The paper's three experiments. Each returns plain data, on rank 0 at least."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+import overlapsolvers as ovs
+
+from ..common.job import WORLD, first_ranks
+from ..common.options import MODELS, link_record
+from ..common.timing import hidden_share, in_turn, spread
+from .problem import BYTES_PER_UPDATE, Problem, Timing
+
+_LATENCY = 20e-6
+
+
+def _summary(timings: Sequence[Timing]) -> dict[str, Any]:
+    total, communication = (spread(column) for column in zip(*timings, strict=True))
+    return {"total": total, "communication": communication, "computation": spread(t - c for t, c in timings)}
+
+
+def _setting(link: ovs.Link | None) -> dict[str, Any]:
+    return {"link": link_record(link), "link_name": str(link or "native")}
+
+
+def _counts(most: int) -> list[int]:
+    """1, 2, 4, ... and the two largest."""
+    return sorted({*(2**n for n in range(most.bit_length())), max(most - 1, 1), most})
+
+
+def paper_like_link(problem: Problem) -> ovs.Link:
+    """An emulated link on which communication is about a third of Original's time, as in the paper."""
+    runtime, steps = problem.runtime, min(problem.steps, 3)
+    runtime.overlap, runtime.link = "original", None
+    sent = runtime.totals["bytes"]
+    problem.run(steps)
+    sent = runtime.comm.allreduce(runtime.totals["bytes"] - sent, MPI.MAX)
+    total, communication = np.median([problem.run(steps) for _ in range(3)], axis=0)
+    computation = total - communication
+    return ovs.Link(
+        _LATENCY, float(f"{sent / max(computation / 2 - communication / 2, computation / 4):.2g}")
+    )
+
+
+def compare_models(
+    problem: Problem, link: ovs.Link | None, args: argparse.Namespace, timelines: dict[str, ovs.Timeline]
+) -> dict[str, Any]:
+    """Figures 10 to 13: the overlap models on one link. ``timelines`` gets a time step of each."""
+    runtime = problem.runtime
+    runtime.link = link
+    names = dict.fromkeys(["original", args.overlap] if args.overlap else MODELS)
+    in_force = {}
+    for name in names:
+        try:
+            runtime.overlap = name
+        except ValueError:  # MPI's thread level allows no worker
+            if args.overlap:
+                raise
+            continue
+        in_force[name] = runtime.model
+        problem.run(1)
+        with runtime.record() as timelines[name]:
+            problem.run(1)
+
+    def run(name: str) -> Timing:
+        runtime.overlap = name
+        return problem.run()
+
+    # On one thread, some models are Original itself, and timing them again would only show noise.
+    distinct = [name for name in in_force if name == "original" or in_force[name] != "original"]
+    samples = in_turn({name: functools.partial(run, name) for name in distinct}, args.repeat, "models")
+    rows = {name: _summary(timings) for name, timings in samples.items()}
+    original = rows["original"]
+    for name in distinct[1:]:
+        rows[name] |= hidden_share(
+            original["total"], original["communication"]["median"], rows[name]["total"]
+        )
+    return {
+        "ranks": runtime.size,
+        "threads": runtime.threads,
+        "dedicated_core": 1 < runtime.threads <= runtime.cores,
+        "oversubscribed": runtime.threads > runtime.cores,
+        **_setting(link),
+        "models": {name: rows.get(name) for name in in_force},
+    }
+
+
+def dedicated_core(args: argparse.Namespace, timelines: dict[str, ovs.Timeline]) -> dict[str, Any] | None:
+    """The models on one rank that holds all its cores and exchanges with itself, while the others sleep."""
+    cores = _cores_of_a_lone_rank()
+    with first_ranks(1) as comm:
+        if not comm or cores < 2:
+            return None
+        with ovs.Runtime(comm, threads=cores) as runtime:
+            problem = Problem(runtime, args.size, args.steps, args.sweeps)
+            problem.check()
+            link = args.links[0] if args.links else paper_like_link(problem)
+            return compare_models(problem, link, args, timelines)
+
+
+def _cores_of_a_lone_rank() -> int:
+    with ovs.Runtime(MPI.COMM_SELF, threads=1) as runtime:
+        return runtime.cores_in_mask
+
+
+def sweep_threads(
+    args: argparse.Namespace, timelines: dict[str, ovs.Timeline], counts: Sequence[int] | None = None
+) -> list[dict[str, Any]]:
+    """Figure 5: time against threads, on one rank, while the others sleep."""
+    counts = counts or _counts(args.threads or _cores_of_a_lone_rank())
+    rows = []
+    with first_ranks(1) as comm, contextlib.ExitStack() as stack:
+        if comm:
+            options = {"overlap": args.overlap or "original", "link": args.links and args.links[0]}
+            problems = {}
+            for threads in counts:
+                runtime = stack.enter_context(ovs.Runtime(comm, threads=threads, **options))
+                problem = problems[str(threads)] = Problem(runtime, args.size, args.steps, args.sweeps)
+                problem.check()
+            with runtime.record() as timelines[runtime.overlap]:
+                problem.run(1)
+            samples = in_turn(
+                {name: problem.run for name, problem in problems.items()}, args.repeat, "threads"
+            )
+            for name, timings in samples.items():
+                rates = (problem.updates * BYTES_PER_UPDATE / (t - c) for t, c in timings)
+                rows.append(
+                    {
+                        "threads": int(name),
+                        **_summary(timings),
+                        "bandwidth": spread(rates),
+                        **_setting(runtime.link),
+                    }
+                )
+    return rows
+
+
+def sweep_ranks(args: argparse.Namespace, timelines: dict[str, ovs.Timeline]) -> list[dict[str, Any]]:
+    """Figure 4: Original's computation and communication against the number of ranks."""
+    with ovs.Runtime(threads=args.threads) as runtime:
+        threads = runtime.threads
+    problems: dict[int, Problem | None] = {}
+    with contextlib.ExitStack() as stack:
+        for ranks in sorted({2**n for n in range(WORLD.size.bit_length())} | {WORLD.size}):
+            problems[ranks] = None
+            with first_ranks(ranks) as comm:
+                if comm:
+                    runtime = stack.enter_context(ovs.Runtime(comm, threads=threads))
+                    problem = problems[ranks] = Problem(runtime, args.size, args.steps, args.sweeps)
+                    problem.check()
+        link = args.links[0] if args.links else paper_like_link(problem)
+
+        def run(ranks: int, steps: int | None = None) -> Timing:
+            with first_ranks(ranks):
+                if mine := problems[ranks]:
+                    mine.runtime.overlap, mine.runtime.link = args.overlap or "original", link
+                return mine.run(steps) if mine else Timing(0, 0)
+
+        with runtime.record() as timelines[args.overlap or "original"]:
+            run(WORLD.size, 1)
+        samples = in_turn(
+            {str(ranks): functools.partial(run, ranks) for ranks in problems}, args.repeat, "ranks"
+        )
+    setting = {"threads": threads, **_setting(link)}
+    return [{"ranks": int(ranks), **setting, **_summary(timings)} for ranks, timings in samples.items()]
+
+
+def best_gain(case: dict[str, Any], threads: list[dict[str, Any]]) -> dict[str, float]:
+    """The most that Manual could save: all the communication, less what the core it gives up was worth."""
+    fewer, everyone = (row["computation"]["median"] for row in threads[-2:])
+    original = case["models"]["original"]
+    computation, communication = original["computation"]["median"], original["communication"]["median"]
+    saved = computation + communication - max(computation * fewer / everyone, communication)
+    return {"slowdown": fewer / everyone, "seconds": saved, "share": saved / communication}

@@ -1,0 +1,106 @@
+"""The problem that is timed: a pressure equation whose coefficients follow a hot jet's density."""
+
+from __future__ import annotations
+
+import math
+import time
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+import overlapsolvers as ovs
+
+OMEGA = 1.8
+BYTES_PER_UPDATE = 56
+"""What must move: x in and out, b, the diagonal, and one array of face coefficients for each axis."""
+ARRAYS_HELD = 22
+"""At the peak, which is while the answer is checked."""
+
+
+class Timing(NamedTuple):
+    """Seconds: the slowest rank's total, and the ranks' mean of communication that nothing hid."""
+
+    total: float
+    communication: float
+
+
+def process_grid(ranks: int) -> tuple[int, int, int]:
+    """Z is split, and from four ranks up Y too."""
+    y = max(n for n in range(1, math.isqrt(ranks) + 1) if ranks % n == 0)
+    return ranks // y, y, 1
+
+
+class Problem:
+    """``steps`` time steps of ``sweeps`` iterations, each step starting from the last one's pressure.
+
+    Z is periodic, so that every rank has two neighbours in it, as it would inside a large job, and a lone
+    rank exchanges with itself.
+    """
+
+    def __init__(self, runtime: ovs.Runtime, shape: tuple[int, ...], steps: int, sweeps: int) -> None:
+        self.runtime, self.steps, self.sweeps = runtime, steps, sweeps
+        self.updates = math.prod(shape) * steps * sweeps
+        self.layout = ovs.Layout(
+            shape, procs=process_grid(runtime.size), periodic=(True, False, False), runtime=runtime
+        )
+        diffusion = ovs.Diffusion(self.layout)
+        z, y, x = diffusion.centers()
+        self._k = 1 + 9 * np.exp(-30 * ((y - 0.5) ** 2 + (z - 0.45) ** 2) - x)  # 1 / density
+        diffusion.update(k=self._k)
+        self._b = diffusion.rhs(np.sin(2 * np.pi * z) * np.cos(3 * y) + x)
+        self._solver = ovs.SOR(diffusion.operator, OMEGA)
+        self._x = np.zeros(self.layout.local_shape)
+        self._checksums: dict[int, int] = {}
+
+    def run(self, steps: int | None = None) -> Timing:
+        """Take the steps, and make sure that they end in the same bits as every time before."""
+        comm, steps = self.runtime.comm, steps or self.steps
+        self._x[...] = 0
+        comm.Barrier()
+        waited, began = self.runtime.totals["communication"], time.perf_counter()
+        for _ in range(steps):
+            self._solver.solve(self._b, self._x, out=self._x, rtol=0, maxiter=self.sweeps)
+        total = comm.allreduce(time.perf_counter() - began, MPI.MAX)
+        waited = comm.allreduce(self.runtime.totals["communication"] - waited) / comm.size
+        checksum = zlib.crc32(self._x)
+        if comm.allreduce(self._checksums.setdefault(steps, checksum) != checksum):
+            raise RuntimeError(
+                f"wrong answer: under {self.runtime.overlap!r} the pressure differs from earlier runs"
+            )
+        return Timing(total, waited)
+
+    def check(self) -> float:
+        """Compare two iterations with a NumPy red-black loop that builds its own coefficients."""
+        layout, halo = self.layout, ovs.Halo(self.layout)
+        k, u = halo.allocate(), halo.allocate()
+        k[halo.owned] = self._k
+        halo.exchange(k)
+        index, neighbours, diagonal = layout.indices(), [], np.zeros(layout.local_shape)
+        for axis, n in enumerate(layout.shape):
+            for step in (-1, 1) if n > 1 or axis else ():
+                there = (
+                    *halo.owned[:axis],
+                    slice(1 + step, halo.shape[axis] - 1 + step),
+                    *halo.owned[axis + 1 :],
+                )
+                # Beyond a wall the ghosts stay zero, and the wall is half a cell away.
+                face = 2 * self._k * np.where(k[there] > 0, k[there] / (k[there] + self._k), 1)
+                face *= n**2 / math.prod(layout.shape)
+                neighbours.append((there, face))
+                diagonal += face
+        nz = layout.shape[0]
+        stage = 2 * (sum(index) % 2).astype(np.int8) + ((index[0] == nz - 1) & (nz % 2 == 1))
+        for now in 2 * [0, 1, 2, 3][:: 2 - nz % 2]:
+            halo.exchange(u)
+            target = (self._b + sum(face * u[there] for there, face in neighbours)) / diagonal
+            u[halo.owned] += np.where(stage == now, OMEGA * (target - u[halo.owned]), 0)
+        ours = self._solver.solve(self._b, rtol=0, maxiter=2).x
+        error, scale = (
+            self.runtime.comm.allreduce(float(np.abs(a).max(initial=0)), MPI.MAX)
+            for a in (ours - u[halo.owned], ours)
+        )
+        if not error <= 1e-11 * scale:
+            raise RuntimeError(f"wrong answer: SOR differs from a NumPy loop by {error / scale:.1e}")
+        return error / scale

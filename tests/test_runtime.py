@@ -1,0 +1,233 @@
+import gc
+import json
+import math
+import os
+import threading
+import time
+
+import numpy as np
+import pytest
+from reference import MODELS
+
+import overlapsolvers as ovs
+from overlapsolvers.runtime.engine import Work
+from overlapsolvers.runtime.link import Wire
+from overlapsolvers.runtime.transfers import Exchange, Reduction
+
+pytestmark = pytest.mark.mpi
+
+
+def ring_solver(runtime, shape=(48, 6, 8)):
+    layout = ovs.Layout(shape, periodic=(True, False, False), runtime=runtime)
+    return ovs.SOR(ovs.Stencil(layout, 7.0, -1.0, -1.0), 1.2), np.ones(layout.local_shape)
+
+
+def recorded(overlap, threads=3):
+    with ovs.Runtime(threads=threads, overlap=overlap, link=ovs.Link(1e-3, math.inf)) as runtime:
+        solver, b = ring_solver(runtime)
+        with runtime.record() as timeline:
+            solver.solve(b, rtol=0, maxiter=3)
+    return timeline
+
+
+def threads_doing(timeline, kind, name):
+    return {e.thread for e in timeline.events if (e.kind, e.name) == (kind, name)}
+
+
+@pytest.mark.parametrize(
+    ("overlap", "exchange", "interior"),
+    [
+        ("original", {0}, {0, 1, 2}),
+        ("nonblocking", {0}, {0, 1, 2}),
+        ("schedule", {1}, {0, 1, 2}),
+        ("manual", {1}, {0, 2}),
+    ],
+)
+def test_who_communicates_and_who_computes(overlap, exchange, interior):
+    timeline = recorded(overlap)
+    assert threads_doing(timeline, "communicate", "exchange") == exchange
+    assert threads_doing(timeline, "compute", "interior") == interior
+    assert threads_doing(timeline, "compute", "boundary") == {0, 1, 2}
+
+
+def test_nothing_runs_beside_an_exchange_under_original(comm):
+    events = [e for e in recorded("original").events if e.rank == comm.rank]
+    moves, work = ([e for e in events if e.kind == kind] for kind in ("communicate", "compute"))
+    assert moves and all(w.stop <= m.start or m.stop <= w.start for m in moves for w in work)
+
+
+@pytest.mark.parametrize(("overlap", "mover"), [("manual", 1), ("schedule", 0), ("dynamic", 0)])
+def test_one_thread_has_a_worker_only_under_manual(overlap, mover):
+    timeline = recorded(overlap, threads=1)
+    assert threads_doing(timeline, "communicate", "exchange") == {mover}
+    assert threads_doing(timeline, "compute", "interior") == {0}
+
+
+def test_timeline_is_summarised_saved_and_drawn(comm, folder):
+    from matplotlib.figure import Figure
+
+    timeline = recorded("manual")
+    timeline.save(folder / "trace.json")
+    comm.Barrier()
+    trace = json.loads((folder / "trace.json").read_text())["traceEvents"]
+    assert {(e["pid"], e["tid"]) for e in trace} == {(r, t) for r in range(comm.size) for t in range(3)}
+    assert f"rank {comm.rank} worker" in timeline.summary()
+    rows = len(timeline.plot(Figure().subplots()).get_yticks())
+    assert rows == 3 * (comm.size if comm.rank == 0 else 1)
+
+
+def test_small_work_runs_inline():
+    with ovs.Runtime(threads=3, overlap="manual") as runtime:
+        solver, b = ring_solver(runtime)
+        with runtime.record() as timeline:
+            solver.solve(b, rtol=0, maxiter=2)
+    assert {event.thread for event in timeline.events} == {0}
+
+
+def test_a_link_queues_a_ranks_messages_and_a_polled_one_stands_still():
+    wire = Wire(ovs.Link(0.5, 100))
+    assert [wire.charge(200), wire.charge(100)] == [2.5, 3.5]
+    time.sleep(0.001)
+    assert wire.now() == 0
+    wire.attend(+1)
+    time.sleep(0.001)
+    wire.attend(-1)
+    assert wire.now() == wire.now() > 0
+
+
+@pytest.mark.parametrize("progress", ["polled", "offloaded"])
+@pytest.mark.parametrize("reduce", [False, True])
+def test_only_an_offloaded_link_advances_unattended(comm, progress, reduce):
+    with ovs.Runtime(overlap="nonblocking", link=ovs.Link(0.2, 1e9, progress=progress)) as runtime:
+        engine, sent, got = runtime._engine, np.arange(3.0), np.zeros(3)
+        transfer = (
+            Reduction(got) if reduce else Exchange(engine.network, [(comm.rank, sent)], [(comm.rank, got)])
+        )
+        with runtime._calls:
+            engine.start(transfer)
+            comm.Barrier()
+            time.sleep(0.21)
+            if progress == "polled":
+                engine.network.poll()
+                assert not transfer.done
+            else:
+                assert transfer.arrivals is None or transfer.arrivals.max() < time.time()
+            engine.finish(transfer)
+        assert reduce or (got == sent).all()
+
+
+@pytest.mark.parametrize("bad", [(-1, 1), (0, 0), (math.nan, 1), (0, math.nan), ("1", 1)])
+def test_bad_links(bad):
+    with pytest.raises((ValueError, TypeError), match=r"latency|bandwidth"):
+        ovs.Link(*bad)
+
+
+@pytest.mark.parametrize(
+    "options", [{"threads": 0}, {"threads": 10**6}, {"threads": 1.5}, {"overlap": "x"}, {"link": 3}]
+)
+def test_a_bad_option_on_one_rank_raises_on_all(comm, options):
+    before = threading.active_count()
+    with pytest.raises((ValueError, TypeError), match=f"rank {comm.size - 1}: {next(iter(options))}"):
+        ovs.Runtime(**(options if comm.rank == comm.size - 1 else {}))
+    assert threading.active_count() <= before
+
+
+@pytest.mark.mpi(min_size=2)
+def test_ranks_that_disagree_are_told(comm):
+    with ovs.Runtime() as runtime:
+        with pytest.raises(ValueError, match="disagree on shape"):
+            ovs.Layout(8 + comm.rank, runtime=runtime)
+        with pytest.raises(ValueError, match="disagree on overlap"):
+            runtime.overlap = "manual" if comm.rank else "original"
+        solver, b = ring_solver(runtime)
+        with pytest.raises(ValueError, match="disagree on call"):
+            solver.solve(b) if comm.rank else solver.A @ b
+        assert runtime.overlap == "auto" and solver.solve(b).converged
+
+
+@pytest.mark.parametrize("overlap", MODELS)
+@pytest.mark.parametrize("link", [None, ovs.Link(1e-3, 1e9)])
+def test_a_failure_on_any_thread_reaches_the_caller(comm, overlap, link, always_threaded):
+    def fail(part, parts, slot):
+        if part == parts - 1:
+            raise ZeroDivisionError("in a kernel")
+
+    with ovs.Runtime(threads=3, overlap=overlap, link=link) as runtime:
+        solver, b = ring_solver(runtime)
+        engine, exchange = runtime._engine, solver._sweeps._exchanges[0]
+        with pytest.raises(ZeroDivisionError, match="in a kernel"), runtime._calls:
+            engine.start(exchange, 1)
+            engine.compute(Work("failing", fail, 1))
+        if comm.size > 1:
+            with pytest.raises(RuntimeError, match="broken"):
+                solver.solve(b)
+        else:
+            assert solver.solve(b).converged
+
+
+def test_a_second_thread_is_refused():
+    refused = []
+
+    def enter():
+        with pytest.raises(RuntimeError, match="another thread") as caught:
+            solver.solve(b)
+        refused.append(caught)
+
+    def callback(iteration, residual):
+        thread = threading.Thread(target=enter)
+        thread.start()
+        thread.join()
+
+    with ovs.Runtime() as runtime:
+        solver, b = ring_solver(runtime)
+        solver.solve(b, rtol=0, maxiter=1, callback=callback)
+    assert refused
+    with pytest.raises(RuntimeError, match="closed"):
+        solver.solve(b)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="no affinity calls")
+def test_a_call_leaves_affinity_and_threads_as_they_were(always_threaded):
+    mask, before = os.sched_getaffinity(0), set(threading.enumerate())
+    with ovs.Runtime(threads=2, overlap="manual") as runtime:
+        solver, b = ring_solver(runtime)
+        team = set(threading.enumerate()) - before
+        solver.solve(b)
+        assert os.sched_getaffinity(0) == mask
+        assert set(threading.enumerate()) - before == team and len(team) == 1
+    assert not any(thread.is_alive() for thread in team)
+
+
+def test_default_threads_divide_the_cores(comm):
+    with ovs.Runtime() as runtime:
+        assert runtime.threads == max(runtime._cores.in_mask // comm.size, 1)
+        assert runtime.model == ("dynamic" if runtime.threads > 1 else "nonblocking")
+        assert runtime.model in runtime.describe()
+
+
+def test_dropped_solvers_leave_nothing_behind():
+    with ovs.Runtime(check=False) as runtime:
+        solver, b = ring_solver(runtime, (4, 1, 1))
+        gc.collect()
+        solver.solve(b)
+        owned = len(runtime._engine.network._owned)
+        for _ in range(3000):
+            ovs.SOR(solver.A, 1.0)
+        gc.collect()
+        assert solver.solve(b).converged
+        assert len(runtime._engine.network._owned) == owned
+
+
+def test_dropped_runtimes_free_their_communicators(comm):
+    for _ in range(2100 if comm.size == 1 else 5):
+        layout = ovs.Layout(4, runtime=ovs.Runtime(threads=1))
+    assert layout.scatter(np.arange(4)).tolist() == list(range(4))[layout.slices[0]]
+
+
+def test_sub_communicators_work_side_by_side(comm):
+    half = comm.Split(comm.rank % 2)
+    with ovs.Runtime(half) as runtime:
+        layout = ovs.Layout(3 + comm.rank % 2, runtime=runtime)
+        x = ovs.SOR(ovs.Stencil(layout, 2.0, -1.0, -1.0)).solve(np.ones(layout.local_shape)).x
+        assert np.allclose(x, np.array([2, 3, 3, 2] if comm.rank % 2 else [1.5, 2, 1.5])[layout.slices])
+    half.Free()

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from reference import as_users_hold, local, product, random_layout, random_stencil
+
+import overlapsolvers as ovs
+
+pytestmark = pytest.mark.mpi
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_product_and_update_equal_numpys(seed, always_threaded):
+    rng = np.random.default_rng(seed)
+    ndim, dtype = 1 + seed % 3, ("f8", "f4")[seed % 2]
+    shape, periodic = [*rng.integers(1, 8, ndim - 1), rng.integers(1, 40)], (rng.random(ndim) < 0.4).tolist()
+    x = rng.random(shape)
+    with ovs.Runtime(threads=2) as runtime:
+        layout = random_layout(rng, shape, runtime, periodic)
+        coefficients = list(random_stencil(rng, shape))
+        A = ovs.Stencil(layout, *local(layout, coefficients), dtype=dtype)
+        for n, name in enumerate(["center", "lower", "upper", None]):
+            y = A @ x[layout.slices]
+            assert y.dtype == dtype
+            assert np.allclose(
+                y, product(*coefficients, x, periodic)[layout.slices], 0, 50 * np.finfo(dtype).eps
+            )
+            if name:
+                coefficients[n] = random_stencil(rng, shape)[n]
+                A.update(**{name: local(layout, coefficients[n])})
+
+
+def test_storage_is_compact_and_reused():
+    layout = ovs.Layout((64, 32, 32))
+    points = np.prod(layout.local_shape)
+    assert ovs.Stencil(layout, 6, -1, -1)._coefficients.pool.size < 100
+    assert ovs.Diffusion(layout).operator._coefficients.pool.size < 400
+    k = np.random.default_rng(0).uniform(1, 2, layout.local_shape)
+    problem = ovs.Diffusion(layout, k=k)
+    pool = problem.operator._coefficients.pool
+    assert pool.size < 4.7 * points
+    problem.update(k=k[::-1])
+    assert problem.operator._coefficients.pool is pool
+
+
+def test_inputs_are_copied_and_results_are_new():
+    layout = ovs.Layout((8, 3))
+    x = np.arange(24.0).reshape(8, 3)[layout.slices]
+    center = 5 + x
+    A = ovs.Stencil(layout, center, -1, (-1, -2))
+    first = A @ x
+    expected = first.copy()
+    center[...] = 0
+    A @ (2 * x)
+    assert np.array_equal(first, expected)
+    assert all(np.array_equal(A @ held, expected) for held in [*as_users_hold(x), x.astype(int)])
+
+
+def test_dtype_follows_the_arrays():
+    layout = ovs.Layout(4)
+    single = np.ones(layout.local_shape, "f4")
+    assert ovs.Stencil(layout, single, -1.0, -1.0).dtype == "f4"
+    assert ovs.Stencil(layout, single, single.astype("f8"), -1.0).dtype == "f8"
+    assert ovs.Stencil(layout, 2, -1, -1).dtype == "f8"
+
+
+def test_bad_coefficients_leave_the_operator_as_it_was(comm):
+    layout = ovs.Layout((3 * comm.size, 3, 3))
+    A, x = ovs.Stencil(layout, 6, -1, -1), np.ones(layout.local_shape)
+    before = A @ x
+    for options, kind, message in [
+        ({"center": np.ones(3)}, ValueError, "center has shape"),
+        ({"lower": (1, 1)}, ValueError, "each of the 3 axes"),
+        ({"lower": np.ones((3, 3, 3))}, ValueError, "not one array"),
+        ({"upper": (1, np.nan, 1)}, ValueError, r"upper\[1\] holds a NaN"),
+        ({"center": 1j}, TypeError, "complex"),
+        ({"center": "6"}, TypeError, "numbers"),
+    ]:
+        with pytest.raises(kind, match=f"rank {comm.size - 1}: .*{message}"):
+            A.update(**(options if comm.rank == comm.size - 1 else {"center": 1}))
+    with pytest.raises(TypeError, match="dtype"):
+        ovs.Stencil(layout, 6, -1, -1, dtype=int)
+    assert np.array_equal(A @ x, before)
