@@ -203,7 +203,7 @@ def test_bad_input_on_one_rank_raises_on_all(comm):
         ({"callback": 3}, TypeError, "callback"),
     ]:
         with pytest.raises(kind, match=f"rank {last}: {message}"):
-            solver.solve(**{"b": good, **(options if comm.rank == last else {})})
+            solver.solve(**{"b": good, "x0": good, **(options if comm.rank == last else {})})
     for omega in (2.5, 0, math.nan):
         with pytest.raises(ValueError, match="omega must lie"):
             ovs.SOR(solver.A, omega if comm.rank == last else 1)

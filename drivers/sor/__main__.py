@@ -34,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--size",
         type=options.grid(SIZES),
-        default="256x128x96",
+        default="192x128x64",
         help="XxYxZ, or the paper's small (516x204x204), medium or large (default: %(default)s)",
     )
     add(
@@ -48,9 +48,9 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--sweeps",
         type=options.count(1, 10**4),
-        default=6,
+        default=8,
         metavar="N",
-        help="SOR iterations in each step (default: 6)",
+        help="SOR iterations in each step (default: 8)",
     )
     return parser
 

@@ -44,9 +44,7 @@ def paper_like_link(problem: Problem) -> ovs.Link:
     sent = runtime.comm.allreduce(runtime.totals["bytes"] - sent, MPI.MAX)
     total, communication = np.median([problem.run(steps) for _ in range(3)], axis=0)
     computation = total - communication
-    return ovs.Link(
-        _LATENCY, float(f"{sent / max(computation / 2 - communication / 2, computation / 4):.2g}")
-    )
+    return ovs.Link(_LATENCY, float(f"{sent / max(computation / 2 - communication, computation / 4):.2g}"))
 
 
 def compare_models(

@@ -20,7 +20,10 @@ ARRAYS_HELD = 22
 
 
 class Timing(NamedTuple):
-    """Seconds: the slowest rank's total, and the ranks' mean of communication that nothing hid."""
+    """The slowest rank's seconds: in all, and in communication that nothing hid.
+
+    Other ranks wait longer, but what they wait for is the slowest one's computing.
+    """
 
     total: float
     communication: float
@@ -63,7 +66,7 @@ class Problem:
         for _ in range(steps):
             self._solver.solve(self._b, self._x, out=self._x, rtol=0, maxiter=self.sweeps)
         total = comm.allreduce(time.perf_counter() - began, MPI.MAX)
-        waited = comm.allreduce(self.runtime.totals["communication"] - waited) / comm.size
+        waited = comm.allreduce(self.runtime.totals["communication"] - waited, MPI.MIN)
         checksum = zlib.crc32(self._x)
         if comm.allreduce(self._checksums.setdefault(steps, checksum) != checksum):
             raise RuntimeError(

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
+import platform
+import struct
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +27,21 @@ def pin(cpus: Iterable[int]) -> None:
     if CAN_PIN:
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, cpus)
+
+
+def wake_promptly() -> None:
+    """Ask Linux (6.12 and later) for short time slices for the calling thread.
+
+    A thread with a shorter slice takes the core when it wakes. Otherwise a worker on a shared core waits
+    some milliseconds for the computing thread's slice to end, at every poll.
+    """
+    sched_setattr = {"x86_64": 314, "aarch64": 274}.get(platform.machine())
+    if sys.platform == "linux" and sched_setattr and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        nice = os.getpriority(os.PRIO_PROCESS, 0)
+        attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, 100_000, 0, 0)
+        ctypes.CDLL(None).syscall(
+            ctypes.c_long(sched_setattr), ctypes.c_long(0), attributes, ctypes.c_long(0)
+        )
 
 
 def _physical_cores(cpus: frozenset[int]) -> list[frozenset[int]]:

@@ -138,18 +138,6 @@ def total(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), emit
 
 
-@intrinsic
-def prefetch(_: Any, source: Any, index: Any) -> Any:
-    """Ask for the cache line of ``source[index]``, which need not exist. A scalar needs none."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if isinstance(source, types.CPointer):
-            address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
-
-    return types.void(source, types.int64), emit
-
-
 def _define(function: Any, instruction: str) -> None:
     @intrinsic
     def lanewise(_: Any, a: Any, b: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .cores import Cores, affinity, pin
+from .cores import Cores, affinity, pin, wake_promptly
 from .kernels import spin
 
 Job = Callable[[], None]
@@ -107,6 +107,8 @@ class Team:
 
     def _serve(self, thread: int) -> None:
         self._pin(thread)
+        if thread == WORKER and not self.spins:
+            wake_promptly()
         jobs, bell = self._jobs[thread], self.bells[thread]
         while True:
             while not jobs:

@@ -110,7 +110,8 @@ class _Section:
         self.source: np.ndarray | None = array
         # Red halves of rows come first and black halves second, so that each colour is one stream.
         self._shape = array.shape if length is None else (2, *array.shape[:2], -(-length // 16) * 8)
-        self.size = -(-math.prod(self._shape) // 8) * 8
+        # Some spare cache lines, or on a grid of powers of two all streams would fall in one cache set.
+        self.size = -(-math.prod(self._shape) // 8) * 8 + (72 if length else 0)
 
     def fill(self, pool: np.ndarray, start: int) -> Work:
         self._start, self._stored = start, pool[start:][: math.prod(self._shape)].reshape(self._shape)

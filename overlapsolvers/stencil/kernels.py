@@ -12,9 +12,7 @@ import numpy as np
 
 from ..runtime.intrinsics import row
 from ..runtime.jit import inline, kernel
-from ..runtime.simd import LANES, fma, head, load, prefetch, store, total, widen
-
-_AHEAD = 512  # entries. The CPU's own prefetcher loses track of so many streams
+from ..runtime.simd import LANES, fma, head, load, store, total, widen
 
 CONSTANT, VARYING_CENTER, VARYING = range(3)
 """The forms: which coefficients change along a row. The others stay in registers."""
@@ -89,9 +87,6 @@ def _relax_run(center: Any, c: Any, v: Any, b: Any, omega: Any, count: int) -> f
     squares = load(0.0, 0)
     whole = count - count % LANES
     for m in range(0, whole, LANES):
-        prefetch(b, m + _AHEAD)
-        prefetch(v[0], m + _AHEAD)
-        prefetch(v[2], m + _AHEAD)
         r = _relax_points(center, c, v, b, omega, m, LANES)
         squares = fma(r, r, squares)
     if whole < count:
@@ -106,7 +101,7 @@ def _multiply_run(center: Any, c: Any, v: Any, y: Any, count: int) -> None:
         store(y, m, _product(center, c, v, m), count - m)
 
 
-@kernel
+@inline
 def _relax_row(
     x: np.ndarray, b: np.ndarray, matrix: Any, omega: Any, colour: int, k: int, j: int, start: int, stop: int
 ) -> float:
@@ -143,6 +138,7 @@ def relax(
 
     The boxes go in pairs, and either may be empty. Black follows one plane and one row behind red, so it
     finds its neighbours both new and still in cache; ``tile`` rows of y are taken at a time for that.
+    The colours take turns by tiles, as turns by rows are too short for the CPU's prefetcher.
     Returns, for each colour, the sum of the squared residuals that its points had just before their update.
     """
     matrix, weight = (pool, offsets, form, parity), x.dtype.type(omega)
@@ -153,13 +149,15 @@ def relax(
         j0, j1 = min(red[2], black[2] + 1), max(red[3], black[3] + 1)
         for top in range(j0, j1, tile):
             for k in range(k0, k1):
-                for j in range(top, min(top + tile, j1)):
-                    if red[0] <= k < red[1] and red[2] <= j < red[3]:
-                        red_sum += _relax_row(x, b, matrix, weight, np.int64(0), k, j, red[4], red[5])
-                    if black[0] < k <= black[1] and black[2] < j <= black[3]:
-                        black_sum += _relax_row(
-                            x, b, matrix, weight, np.int64(1), k - 1, j - 1, black[4], black[5]
-                        )
+                for colour in range(2):
+                    box = row(blacks if colour else reds, (n, 0))
+                    if not box[0] <= k - colour < box[1]:
+                        continue
+                    squares = 0.0
+                    for j in range(max(top - colour, box[2]), min(top + tile - colour, box[3])):
+                        squares += _relax_row(x, b, matrix, weight, colour, k - colour, j, box[4], box[5])
+                    red_sum += 0.0 if colour else squares
+                    black_sum += squares if colour else 0.0
     return red_sum, black_sum
 
 

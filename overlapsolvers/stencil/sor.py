@@ -117,7 +117,7 @@ class SOR:
                 b = arrays.clean(b, "b", layout.local_shape, dtype)
                 x0 = None if x0 is None else arrays.clean(x0, "x0", layout.local_shape, dtype)
                 arrays.check_out(out, layout.local_shape, dtype)
-                same.update(monitor.options())
+                same.update(monitor.options(), x0="none" if x0 is None else "a guess")
             self._refresh(call)
             result = self._solve(call, monitor, b, x0, out)
         monitor.warn_if_short(
@@ -142,12 +142,7 @@ class SOR:
         self, call: Calls, monitor: Monitor, b: np.ndarray, x0: np.ndarray | None, out: np.ndarray | None
     ) -> Result:
         board, sweeps = self.A._board, self._sweeps
-        exponent, guessed, any_callback = self._load(call, b, x0, monitor.callback is not None)
-        if not self._norm:
-            board.clear(sweeps.x)
-        elif guessed:
-            sweeps.refresh_ghosts()
-        residual = 0.0 if not self._norm else self._residual() if guessed else 1.0
+        exponent, residual, any_callback = self._load(call, b, x0, monitor.callback is not None)
         with np.errstate(over="ignore"):
             monitor.begin(float(np.ldexp(self._norm, exponent)), residual, any_callback=any_callback)
         reason = "maxiter"
@@ -158,8 +153,7 @@ class SOR:
             x -= self._engine.reduce([x.sum(dtype=float)])[0] / math.prod(self.A.layout.shape)
             board.split(x, sweeps.x)
             del x
-            sweeps.refresh_ghosts()
-            residual = self._residual()
+            residual = self._relative(sweeps.restart()[1])
         x = board.merge(sweeps.x, out)
         if exponent:
             np.ldexp(x.real, exponent, out=x.real)
@@ -167,18 +161,19 @@ class SOR:
 
     def _load(
         self, call: Calls, b: np.ndarray, x0: np.ndarray | None, callback: bool
-    ) -> tuple[int, bool, bool]:
+    ) -> tuple[int, float, bool]:
         """Fill the fields, and take b's norm.
 
-        Returns the power of two that they were divided by, and whether any rank has a guess or a callback.
+        Returns the power of two that they were divided by, the relative residual, and whether any rank has
+        a callback.
         """
         board, sweeps = self.A._board, self._sweeps
         if x0 is None:
             board.clear(sweeps.x)
-        local = board.split(b, sweeps.b), 0.0 if x0 is None else board.split(x0, sweeps.x)
-        squares, guess_squares, guessed, any_callback = self._engine.reduce(
-            [*local, x0 is not None, callback]
-        )
+            local = [0.0, board.split(b, sweeps.b), 0.0]
+        else:
+            local = [board.split(x0, sweeps.x), *sweeps.restart(lambda: board.split(b, sweeps.b))]
+        guess_squares, squares, residual_squares, any_callback = self._engine.reduce([*local, callback])
         low, high = _SAFE_SQUARES[b.itemsize]
         exponent = 0
         if not (low < squares < high and guess_squares < math.inf):
@@ -195,7 +190,16 @@ class SOR:
         self._norm = math.sqrt(squares)
         if self._weights is not None and self._norm:
             self._project(call, b, self._weights)
-        return exponent, bool(guessed), bool(any_callback)
+        if not self._norm:
+            board.clear(sweeps.x)
+            residual = 0.0
+        elif x0 is None:
+            residual = 1.0
+        elif exponent or self._weights is not None:
+            residual = self._relative(sweeps.restart()[1])
+        else:
+            residual = math.sqrt(residual_squares) / self._norm
+        return exponent, residual, bool(any_callback)
 
     def _iterate(self, monitor: Monitor) -> tuple[str, float]:
         """Run the iterations, and return why they ended and the true residual.
@@ -250,7 +254,10 @@ class SOR:
         return reason, self._residual() if residual is None else residual
 
     def _residual(self) -> float:
-        return math.sqrt(self._engine.reduce([self._sweeps.residual()])[0]) / self._norm
+        return self._relative(self._sweeps.residual())
+
+    def _relative(self, squares: float) -> float:
+        return math.sqrt(self._engine.reduce([squares])[0]) / self._norm
 
     def _at_floor(self, residual: float) -> bool:
         """Whether round-off in x can account for a residual of this norm."""

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ from .coefficients import Coefficients
 ONE_PASS_POINTS = 2**19
 """Blocks of at least this many points take both colours in one pass."""
 
-_TILE_BYTES = 2**19  # of a plane, so that the few planes in use stay in the last-level cache
+_TILE_BYTES = 2**18  # of a plane, so that the few planes in use stay in the last-level cache
 
 
 class _Part(NamedTuple):
@@ -55,6 +55,7 @@ class Sweeps:
         self._everything = relax.work("residual", [board.box], [board.box])
         layout = board.layout
         boundary, inside = boxes.peel(board.box, open_sides(layout, 1))
+        self._measures = [relax.work("residual", region, region) for region in ([inside], boundary)]
         groups = _groups(board)
         self._stages: list[tuple[Work, Exchange, Work]] = []
         self._rim: tuple[Box, ...] = ()
@@ -101,9 +102,21 @@ class Sweeps:
                 beside = None
         return sum(part.red for part in parts), sum(part.black for part in parts)
 
-    def refresh_ghosts(self) -> None:
+    def restart(self, meanwhile: Callable[[], float] = float) -> tuple[float, float]:
+        """Fill the ghosts of a new ``x``, hidden behind ``meanwhile()``, which may fill ``b``.
+
+        Returns what that returned, and this rank's sum of the squares of ``b - A x``.
+        """
+        engine = self._engine
+        interior, boundary = self._measures
+        self._relax.omega = 0.0
         for exchange in self._exchanges:
-            self._engine.move(exchange)
+            engine.start(exchange, interior.cost)
+        returned = meanwhile()
+        parts = engine.compute(interior)
+        for exchange in self._exchanges:
+            engine.finish(exchange)
+        return returned, sum(part.red + part.black for part in parts + engine.compute(boundary))
 
     def residual(self) -> float:
         """This rank's sum of the squares of ``b - A x``, from a pass with omega = 0, which changes nothing."""

@@ -1,0 +1,1 @@
+"""Our solvers beside the fastest alternatives: ``python -m benchmarks``."""

@@ -1,0 +1,23 @@
+"""``python -m benchmarks [NAME ...]``. Run nothing else meanwhile."""
+
+import argparse
+
+from . import harness, sor
+
+BENCHMARKS = {f"{run.__module__.split('.')[-1]}.{run.__name__}": run for run in sor.BENCHMARKS}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks", epilog=f"benchmarks: {', '.join(BENCHMARKS)}"
+    )
+    parser.add_argument(
+        "names", nargs="*", help="benchmarks, or their beginnings, such as sor (default: all)"
+    )
+    names = parser.parse_args().names or [""]
+    if unknown := [name for name in names if not any(key.startswith(name) for key in BENCHMARKS)]:
+        parser.error(f"no benchmark {unknown[0]!r}: choose from {', '.join(BENCHMARKS)}")
+    print(f"Medians and ranges of at least {harness.ROUNDS} rounds, on {harness.CORES} cores.")
+    for key, run in BENCHMARKS.items():
+        if key.startswith(tuple(names)):
+            print(f"\n{key}: {run.__doc__}", flush=True)
+            run()

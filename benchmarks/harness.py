@@ -1,0 +1,169 @@
+"""Starting contenders, running them in turn, and printing ratios. This process never starts MPI."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+HERE = Path(__file__).parent
+BUILD = HERE.parent / "build" / "benchmarks"
+PEERS = Path(os.environ.get("PEERS", HERE.parent / ".peers"))
+ROUNDS = int(os.environ.get("ROUNDS", "7"))
+CORES = 2
+
+Samples = dict[str, list[dict[str, Any]]]
+
+
+class Contender(NamedTuple):
+    """A function of ``benchmarks.contenders.<module>``, and how to start it."""
+
+    module: str
+    function: str
+    arguments: Sequence[Any] = ()
+    ranks: int = CORES
+    python: Path = Path(sys.executable)
+    env: Mapping[str, str] = {}
+
+    def command(self) -> list[str]:
+        serve = [
+            "-m",
+            "mpi4py",
+            "-m",
+            "benchmarks.serve",
+            f"benchmarks.contenders.{self.module}",
+            self.function,
+        ]
+        return [*launcher(self.ranks, self.python), *serve, json.dumps(self.arguments)]
+
+
+TRIAD = Contender("machine", "triad")
+
+
+def launcher(ranks: int, python: Path = Path(sys.executable)) -> list[str]:
+    mpiexec = shutil.which("mpiexec", path=f"{python.parent}{os.pathsep}{os.environ['PATH']}")
+    return [str(mpiexec), "-n", str(ranks), str(python)]
+
+
+def peers_python(name: str) -> Path | None:
+    if (python := PEERS / "bin" / "python").exists():
+        return python
+    missing(name, "make peers")
+    return None
+
+
+def missing(name: str, remedy: str) -> None:
+    print(f"  not installed: {name} ({remedy})", flush=True)
+
+
+def compile_c(source: str, name: str, *flags: str) -> str | None:
+    """Build a shared library, and return its path."""
+    BUILD.mkdir(parents=True, exist_ok=True)
+    library = BUILD / f"{name}.so"
+    command = [
+        "gcc",
+        "-O3",
+        "-march=native",
+        "-shared",
+        "-fPIC",
+        str(HERE / "contenders" / source),
+        "-o",
+        str(library),
+        *flags,
+    ]
+    if not shutil.which("gcc") or subprocess.run(command).returncode:
+        missing(name, "it needs gcc")
+        return None
+    return str(library)
+
+
+def once(launch: Sequence[str], module: str, function: str, *arguments: Any) -> dict[str, Any]:
+    """What a function of ``benchmarks.contenders.<module>`` returns, in a fresh job."""
+    call = ["-m", "mpi4py", "-m", "benchmarks.once", f"benchmarks.contenders.{module}", function]
+    done = subprocess.run(
+        [*launch, *call, json.dumps(arguments)],
+        cwd=HERE.parent,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    return _answer(done.stdout.splitlines())
+
+
+def _answer(lines: Iterable[str]) -> dict[str, Any]:
+    for line in lines:
+        if line.startswith("="):
+            return json.loads(line[1:])
+    raise RuntimeError("a contender ended without an answer")
+
+
+@contextlib.contextmanager
+def _started(contender: Contender) -> Iterator[Any]:
+    env = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **contender.env}
+    with subprocess.Popen(
+        contender.command(),
+        cwd=HERE.parent,
+        env=env,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        bufsize=1,
+    ) as process:
+        yield process
+        process.communicate("stop\n")
+
+
+def race(contenders: Mapping[str, Contender]) -> Samples:
+    """Set up and warm up each contender, and then run them in turn."""
+    with contextlib.ExitStack() as stack:
+        jobs, setups = {}, {}
+
+        def run(name: str) -> dict[str, Any]:
+            jobs[name].stdin.write("run\n")
+            return _answer(jobs[name].stdout) | setups[name]
+
+        for name, contender in contenders.items():
+            jobs[name] = stack.enter_context(_started(contender))
+            setups[name] = _answer(jobs[name].stdout)
+            run(name)
+        rounds = [{name: run(name) for name in jobs} for _ in range(ROUNDS)]
+    return {name: [answers[name] for answers in rounds] for name in contenders}
+
+
+def figure(values: Iterable[float], form: str = ".2f") -> str:
+    """The median and the range."""
+    values = list(values)
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def speed_up(samples: Samples, ours: str, peer: str, scale: float = 1.0) -> str:
+    return figure(
+        scale * b["seconds"] / a["seconds"] for a, b in zip(samples[ours], samples[peer], strict=True)
+    )
+
+
+def share_of_triad(samples: Samples, ours: str, nbytes: float) -> str:
+    """The bytes that must move, over the time taken, as a share of the triad's bandwidth in the same round."""
+    pairs = zip(samples[ours], samples["triad"], strict=True)
+    return figure((nbytes / a["seconds"] / (triad["bytes"] / triad["seconds"]) for a, triad in pairs), ".0%")
+
+
+def report(label: str, value: str) -> None:
+    print(f"  {label:<66} {value}", flush=True)
+
+
+def slow_link(bits_per_second: float) -> list[str] | None:
+    """The command that runs Python on the real rate-limited link, if this system can make one."""
+    command = [str(HERE / "slow_link.sh"), f"{bits_per_second / 1e6:.0f}mbit"]
+    os.environ["PYTHON"] = sys.executable
+    if subprocess.run([*command, "-c", "from mpi4py import MPI"], capture_output=True).returncode:
+        missing("the rate-limited link", "it needs Linux, iproute2, user namespaces and the mpich wheel")
+        return None
+    return command

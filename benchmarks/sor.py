@@ -1,0 +1,108 @@
+"""SOR's benchmarks, at the paper's small size."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+from . import harness
+from .harness import CORES, TRIAD, Contender, figure, launcher, once, report
+
+SHAPE = (204, 204, 516)
+POINTS = math.prod(SHAPE)
+ITERATIONS = 50
+PETSC_ITERATIONS = 10
+
+
+def constant() -> None:
+    """SOR, 516x204x204, constant coefficients, 50 iterations through `solve`"""
+    ours = {
+        f"{ranks} rank(s) x {CORES // ranks} thread(s)": Contender("sor", "ours", [SHAPE, ITERATIONS], ranks)
+        for ranks in (CORES, 1)
+    }
+    peers = {}
+    for name, pragma in {"C": "", "C with omp simd": '_Pragma("omp simd reduction(+:squares)")'}.items():
+        if library := harness.compile_c(
+            "sor.c", name.replace(" ", "_"), "-ffast-math", "-fopenmp", f"-DSIMD={pragma}"
+        ):
+            env = {"OMP_NUM_THREADS": str(CORES), "OMP_PROC_BIND": "true"}
+            peers[name] = Contender("sor", "c_loop", [SHAPE, ITERATIONS, library], 1, env=env)
+    if python := harness.peers_python("PETSc"):
+        peers["PETSc"] = Contender("sor", "petsc", [SHAPE, PETSC_ITERATIONS], python=python)
+    samples = harness.race({**ours, **peers, "triad": TRIAD})
+
+    norms = [run["norm"] for runs in samples.values() for run in runs if "norm" in run]
+    if max(norms) - min(norms) > 1e-10 * max(norms):
+        raise RuntimeError(f"the contenders disagree on the solution's norm: {norms}")
+    report("triad, GB/s", figure((run["bytes"] / run["seconds"] / 1e9 for run in samples["triad"]), ".0f"))
+    counts = {name: PETSC_ITERATIONS if name == "PETSc" else ITERATIONS for name in (*ours, *peers)}
+    for name, count in counts.items():
+        rate = figure((POINTS * count / run["seconds"] / 1e6 for run in samples[name]), ".0f")
+        report(f"{name}, million updates/s", f"{rate}; set-up {samples[name][0]['setup']:.1f} s")
+    for name in ours:
+        for peer in peers:
+            report(f"{name}, times {peer}", harness.speed_up(samples, name, peer, ITERATIONS / counts[peer]))
+        report(
+            f"{name}, share of the triad at 24 bytes",
+            harness.share_of_triad(samples, name, 24 * POINTS * ITERATIONS),
+        )
+
+
+def varying() -> None:
+    """SOR, 516x204x204, full-array coefficients, 50 iterations through `solve`"""
+    nbytes = {"full": 80, "symmetric": 56}
+    samples = harness.race(
+        {**{kind: Contender("sor", "ours", [SHAPE, ITERATIONS, kind]) for kind in nbytes}, "triad": TRIAD}
+    )
+    for kind, each in nbytes.items():
+        report(
+            f"{kind}, million updates/s",
+            figure((POINTS * ITERATIONS / run["seconds"] / 1e6 for run in samples[kind]), ".0f"),
+        )
+        report(
+            f"{kind}, share of the triad at {each} bytes",
+            harness.share_of_triad(samples, kind, each * POINTS * ITERATIONS),
+        )
+
+
+def hiding() -> None:
+    """SOR, 516x204x204, the driver's problem: the share of Original's communication that a model hides"""
+
+    def show(name: str, case: dict[str, Any]) -> None:
+        original = case["models"].pop("original")
+        share = original["communication"]["median"] / original["total"]["median"]
+        report(f"{name}: communication's share of Original", f"{share:.0%}")
+        for model, row in case["models"].items():
+            if row:
+                report(f"    {model} hides", row["why"] or figure(row["share"]["samples"], ".0%"))
+
+    rounds = 3 * harness.ROUNDS
+    case = once(launcher(CORES), "sor", "hiding", SHAPE, True, rounds)
+    show(case["link_name"], case)
+    rate = 8 * CORES * case["link"]["bandwidth"]  # both directions share it
+    if launch := harness.slow_link(rate):
+        show(f"real TCP at {rate / 1e9:.2f} Gbit/s", once(launch, "sor", "hiding", SHAPE, False, rounds))
+
+
+def costs() -> None:
+    """SOR: the runtime's own cost, the time to start, and the peak memory"""
+    for ranks in (CORES, 1):
+        times = once(launcher(ranks), "sor", "overhead")
+        for forced in (False, True):
+            label = f"us per half-sweep, 8x8x8, {ranks} rank(s), {'hand-offs forced' if forced else 'native'}"
+            report(
+                label,
+                figure((us for name, us in times.items() if name.startswith("forced") == forced), ".0f"),
+            )
+    starts = []
+    for _ in range(harness.ROUNDS):
+        began = time.time()
+        tiny = once(launcher(CORES), "sor", "footprint", (8, 8, 8))
+        starts.append(tiny["swept"] - began)
+    report("seconds from mpiexec to the first sweep, with a warm cache", figure(starts))
+    peak = once(launcher(CORES), "sor", "footprint", SHAPE)["peak"] - tiny["peak"]
+    report("peak memory above a tiny run, in arrays (b, x0, x included)", f"{peak / (8 * POINTS):.2f}")
+
+
+BENCHMARKS = [constant, varying, hiding, costs]
