@@ -31,27 +31,28 @@ def laplacian(shape, omega=None, dtype=None, **options):
 def test_iterates_are_bit_identical_and_equal_numpys(seed, alone, monkeypatch, always_threaded):
     rng = np.random.default_rng(seed)
     ndim, dtype = (1, 2, 3, 3)[seed % 4], rng.choice(["f8", "f4"])
-    shape = [*rng.choice([1, 2, 3, 7, 12, 18], ndim - 1), rng.integers(1, 45)]
+    shape = [*rng.choice([1, 2, 3, 7, 12, 18, 40], ndim - 1), rng.integers(1, 45)]
     periodic = (rng.random(ndim) < 0.3).tolist()
     coefficients, (b, x0) = random_stencil(rng, shape), rng.normal(size=(2, *shape))
     whole = ovs.Layout(shape, periodic=periodic, runtime=alone)
-    expected = solver_of(whole, coefficients, 1.3, dtype).solve(b, x0, rtol=0, maxiter=3)
+    expected = solver_of(whole, coefficients, 1.3, dtype).solve(b, x0, rtol=0, maxiter=7)
     assert np.allclose(
-        expected.x, red_black(*coefficients, b, periodic, 1.3, 3, x0), 0, 200 * np.finfo(dtype).eps
+        expected.x, red_black(*coefficients, b, periodic, 1.3, 7, x0), 0, 200 * np.finfo(dtype).eps
     )
     true = np.linalg.norm(b - product(*coefficients, expected.x, periodic)) / np.linalg.norm(b)
     assert expected.residual == pytest.approx(true, rel=1e-4, abs=1e-6)
 
     monkeypatch.setattr("overlapsolvers.stencil.sweeps._TILE_BYTES", 0)
+    monkeypatch.setattr("overlapsolvers.stencil.sweeps._thickness", lambda board: 32 * (1 + seed // 4 % 4))
     with ovs.Runtime(threads=1 + seed % 3) as runtime:
-        for one_pass_points in (1, math.inf):
+        for one_pass_points in (1, 200, math.inf):
             monkeypatch.setattr("overlapsolvers.stencil.sweeps.ONE_PASS_POINTS", one_pass_points)
             layout = random_layout(rng, shape, runtime, periodic)
             solver = solver_of(layout, coefficients, 1.3, dtype)
             for runtime.overlap in MODELS:
-                result = solver.solve(b[layout.slices], x0[layout.slices], rtol=0, maxiter=3)
+                result = solver.solve(b[layout.slices], x0[layout.slices], rtol=0, maxiter=7)
                 assert np.array_equal(result.x, expected.x[layout.slices])
-                assert np.allclose(result.history, expected.history, 1e-10)
+                assert np.allclose(result.history, expected.history, 1e-10, 0)
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 12])
@@ -251,3 +252,15 @@ def test_automatic_omega_is_near_the_best(name, alone):
     A = hard_problem(name, None)
     result = ovs.SOR(A, incompatible="project").solve(b[A.layout.slices])
     assert result.converged and result.iterations <= 1.5 * best
+
+
+def test_a_large_block_converges_in_deep_passes(comm):
+    solver, layout = laplacian((128 * comm.size, 48, 96))
+    b = np.ones(layout.shape)
+    result = solver.solve(b[layout.slices], rtol=1e-5)
+    x = comm.bcast(layout.gather(result.x))
+    true = np.linalg.norm(b - product(6, [-1] * 3, [-1] * 3, x, [False] * 3)) / np.linalg.norm(b)
+    assert solver._sweeps.stride > 1 and result.residual == pytest.approx(true) and 3e-6 < true <= 1e-5
+    assert np.array_equal(
+        ovs.SOR(solver.A, solver.omega).solve(b[layout.slices], rtol=0, maxiter=result.iterations).x, result.x
+    )

@@ -110,7 +110,7 @@ def _models(
 ) -> list[dict[str, Any]]:
     cases = []
     with ovs.Runtime(threads=args.threads) as runtime:
-        problem = Problem(runtime, args.size, args.steps, args.sweeps)
+        problem = Problem(runtime, args.size, args.steps, args.sweeps, ring=WORLD.size == 1)
         results["error"] = problem.check()
         for link in args.links or [None, experiments.paper_like_link(problem)]:
             cases.append(experiments.compare_models(problem, link, args, timelines))

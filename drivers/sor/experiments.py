@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,6 +45,8 @@ def paper_like_link(problem: Problem) -> ovs.Link:
     sent = runtime.comm.allreduce(runtime.totals["bytes"] - sent, MPI.MAX)
     total, communication = np.median([problem.run(steps) for _ in range(3)], axis=0)
     computation = total - communication
+    if not sent:
+        return ovs.Link(_LATENCY, math.inf)
     return ovs.Link(_LATENCY, float(f"{sent / max(computation / 2 - communication, computation / 4):.2g}"))
 
 
@@ -97,7 +100,7 @@ def dedicated_core(args: argparse.Namespace, timelines: dict[str, ovs.Timeline])
         if not comm or cores < 2:
             return None
         with ovs.Runtime(comm, threads=cores) as runtime:
-            problem = Problem(runtime, args.size, args.steps, args.sweeps)
+            problem = Problem(runtime, args.size, args.steps, args.sweeps, ring=True)
             problem.check()
             link = args.links[0] if args.links else paper_like_link(problem)
             return compare_models(problem, link, args, timelines)
@@ -120,7 +123,9 @@ def sweep_threads(
             problems = {}
             for threads in counts:
                 runtime = stack.enter_context(ovs.Runtime(comm, threads=threads, **options))
-                problem = problems[str(threads)] = Problem(runtime, args.size, args.steps, args.sweeps)
+                problem = problems[str(threads)] = Problem(
+                    runtime, args.size, args.steps, args.sweeps, ring=True
+                )
                 problem.check()
             with runtime.record() as timelines[runtime.overlap]:
                 problem.run(1)

@@ -38,15 +38,16 @@ def process_grid(ranks: int) -> tuple[int, int, int]:
 class Problem:
     """``steps`` time steps of ``sweeps`` iterations, each step starting from the last one's pressure.
 
-    Z is periodic, so that every rank has two neighbours in it, as it would inside a large job, and a lone
-    rank exchanges with itself.
+    The box has walls. With ``ring``, Z is periodic instead, so that a lone rank exchanges with itself.
     """
 
-    def __init__(self, runtime: ovs.Runtime, shape: tuple[int, ...], steps: int, sweeps: int) -> None:
+    def __init__(
+        self, runtime: ovs.Runtime, shape: tuple[int, ...], steps: int, sweeps: int, *, ring: bool = False
+    ) -> None:
         self.runtime, self.steps, self.sweeps = runtime, steps, sweeps
         self.updates = math.prod(shape) * steps * sweeps
         self.layout = ovs.Layout(
-            shape, procs=process_grid(runtime.size), periodic=(True, False, False), runtime=runtime
+            shape, procs=process_grid(runtime.size), periodic=(ring, False, False), runtime=runtime
         )
         diffusion = ovs.Diffusion(self.layout)
         z, y, x = diffusion.centers()
@@ -82,7 +83,7 @@ class Problem:
         halo.exchange(k)
         index, neighbours, diagonal = layout.indices(), [], np.zeros(layout.local_shape)
         for axis, n in enumerate(layout.shape):
-            for step in (-1, 1) if n > 1 or axis else ():
+            for step in (-1, 1) if n > 1 or not layout.periodic[axis] else ():
                 there = (
                     *halo.owned[:axis],
                     slice(1 + step, halo.shape[axis] - 1 + step),
@@ -94,8 +95,9 @@ class Problem:
                 neighbours.append((there, face))
                 diagonal += face
         nz = layout.shape[0]
-        stage = 2 * (sum(index) % 2).astype(np.int8) + ((index[0] == nz - 1) & (nz % 2 == 1))
-        for now in 2 * [0, 1, 2, 3][:: 2 - nz % 2]:
+        odd_ring = layout.periodic[0] and nz % 2 == 1  # its last plane is relaxed in a stage of its own
+        stage = 2 * (sum(index) % 2).astype(np.int8) + ((index[0] == nz - 1) & odd_ring)
+        for now in 2 * [0, 1, 2, 3][:: 2 - odd_ring]:
             halo.exchange(u)
             target = (self._b + sum(face * u[there] for there, face in neighbours)) / diagonal
             u[halo.owned] += np.where(stage == now, OMEGA * (target - u[halo.owned]), 0)

@@ -37,7 +37,7 @@ HAND_OFF_COST = 100_000
 
 _PIECES_PER_THREAD = 4
 _POLL_TURNS = 8  # of spinning between polls, which leaves the GIL to the computing threads
-_NAP = (50e-6, 400e-6)  # seconds between the polls of a worker on a shared core: the least and the most
+_NAP = (50e-6, 2e-3)  # seconds between the polls of a worker on a shared core: the least and the most
 _WAKE_EARLY = 200e-6  # a sleep overruns, so the last of a link's delay is spent spinning
 
 
@@ -262,7 +262,7 @@ class Engine:
             elif network.quiet_for:
                 bell.sleep(network.quiet_for - self._urgent * _WAKE_EARLY)
             else:
-                bell.sleep(min(max((time.perf_counter() - began) / 4, _NAP[0]), _NAP[1]))
+                bell.sleep(min(max((time.perf_counter() - began) / 2, _NAP[0]), _NAP[1]))
         self._attend(-1)
         if self.events is not None:
             name = "exchange" if "exchange" in names or not names else "reduction"

@@ -130,35 +130,31 @@ def relax(
     form: int,
     parity: int,
     omega: float,
-    reds: np.ndarray,
-    blacks: np.ndarray,
+    stacks: np.ndarray,
     tile: int,
-) -> tuple[float, float]:
-    """Relax the red points of the boxes ``reds``, and the black points of ``blacks``, in one pass.
+    sums: np.ndarray,
+) -> None:
+    """Take several half-sweeps in one pass: half-sweep ``h`` over the box ``stacks[n, h]``, red if h is even.
 
-    The boxes go in pairs, and either may be empty. Black follows one plane and one row behind red, so it
-    finds its neighbours both new and still in cache; ``tile`` rows of y are taken at a time for that.
-    The colours take turns by tiles, as turns by rows are too short for the CPU's prefetcher.
-    Returns, for each colour, the sum of the squared residuals that its points had just before their update.
+    Each follows one plane and one row behind the one before it, and so finds its neighbours both new and
+    still in cache. They take turns by ``tile`` rows: single rows are too short for the CPU's prefetcher.
+    ``sums[h]`` gains the squares of the residuals that the points had just before their update.
     """
     matrix, weight = (pool, offsets, form, parity), x.dtype.type(omega)
-    red_sum = black_sum = 0.0
-    for n in range(len(reds)):
-        red, black = reds[n], blacks[n]
-        k0, k1 = min(red[0], black[0] + 1), max(red[1], black[1] + 1)
-        j0, j1 = min(red[2], black[2] + 1), max(red[3], black[3] + 1)
+    for n in range(len(stacks)):
+        k0, k1, j0, j1 = x.shape[0] + stacks.shape[1], 0, x.shape[2] + stacks.shape[1], 0
+        for h in range(stacks.shape[1]):
+            box = row(stacks, (n, h, 0))
+            if box[0] < box[1]:
+                k0, k1 = min(k0, box[0] + h), max(k1, box[1] + h)
+                j0, j1 = min(j0, box[2] + h), max(j1, box[3] + h)
         for top in range(j0, j1, tile):
             for k in range(k0, k1):
-                for colour in range(2):
-                    box = row(blacks if colour else reds, (n, 0))
-                    if not box[0] <= k - colour < box[1]:
-                        continue
-                    squares = 0.0
-                    for j in range(max(top - colour, box[2]), min(top + tile - colour, box[3])):
-                        squares += _relax_row(x, b, matrix, weight, colour, k - colour, j, box[4], box[5])
-                    red_sum += 0.0 if colour else squares
-                    black_sum += squares if colour else 0.0
-    return red_sum, black_sum
+                for h in range(stacks.shape[1]):
+                    box = row(stacks, (n, h, 0))
+                    if box[0] <= k - h < box[1]:
+                        for j in range(max(top - h, box[2]), min(top + tile - h, box[3])):
+                            sums[h] += _relax_row(x, b, matrix, weight, h & 1, k - h, j, box[4], box[5])
 
 
 @kernel

@@ -65,8 +65,8 @@ def transient(omega: float) -> int:
 class Tuner:
     """Raises omega while convergence is slower than it should be, and lowers it if there is none."""
 
-    def __init__(self, omega: float, survey: Survey) -> None:
-        self.omega = omega
+    def __init__(self, omega: float, survey: Survey, *, fixed: bool) -> None:
+        self.omega, self.fixed = omega, fixed
         # A flow holds the residual up until it has swept the error out, which says nothing of omega.
         self.rising = not any(a.twist or a.skew > 2 * _gap(a, math.pi / a.length) for a in survey.axes)
         self._steps: list[float] = []
@@ -77,6 +77,8 @@ class Tuner:
 
     def observe(self, step: float, at_floor: Callable[[float], bool]) -> None:
         """Take the norm of one more iteration's residuals. ``at_floor`` tells if round-off explains it."""
+        if self.fixed:
+            return
         steps, omega = self._steps, self.omega
         steps.append(step)
         window = transient(omega) // 3

@@ -12,15 +12,14 @@ from ..layout import arrays
 from ..runtime.calls import Calls
 from ..runtime.mpi import MPI
 from ..runtime.transfers import Reduction
-from .omega import Tuner, first_omega, transient
+from .judge import Judge
+from .omega import Tuner, first_omega
 from .stencil import Stencil
 from .survey import Survey
 from .sweeps import Sweeps
 
 _SAFE_SQUARES = {4: (1e-24, 1e48), 8: (1e-200, 1e200)}
 """By item size. If the sum of b's squares lies outside, b is scaled by a power of two, which is exact."""
-
-_DIVERGED = 1e30
 
 
 class SOR:
@@ -204,54 +203,36 @@ class SOR:
     def _iterate(self, monitor: Monitor) -> tuple[str, float]:
         """Run the iterations, and return why they ended and the true residual.
 
-        An iteration's sum travels during the next one, so every decision is one iteration late.
+        The sums of one pass travel during the next, so every decision is one pass late.
         """
-        engine = self._engine
-        self._omega = self._first_omega
-        tuner = Tuner(self._first_omega, self.A._survey)
-        threshold = monitor.tolerance
-        reason, residual = "maxiter", None
+        engine, sweeps = self._engine, self._sweeps
+        tuner = Tuner(self._first_omega, self.A._survey, fixed=self._given is not None)
+        judge = Judge(monitor, tuner, self._norm, self._residual, self._round_off)
         late: Reduction | None = None
-        polishing = False
-        for iteration in range(1, monitor.maxiter + 1):
+        reason, done = None, 0
+        while not reason and done < monitor.maxiter:
             omega = tuner.omega
-            red, black = self._sweeps.iterate(omega, None if monitor.any_callback else late)
+            count = (
+                1
+                if monitor.any_callback or judge.nearly_there
+                else min(sweeps.stride, monitor.maxiter - done)
+            )
+            red, black = sweeps.iterate(omega, count, None if monitor.any_callback else late).T
+            done += count
             # Relaxing a black point leaves 1 - omega of its residual. Red's changes little in one iteration.
-            sums, late = late, Reduction(np.array([red + (1 - omega) ** 2 * black, red + black]))
-            if sums is not None:
-                monitor.estimates.append(math.sqrt(sums.values[0]) / self._norm)
+            arrived, late = late, Reduction(np.array([red + (1 - omega) ** 2 * black, red + black]))
             if monitor.any_callback:
                 engine.move(late)
-                if monitor.stop_asked(iteration, math.sqrt(late.values[0]) / self._norm):
+                if monitor.stop_asked(done, math.sqrt(late.values[0, 0]) / self._norm):
                     reason = "callback"
-                    break
-            if sums is None:
-                continue
-            if self._given is None:
-                tuner.observe(math.sqrt(sums.values[1]), self._at_floor)
-                self._omega = self._omega if polishing else tuner.omega
-            if monitor.fixed_count:
-                continue
-            estimate = monitor.estimates[-1]
-            if not estimate < _DIVERGED * max(monitor.estimates[0], 1):
-                reason = "diverged"
-                break
-            if estimate <= threshold:
-                if (true := self._residual()) <= monitor.tolerance:
-                    reason, residual = "converged", true
-                    break
-                threshold = estimate * monitor.tolerance / true
-            if monitor.stalled(transient(omega)) and self._at_floor(estimate * self._norm):
-                if self._given is not None or omega <= 1:
-                    reason = "stagnated"
-                    break
-                tuner.settle(1.0)  # over-relaxation amplifies round-off, and Gauss-Seidel smooths it away
-                polishing = True
+            if arrived:
+                reason = judge.weigh(*np.sqrt(arrived.values)) or reason
         assert late is not None
         if not monitor.any_callback:
             engine.move(late)
-        monitor.estimates.append(math.sqrt(late.values[0]) / self._norm)
-        return reason, self._residual() if residual is None else residual
+        monitor.estimates += (np.sqrt(late.values[0]) / self._norm).tolist()
+        self._omega = judge.omega
+        return reason or "maxiter", judge.confirmed if reason == "converged" else self._residual()
 
     def _residual(self) -> float:
         return self._relative(self._sweeps.residual())
@@ -259,12 +240,11 @@ class SOR:
     def _relative(self, squares: float) -> float:
         return math.sqrt(self._engine.reduce([squares])[0]) / self._norm
 
-    def _at_floor(self, residual: float) -> bool:
-        """Whether round-off in x can account for a residual of this norm."""
+    def _round_off(self) -> float:
+        """The norm of the residual that rounding x and b accounts for."""
         x = self._sweeps.x.reshape(-1)
         norm = math.sqrt(self._engine.reduce([np.einsum("i,i", x, x, dtype=float)])[0])
-        eps = float(np.finfo(x.dtype).eps)
-        return residual < 10 * eps * (self.A._survey.largest_diagonal * norm + self._norm) / (2 - self._omega)
+        return float(np.finfo(x.dtype).eps) * (self.A._survey.largest_diagonal * norm + self._norm)
 
     def _left_null_vector(self, call: Calls) -> np.ndarray:
         """The unit vector that a singular operator's range is orthogonal to: constant, if it is symmetric."""

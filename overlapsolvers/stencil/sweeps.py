@@ -1,14 +1,17 @@
-"""One red-black iteration: which points are relaxed when, and what travels meanwhile.
+"""Red-black iterations: which points are relaxed when, and what travels meanwhile.
 
-A colour's boundary is relaxed first, and is sent while the interior is relaxed. A block that fits in
-cache does just that for red, and then for black. A larger one would then cross memory twice, so its core
-takes both colours in one pass, half of it behind each exchange::
+A colour's boundary is relaxed first, and is sent while the interior is relaxed. A block that fits in cache
+does just that, for red and then for black. A larger one would cross memory twice an iteration, so it takes
+several half-sweeps in one pass. Here is a pass of four, with a neighbour on the left and two threads::
 
-    red boundary and rim | send red   + first half of the core
-    black boundary       | send black + second half of the core, the black rim, and the seams
+    half-sweep 3    B......IIIIIIIIII......IIIIIIIIIIIII
+               2    BB....IIIIIIIIIIII....IIIIIIIIIIIIII
+               1    BBB..IIIIIIIIIIIIII..IIIIIIIIIIIIIII
+               0    BBBBIIIIIIIIIIIIIIIIIIIIIIIIIIIIIIII    z ->
 
-The rim is the layer under the boundary, and the seams are the black points beside each cut through the
-core. Every point sees the same neighbours as in the plain order, so the bits are the same.
+The boundary ``B`` goes a half-sweep at a time, with an exchange after each. A thread's trapezoid ``I`` needs
+nothing from outside, and is swept once, all half-sweeps together: a quarter of it hides each exchange. The
+seams ``.`` come last. Every point sees the same neighbours as in the plain order, so the bits are the same.
 """
 
 from __future__ import annotations
@@ -22,85 +25,89 @@ import numpy as np
 
 from ..layout import boxes
 from ..layout.boxes import Box
-from ..layout.checkerboard import BLACK, RED, Checkerboard, box_table
+from ..layout.checkerboard import BLACK, RED, Checkerboard, lift
 from ..layout.ghosts import open_sides
-from ..runtime.engine import Work
+from ..runtime.engine import Work, span
+from ..runtime.mpi import MPI
 from ..runtime.network import Transfer
-from ..runtime.transfers import Exchange
 from . import kernels
 from .coefficients import Coefficients
 
 ONE_PASS_POINTS = 2**19
-"""Blocks of at least this many points take both colours in one pass."""
+"""Blocks of at least this many points take several half-sweeps in one pass."""
+PLANES_PER_ITERATION = 32
+"""A pass takes one iteration for so many planes of a thread's piece, so that the seams stay small."""
+MOST_ITERATIONS = 4
 
-_TILE_BYTES = 2**18  # of a plane, so that the few planes in use stay in the last-level cache
+_TILE_BYTES = 2**16  # of a plane, so that the few planes in use stay in the last-level cache
+
+Stack = dict[int, Box]
+"""The box that each half-sweep of a pass relaxes."""
 
 
-class _Part(NamedTuple):
-    """What one part of a piece of work did."""
-
-    red: float
-    black: float
-    seams: tuple[Box, ...]
+class _Stage(NamedTuple):
+    colour: int
+    boundary: Work
+    interior: Work
 
 
 class Sweeps:
-    """Relaxes the field ``x`` towards the solution of ``A x = b``."""
+    """Relaxes the field ``x`` towards the solution of ``A x = b``. The constructor is collective."""
 
     def __init__(self, board: Checkerboard, coefficients: Coefficients) -> None:
         self.x, self.b = board.allocate(), board.allocate()
         self._engine = board.engine
         self._relax = relax = _Relax(self.x, self.b, coefficients)
         self._exchanges = [board.exchange(self.x, colour) for colour in (RED, BLACK)]
-        self._everything = relax.work("residual", [board.box], [board.box])
-        layout = board.layout
-        boundary, inside = boxes.peel(board.box, open_sides(layout, 1))
-        self._measures = [relax.work("residual", region, region) for region in ([inside], boundary)]
+        boundary, inside = boxes.peel(board.box, open_sides(board.layout, 1))
+        self._everything, *self._measures = (
+            relax.work("residual", region, RED, BLACK) for region in ([board.box], [inside], boundary)
+        )
         groups = _groups(board)
-        self._stages: list[tuple[Work, Exchange, Work]] = []
-        self._rim: tuple[Box, ...] = ()
-
-        if len(groups) == 1 and layout.ndim > 1 and boxes.volume(inside) >= ONE_PASS_POINTS:
-            rim, core = boxes.peel(inside, open_sides(layout, 1))
-            self._rim = tuple(rim)
-            firsts = relax.work("boundary", boundary + rim, []), relax.work("boundary", [], boundary)
-            for colour, first in enumerate(firsts):
-                self._stages.append(
-                    (first, self._exchanges[colour], relax.both(core, boxes.cut(core, colour, 2)))
-                )
-            return
-        for colour, group in itertools.product((RED, BLACK), groups):
-            regions = (
-                [boxes.intersect(a, b) for a in region for b in group] for region in (boundary, [inside])
+        large = boxes.volume(board.box) >= ONE_PASS_POINTS
+        fused = large and len(groups) == 1 and board.layout.ndim > 1
+        mine = min(max(_thickness(board) // PLANES_PER_ITERATION, 1), MOST_ITERATIONS) if fused else 1
+        self.stride = int(
+            self._engine.reduce([mine if boxes.volume(board.box) else MOST_ITERATIONS], MPI.MIN)[0]
+        )
+        """The most iterations that `iterate` can take at once, on every rank."""
+        self._passes = [_Pass(board, relax, 2 * n) for n in range(1, self.stride + 1)] if fused else []
+        self._plain = [
+            _Stage(
+                colour,
+                relax.work("boundary", [boxes.intersect(a, b) for a in boundary for b in group], colour),
+                relax.work("interior", [boxes.intersect(inside, b) for b in group], colour),
             )
-            first, second = (
-                relax.work(name, *((region, []) if colour == RED else ([], region)))
-                for name, region in zip(("boundary", "interior"), regions, strict=True)
-            )
-            self._stages.append((first, self._exchanges[colour], second))
+            for colour, group in itertools.product((RED, BLACK), groups)
+        ]
 
-    def iterate(self, omega: float, beside: Transfer | None = None) -> tuple[float, float]:
-        """Relax every point once. ``beside`` is a transfer to carry out along with the first exchange.
+    def iterate(self, omega: float, count: int = 1, beside: Transfer | None = None) -> np.ndarray:
+        """Take ``count`` iterations. ``beside`` is a transfer to carry out along with the first exchange.
 
-        Returns this rank's sums of the squared residuals that red and black points had when relaxed.
+        Returns, for each iteration and colour, this rank's sum of the squared residuals that the points had
+        when they were relaxed.
         """
         engine = self._engine
         self._relax.omega = omega
-        parts: list[_Part] = []
-        for stage in self._stages:
-            boundary, exchange, interior = stage
-            parts += engine.compute(boundary)
+        fused = self._passes[count - 1] if self._passes else None
+        stages = fused.stages if fused else self._plain * count
+        sums = np.zeros(2 * MOST_ITERATIONS)
+        for stage in stages:
+            exchange, interior = self._exchanges[stage.colour], stage.interior
+            parts = engine.compute(stage.boundary)
             engine.start(exchange, interior.cost)
             if beside:
                 engine.start(beside, interior.cost)
             parts += engine.compute(interior)
-            if stage is self._stages[-1] and (rest := sum((part.seams for part in parts), self._rim)):
-                parts += engine.compute(self._relax.seams(rest))
             engine.finish(exchange)
             if beside:
                 engine.finish(beside)
                 beside = None
-        return sum(part.red for part in parts), sum(part.black for part in parts)
+            for part in parts:
+                sums += part
+        for seam in fused.seams() if fused else ():
+            sums += sum(engine.compute(seam))
+        return sums.reshape(-1, 2)[:count]
 
     def restart(self, meanwhile: Callable[[], float] = float) -> tuple[float, float]:
         """Fill the ghosts of a new ``x``, hidden behind ``meanwhile()``, which may fill ``b``.
@@ -116,12 +123,21 @@ class Sweeps:
         parts = engine.compute(interior)
         for exchange in self._exchanges:
             engine.finish(exchange)
-        return returned, sum(part.red + part.black for part in parts + engine.compute(boundary))
+        return returned, float(np.sum(parts + engine.compute(boundary)))
 
     def residual(self) -> float:
         """This rank's sum of the squares of ``b - A x``, from a pass with omega = 0, which changes nothing."""
         self._relax.omega = 0.0
-        return sum(part.red + part.black for part in self._engine.compute(self._everything))
+        return float(np.sum(self._engine.compute(self._everything)))
+
+
+def _thickness(board: Checkerboard) -> int:
+    """The points between one cut and the next, be it a thread's or a neighbour's."""
+    lengths = board.layout.local_shape
+    between = [
+        n // sum(sides) for n, sides in zip(lengths, open_sides(board.layout, 1), strict=True) if any(sides)
+    ]
+    return min([lengths[0] // board.engine.slots, *between])
 
 
 def _groups(board: Checkerboard) -> list[list[Box]]:
@@ -147,49 +163,97 @@ def _groups(board: Checkerboard) -> list[list[Box]]:
 
 
 class _Relax:
-    """Makes work out of the relaxation kernel."""
+    """Makes work out of the relaxation kernel. Each part returns its sums of squares by half-sweep."""
 
     def __init__(self, x: np.ndarray, b: np.ndarray, coefficients: Coefficients) -> None:
         self._x, self._b, self._coefficients = x, b, coefficients
-        self._tile = max(_TILE_BYTES // (2 * x.strides[2]), 8)
-        self._seams: dict[tuple[Box, ...], Work] = {}
+        self._tile = max(_TILE_BYTES // (2 * x.strides[2]), 2)
         self.omega = 1.0
 
-    def _run(self, reds: np.ndarray, blacks: np.ndarray, seams: tuple[Box, ...] = ()) -> _Part:
-        arguments = self._coefficients.arguments
-        return _Part(
-            *kernels.relax(self._x, self._b, *arguments, self.omega, reds, blacks, self._tile), seams
+    def run(self, table: np.ndarray) -> np.ndarray:
+        sums = np.zeros(2 * MOST_ITERATIONS)
+        kernels.relax(self._x, self._b, *self._coefficients.arguments, self.omega, table, self._tile, sums)
+        return sums
+
+    def work(self, name: str, region: Sequence[Box], *levels: int) -> Work:
+        """One half-sweep over some boxes; or, if omega is zero, several."""
+
+        @functools.cache
+        def table(part: int, parts: int) -> np.ndarray:
+            return _table([dict.fromkeys(levels, boxes.cut(box, part, parts)) for box in region])
+
+        return Work(
+            name, lambda part, parts, _: self.run(table(part, parts)), boxes.volume(*region) * len(levels) / 2
         )
 
-    def work(self, name: str, red: Sequence[Box], black: Sequence[Box]) -> Work:
-        """Work on the red points of some boxes, or the black ones; or on both, if omega is zero."""
 
-        @functools.cache
-        def tables(part: int, parts: int) -> tuple[np.ndarray, np.ndarray]:
-            table = box_table(boxes.cut(box, part, parts) for box in red or black)
-            none = table[:, [0, 0, 2, 2, 4, 4]].copy()
-            return table if red else none, table if black else none
+def _table(stacks: Sequence[Stack]) -> np.ndarray:
+    table = np.zeros((len(stacks), 1 + max((max(stack) for stack in stacks), default=0), 6), np.int64)
+    for rows, stack in zip(table, stacks, strict=True):
+        for level, box in stack.items():
+            rows[level] = np.ravel(lift(box, (0, 1))) if boxes.volume(box) else 0
+    return table
 
-        cost = (boxes.volume(*red) + boxes.volume(*black)) / 2
-        return Work(name, lambda part, parts, slot: self._run(*tables(part, parts)), cost)
 
-    def both(self, core: Box, half: Box) -> Work:
-        """Work on both colours of half of the core. It leaves the black points beside each cut."""
+class _Pass:
+    """The work of one pass of ``depth`` half-sweeps."""
 
-        @functools.cache
-        def tables(part: int, parts: int) -> tuple[np.ndarray, np.ndarray, tuple[Box, ...]]:
-            piece = boxes.cut(half, part, parts)
-            cuts = [
-                (start > first, stop < last) for (start, stop), (first, last) in zip(piece, core, strict=True)
-            ]
-            seams, black = boxes.peel(piece, cuts)
-            reds = box_table([piece])
-            blacks = box_table([black]) if boxes.volume(black) else reds[:, [0, 0, 2, 2, 4, 4]].copy()
-            return reds, blacks, tuple(seams)
+    def __init__(self, board: Checkerboard, relax: _Relax, depth: int) -> None:
+        self._block, self._relax, self._depth = board.box, relax, depth
+        bands = [boxes.peel(board.box, open_sides(board.layout, depth - level)) for level in range(depth)]
+        self._within = [inside for _, inside in bands]
+        self._pieces = 1
+        self._tables: dict[tuple[int, int, int, int], np.ndarray] = {}
+        self._seams: dict[int, list[Work]] = {}
+        self.stages = [
+            _Stage(
+                level % 2,
+                relax.work("boundary", band, level),
+                Work("interior", functools.partial(self._interior, level), boxes.volume(self._within[0]) / 2),
+            )
+            for level, (band, _) in enumerate(bands)
+        ]
 
-        return Work("interior", lambda part, parts, slot: self._run(*tables(part, parts)), boxes.volume(half))
+    def _trapezoid(self, piece: int, level: int) -> tuple[list[Box], Box]:
+        """What a half-sweep leaves of a piece, and what it takes."""
+        box = boxes.cut(self._within[0], piece, self._pieces)
+        pairs = zip(box, self._block, strict=True)
+        return boxes.peel(box, [(level * (a > first), level * (b < last)) for (a, b), (first, last) in pairs])
 
-    def seams(self, region: tuple[Box, ...]) -> Work:
-        if region not in self._seams:
-            self._seams[region] = self.work("interior", [], region)
-        return self._seams[region]
+    def _interior(self, stage: int, part: int, parts: int, slot: int) -> np.ndarray:
+        """Carry the sweep of some trapezoids one stage further along axis 0."""
+        if stage == 0:
+            self._pieces = parts  # later stages keep to these pieces, however they are shared out
+        key = stage, self._pieces, part, parts
+        if key not in self._tables:
+            stacks = []
+            for piece in range(*span(self._pieces, part, parts)):
+                levels = {level: self._trapezoid(piece, level)[1] for level in range(self._depth)}
+                first, last = levels[0][0]
+                start, stop = (first + n for n in span(last - first + self._depth - 1, stage, self._depth))
+                stacks.append(
+                    {
+                        level: boxes.intersect(box, boxes.with_range(box, 0, start - level, stop - level))
+                        for level, box in levels.items()
+                    }
+                )
+            self._tables[key] = _table(stacks)
+        return self._relax.run(self._tables[key])
+
+    def seams(self) -> list[Work]:
+        """What the boundary and the trapezoids have left, half-sweep by half-sweep."""
+        if self._pieces not in self._seams:
+            works = []
+            for level in range(1, self._depth):
+                inside, core = self._within[level], self._within[0]
+                region = [inside]
+                if boxes.volume(core):
+                    region = boxes.peel(
+                        inside, [(a - p, q - b) for (p, q), (a, b) in zip(inside, core, strict=True)]
+                    )[0]
+                    region += [
+                        box for piece in range(self._pieces) for box in self._trapezoid(piece, level)[0]
+                    ]
+                works.append(self._relax.work("seams", region, level))
+            self._seams[self._pieces] = works
+        return self._seams[self._pieces]
