@@ -21,12 +21,7 @@ def pytest_collection_modifyitems(items):
 def pytest_sessionfinish(session, exitstatus):
     # pytest-mpi skips what it cannot run, and would stay green.
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if (
-        exitstatus == 0
-        and reporter
-        and not reporter.stats.get("passed")
-        and not session.config.option.collectonly
-    ):
+    if exitstatus == 0 and reporter and not reporter.stats.get("passed") and not session.config.option.collectonly:
         session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
 

@@ -7,12 +7,8 @@ from . import harness, sor
 BENCHMARKS = {f"{run.__module__.split('.')[-1]}.{run.__name__}": run for run in sor.BENCHMARKS}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks", epilog=f"benchmarks: {', '.join(BENCHMARKS)}"
-    )
-    parser.add_argument(
-        "names", nargs="*", help="benchmarks, or their beginnings, such as sor (default: all)"
-    )
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", epilog=f"benchmarks: {', '.join(BENCHMARKS)}")
+    parser.add_argument("names", nargs="*", help="benchmarks, or their beginnings, such as sor (default: all)")
     names = parser.parse_args().names or [""]
     if unknown := [name for name in names if not any(key.startswith(name) for key in BENCHMARKS)]:
         parser.error(f"no benchmark {unknown[0]!r}: choose from {', '.join(BENCHMARKS)}")

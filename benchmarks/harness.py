@@ -33,14 +33,7 @@ class Contender(NamedTuple):
     env: Mapping[str, str] = {}
 
     def command(self) -> list[str]:
-        serve = [
-            "-m",
-            "mpi4py",
-            "-m",
-            "benchmarks.serve",
-            f"benchmarks.contenders.{self.module}",
-            self.function,
-        ]
+        serve = ["-m", "mpi4py", "-m", "benchmarks.serve", f"benchmarks.contenders.{self.module}", self.function]
         return [*launcher(self.ranks, self.python), *serve, json.dumps(self.arguments)]
 
 
@@ -88,11 +81,7 @@ def once(launch: Sequence[str], module: str, function: str, *arguments: Any) -> 
     """What a function of ``benchmarks.contenders.<module>`` returns, in a fresh job."""
     call = ["-m", "mpi4py", "-m", "benchmarks.once", f"benchmarks.contenders.{module}", function]
     done = subprocess.run(
-        [*launch, *call, json.dumps(arguments)],
-        cwd=HERE.parent,
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
+        [*launch, *call, json.dumps(arguments)], cwd=HERE.parent, stdout=subprocess.PIPE, text=True, check=True
     )
     return _answer(done.stdout.splitlines())
 
@@ -123,7 +112,8 @@ def _started(contender: Contender) -> Iterator[Any]:
 def race(contenders: Mapping[str, Contender]) -> Samples:
     """Set up and warm up each contender, and then run them in turn."""
     with contextlib.ExitStack() as stack:
-        jobs, setups = {}, {}
+        jobs: dict[str, Any] = {}
+        setups: dict[str, dict[str, Any]] = {}
 
         def run(name: str) -> dict[str, Any]:
             jobs[name].stdin.write("run\n")
@@ -144,9 +134,7 @@ def figure(values: Iterable[float], form: str = ".2f") -> str:
 
 
 def speed_up(samples: Samples, ours: str, peer: str, scale: float = 1.0) -> str:
-    return figure(
-        scale * b["seconds"] / a["seconds"] for a, b in zip(samples[ours], samples[peer], strict=True)
-    )
+    return figure(scale * b["seconds"] / a["seconds"] for a, b in zip(samples[ours], samples[peer], strict=True))
 
 
 def share_of_triad(samples: Samples, ours: str, nbytes: float) -> str:

@@ -23,9 +23,7 @@ def constant() -> None:
     }
     peers = {}
     for name, pragma in {"C": "", "C with omp simd": '_Pragma("omp simd reduction(+:squares)")'}.items():
-        if library := harness.compile_c(
-            "sor.c", name.replace(" ", "_"), "-ffast-math", "-fopenmp", f"-DSIMD={pragma}"
-        ):
+        if library := harness.compile_c("sor.c", name.replace(" ", "_"), "-ffast-math", "-fopenmp", f"-DSIMD={pragma}"):
             env = {"OMP_NUM_THREADS": str(CORES), "OMP_PROC_BIND": "true"}
             peers[name] = Contender("sor", "c_loop", [SHAPE, ITERATIONS, library], 1, env=env)
     if python := harness.peers_python("PETSc"):
@@ -44,8 +42,7 @@ def constant() -> None:
         for peer in peers:
             report(f"{name}, times {peer}", harness.speed_up(samples, name, peer, ITERATIONS / counts[peer]))
         report(
-            f"{name}, share of the triad at 24 bytes",
-            harness.share_of_triad(samples, name, 24 * POINTS * ITERATIONS),
+            f"{name}, share of the triad at 24 bytes", harness.share_of_triad(samples, name, 24 * POINTS * ITERATIONS)
         )
 
 
@@ -91,10 +88,7 @@ def costs() -> None:
         times = once(launcher(ranks), "sor", "overhead")
         for forced in (False, True):
             label = f"us per half-sweep, 8x8x8, {ranks} rank(s), {'hand-offs forced' if forced else 'native'}"
-            report(
-                label,
-                figure((us for name, us in times.items() if name.startswith("forced") == forced), ".0f"),
-            )
+            report(label, figure((us for name, us in times.items() if name.startswith("forced") == forced), ".0f"))
     starts = []
     for _ in range(harness.ROUNDS):
         began = time.time()

@@ -54,15 +54,7 @@ class Monitor:
     """One solve's stopping rule and record. The constructor checks the caller's options."""
 
     def __init__(
-        self,
-        engine: Engine,
-        dtype: np.dtype,
-        rtol: Any,
-        atol: Any,
-        maxiter: Any,
-        callback: Any,
-        *,
-        limit: int,
+        self, engine: Engine, dtype: np.dtype, rtol: Any, atol: Any, maxiter: Any, callback: Any, *, limit: int
     ) -> None:
         self._engine, self._began, self._totals = engine, time.perf_counter(), dict(engine.totals)
         default = 1e-4 if dtype == np.float32 else 1e-8
@@ -109,9 +101,7 @@ class Monitor:
             reason = "converged"
         elif not math.isfinite(residual):
             reason, residual = "diverged", math.inf
-        timings = {
-            key: self._engine.totals[key] - self._totals[key] for key in ("computation", "communication")
-        }
+        timings = {key: self._engine.totals[key] - self._totals[key] for key in ("computation", "communication")}
         timings["total"] = time.perf_counter() - self._began
         history = np.column_stack([np.arange(len(self.estimates)), self.estimates])
         return Result(x, converged, reason, len(history) - 1, residual, history, timings)

@@ -69,9 +69,7 @@ def local(layout, value):
     """This rank's part of a coefficient, or of each in a list."""
     if isinstance(value, list):
         return [local(layout, entry) for entry in value]
-    return value[
-        tuple(own if n > 1 else slice(None) for own, n in zip(layout.slices, value.shape, strict=True))
-    ]
+    return value[tuple(own if n > 1 else slice(None) for own, n in zip(layout.slices, value.shape, strict=True))]
 
 
 def as_users_hold(array):

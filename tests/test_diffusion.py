@@ -52,9 +52,7 @@ def test_second_order_with_periodic_axes_in_three_dimensions(comm):
     for n in (7, 14):
         t = np.linspace(0, 1, n + 1)
         layout = ovs.Layout((n, n, n), periodic=(True, False, True))
-        problem = ovs.Diffusion(
-            layout, faces=(t + 0.05 * np.sin(2 * np.pi * t), None, None), bc={"Y+": ovs.Neumann()}
-        )
+        problem = ovs.Diffusion(layout, faces=(t + 0.05 * np.sin(2 * np.pi * t), None, None), bc={"Y+": ovs.Neumann()})
         z, y, x = problem.centers()
         u = np.cos(2 * np.pi * z + 1) * np.sin(np.pi * y / 2) * np.sin(2 * np.pi * x)
         errors.append(max(comm.allgather(np.abs(solved(problem, 8.25 * np.pi**2 * u) - u).max())))
@@ -86,13 +84,8 @@ def test_the_operator_is_symmetric_and_the_same_on_any_ranks(comm, seed):
     faces = [np.cumsum(rng.uniform(1, 2, n + 1)) if seed % 2 else None for n in shape]
     k, u, v = rng.integers(0, 3, shape), *rng.random((2, *shape))
     with ovs.Runtime(MPI.COMM_SELF) as alone, ovs.Runtime() as runtime:
-        layouts = (
-            ovs.Layout(shape, periodic=periodic, runtime=alone),
-            random_layout(rng, shape, runtime, periodic),
-        )
-        whole, part = (
-            ovs.Diffusion(x, faces=faces, k=k[x.slices], s=0.5, bc=ovs.Robin(1, 2, 3)) for x in layouts
-        )
+        layouts = (ovs.Layout(shape, periodic=periodic, runtime=alone), random_layout(rng, shape, runtime, periodic))
+        whole, part = (ovs.Diffusion(x, faces=faces, k=k[x.slices], s=0.5, bc=ovs.Robin(1, 2, 3)) for x in layouts)
         own = part.layout.slices
         assert np.vdot(u, whole.operator @ v) == pytest.approx(np.vdot(v, whole.operator @ u))
         assert np.array_equal(part.operator @ u[own], (whole.operator @ u)[own])
@@ -105,12 +98,7 @@ def test_wall_data_as_arrays_and_new_conditions():
     solver = ovs.SOR(problem.operator)
     y, x = problem.centers()
     problem.update(
-        bc={
-            "y-": ovs.Dirichlet(x[0]),
-            "y+": ovs.Dirichlet(x + 2),
-            "x-": ovs.Neumann(-1),
-            "x+": ovs.Neumann(1),
-        }
+        bc={"y-": ovs.Dirichlet(x[0]), "y+": ovs.Dirichlet(x + 2), "x-": ovs.Neumann(-1), "x+": ovs.Neumann(1)}
     )
     u = solver.solve(problem.rhs(0)).x
     assert u.dtype == "f4" and np.allclose(u, x + 2 * y, 0, 2e-3)

@@ -16,9 +16,7 @@ def test_ghosts_equal_numpys_padding(seed):
     padded = whole = rng.integers(1, 1000, shape)
     for axis in range(ndim):
         widths = [(width * (a == axis),) * 2 for a in range(ndim)]
-        padded = (
-            np.pad(padded, widths, "wrap") if periodic[axis] else np.pad(padded, widths, constant_values=-1)
-        )
+        padded = np.pad(padded, widths, "wrap") if periodic[axis] else np.pad(padded, widths, constant_values=-1)
     with ovs.Runtime() as runtime:
         layout = random_layout(rng, shape, runtime, periodic)
         halo = ovs.Halo(layout, width, corners=corners)
@@ -29,9 +27,7 @@ def test_ghosts_equal_numpys_padding(seed):
         halo.exchange(*arrays)
     if all(layout.local_shape):
         expected = padded[tuple(slice(s.start, s.stop + 2 * width) for s in layout.slices)]
-        outside = sum(
-            (i < width) | (i >= n - width) for i, n in zip(np.indices(halo.shape), halo.shape, strict=True)
-        )
+        outside = sum((i < width) | (i >= n - width) for i, n in zip(np.indices(halo.shape), halo.shape, strict=True))
         for array in arrays:
             assert np.array_equal(array, np.where(corners or outside < 2, expected, -1))
 
@@ -41,12 +37,7 @@ def test_both_neighbours_are_one_rank(comm):
     u = halo.allocate()
     u[halo.owned] = np.arange(4)[layout.slices]
     halo.exchange(u)
-    expected = {
-        1: [(3, 0)],
-        2: [(3, 2), (1, 0)],
-        3: [(3, 2), (1, 3), (2, 0)],
-        4: [(3, 1), (0, 2), (1, 3), (2, 0)],
-    }
+    expected = {1: [(3, 0)], 2: [(3, 2), (1, 0)], 3: [(3, 2), (1, 3), (2, 0)], 4: [(3, 1), (0, 2), (1, 3), (2, 0)]}
     assert (u[0], u[-1]) == expected[comm.size][comm.rank]
 
 

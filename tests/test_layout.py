@@ -33,9 +33,7 @@ def test_blocks_and_files_hold_the_right_points(comm, folder, monkeypatch, seed,
 
 
 def test_default_grid_and_callers_blocks(comm):
-    assert comm.allgather(ovs.Layout((7, 2)).local_shape) == [
-        (len(p), 2) for p in np.array_split(range(7), comm.size)
-    ]
+    assert comm.allgather(ovs.Layout((7, 2)).local_shape) == [(len(p), 2) for p in np.array_split(range(7), comm.size)]
     lengths = [0, 3, 1, 2][: comm.size]
     assert ovs.Layout((2, sum(lengths)), blocks=(None, lengths)).local_shape == (2, lengths[comm.rank])
     assert ovs.Layout(sum(lengths), blocks=lengths).local_shape == (lengths[comm.rank],)
@@ -99,9 +97,7 @@ def test_files_as_people_save_them(comm, folder):
     layout = ovs.Layout(whole.shape)
     blocks = [layout.load(folder / f"{name}.npy") for name in ("fortran", "big", "three")]
     for block in [*blocks, layout.load(folder / "record", dtype=">f4", offset=4)]:
-        assert (
-            np.array_equal(block, whole[layout.slices]) and block.dtype.isnative and block.flags.c_contiguous
-        )
+        assert np.array_equal(block, whole[layout.slices]) and block.dtype.isnative and block.flags.c_contiguous
 
 
 def test_bad_files_name_the_cause(comm, folder):

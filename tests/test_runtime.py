@@ -100,9 +100,7 @@ def test_a_link_queues_a_ranks_messages_and_a_polled_one_stands_still():
 def test_only_an_offloaded_link_advances_unattended(comm, progress, reduce):
     with ovs.Runtime(overlap="nonblocking", link=ovs.Link(0.2, 1e9, progress=progress)) as runtime:
         engine, sent, got = runtime._engine, np.arange(3.0), np.zeros(3)
-        transfer = (
-            Reduction(got) if reduce else Exchange(engine.network, [(comm.rank, sent)], [(comm.rank, got)])
-        )
+        transfer = Reduction(got) if reduce else Exchange(engine.network, [(comm.rank, sent)], [(comm.rank, got)])
         with runtime._calls:
             engine.start(transfer)
             comm.Barrier()

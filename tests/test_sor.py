@@ -36,9 +36,7 @@ def test_iterates_are_bit_identical_and_equal_numpys(seed, alone, monkeypatch, a
     coefficients, (b, x0) = random_stencil(rng, shape), rng.normal(size=(2, *shape))
     whole = ovs.Layout(shape, periodic=periodic, runtime=alone)
     expected = solver_of(whole, coefficients, 1.3, dtype).solve(b, x0, rtol=0, maxiter=7)
-    assert np.allclose(
-        expected.x, red_black(*coefficients, b, periodic, 1.3, 7, x0), 0, 200 * np.finfo(dtype).eps
-    )
+    assert np.allclose(expected.x, red_black(*coefficients, b, periodic, 1.3, 7, x0), 0, 200 * np.finfo(dtype).eps)
     true = np.linalg.norm(b - product(*coefficients, expected.x, periodic)) / np.linalg.norm(b)
     assert expected.residual == pytest.approx(true, rel=1e-4, abs=1e-6)
 
@@ -139,9 +137,7 @@ def test_very_small_and_large_data(dtype, scale):
     solver, layout = laplacian(3, dtype=dtype)
     b = np.full(layout.local_shape, scale)
     for result in (solver.solve(b), solver.solve(b, b, rtol=0, atol=1e-5 * scale, maxiter=99)):
-        assert result.converged and np.allclose(
-            result.x / scale, np.array([1.5, 2, 1.5])[layout.slices], 1e-3
-        )
+        assert result.converged and np.allclose(result.x / scale, np.array([1.5, 2, 1.5])[layout.slices], 1e-3)
 
 
 @pytest.mark.parametrize("omega", [None, 1.7])
@@ -245,9 +241,7 @@ def hard_problem(name, runtime):
 )
 def test_automatic_omega_is_near_the_best(name, alone):
     A, b = hard_problem(name, alone), np.random.default_rng(0).random((40, 40))
-    runs = [
-        ovs.SOR(A, w, incompatible="project").solve(b, maxiter=2500) for w in 2 - np.geomspace(0.01, 1.5, 24)
-    ]
+    runs = [ovs.SOR(A, w, incompatible="project").solve(b, maxiter=2500) for w in 2 - np.geomspace(0.01, 1.5, 24)]
     best = min(run.iterations for run in runs if run.converged)
     A = hard_problem(name, None)
     result = ovs.SOR(A, incompatible="project").solve(b[A.layout.slices])

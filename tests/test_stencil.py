@@ -20,9 +20,7 @@ def test_product_and_update_equal_numpys(seed, always_threaded):
         for n, name in enumerate(["center", "lower", "upper", None]):
             y = A @ x[layout.slices]
             assert y.dtype == dtype
-            assert np.allclose(
-                y, product(*coefficients, x, periodic)[layout.slices], 0, 50 * np.finfo(dtype).eps
-            )
+            assert np.allclose(y, product(*coefficients, x, periodic)[layout.slices], 0, 50 * np.finfo(dtype).eps)
             if name:
                 coefficients[n] = random_stencil(rng, shape)[n]
                 A.update(**{name: local(layout, coefficients[n])})

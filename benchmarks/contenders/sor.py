@@ -106,9 +106,7 @@ def overhead() -> dict[str, float]:
         for runtime.link in (None, ovs.Link(0, math.inf)):
             for runtime.overlap in ("original", "nonblocking", "schedule", "manual", "dynamic"):
                 seconds = [solver.solve(b, rtol=0, maxiter=500).timings["total"] for _ in range(5)]
-                times[f"{'forced ' if runtime.link else ''}{runtime.overlap}"] = 1e3 * float(
-                    np.median(seconds)
-                )
+                times[f"{'forced ' if runtime.link else ''}{runtime.overlap}"] = 1e3 * float(np.median(seconds))
     return times
 
 

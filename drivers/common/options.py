@@ -44,9 +44,7 @@ def grid(presets: Mapping[str, str]) -> Callable[[str], tuple[int, ...]]:
         parts = re.split(r"\s*[x,*\u00d7]\s*", presets.get(text.lower(), text).strip().lower())
         if len(parts) not in (1, 3) or not all(part.isdecimal() and int(part) > 0 for part in parts):
             names = "".join(f", {name}" for name in presets)
-            raise argparse.ArgumentTypeError(
-                f"must be XxYxZ (such as 96x64x64){names} or N for a cube, not {text!r}"
-            )
+            raise argparse.ArgumentTypeError(f"must be XxYxZ (such as 96x64x64){names} or N for a cube, not {text!r}")
         return tuple(int(part) for part in reversed(parts * (3 // len(parts))))
 
     return parse
@@ -99,12 +97,7 @@ def parser(name: str, description: str, examples: str, *, repeat: int = 5) -> Pa
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = made.add_argument
-    add(
-        "--threads",
-        type=count(1, 1024),
-        metavar="T",
-        help="threads in each rank (default: its share of the cores)",
-    )
+    add("--threads", type=count(1, 1024), metavar="T", help="threads in each rank (default: its share of the cores)")
     add("--overlap", type=str.lower, choices=("auto", *MODELS), help="the overlap model")
     add(
         "--link",

@@ -16,9 +16,7 @@ T = TypeVar("T")
 def in_turn(variants: Mapping[str, Callable[[], T]], repeat: int, label: str) -> dict[str, list[T]]:
     """What each variant returned in each round. Taking turns spreads the machine's moods over all of them."""
     samples: dict[str, list[T]] = {name: [] for name in variants}
-    with tqdm(
-        total=repeat * len(variants), desc=label, leave=False, disable=True if WORLD.rank else None
-    ) as bar:
+    with tqdm(total=repeat * len(variants), desc=label, leave=False, disable=True if WORLD.rank else None) as bar:
         for _ in range(repeat):
             for name, variant in variants.items():
                 samples[name].append(variant())
@@ -36,9 +34,7 @@ def spread_text(figure: Mapping[str, Any], form: str = ".3f") -> str:
     return f"{figure['median']:{form}} ({figure['min']:{form}}{between}{figure['max']:{form}})"
 
 
-def hidden_share(
-    original: Mapping[str, Any], communication: float, model: Mapping[str, Any]
-) -> dict[str, Any]:
+def hidden_share(original: Mapping[str, Any], communication: float, model: Mapping[str, Any]) -> dict[str, Any]:
     """(Original's time - the model's) / Original's communication, round by round.
 
     ``share`` is None, and ``why`` says so, if that cannot be told from the noise.

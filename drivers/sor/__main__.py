@@ -64,10 +64,7 @@ def main(args: argparse.Namespace) -> None:
         threads=args.threads, overlap=args.overlap or "auto", link=args.links and args.links[0]
     ) as runtime:
         # The sweeps keep a problem for each of their variants, so that they can take turns.
-        kept = {
-            "ranks": WORLD.size.bit_length(),
-            "threads": (args.threads or runtime.cores_in_mask).bit_length() + 1,
-        }
+        kept = {"ranks": WORLD.size.bit_length(), "threads": (args.threads or runtime.cores_in_mask).bit_length() + 1}
         points = math.prod(args.size)
         nbytes = 8 * points * (ARRAYS_HELD + 10 * max(kept.get(name, 0) for name in wanted))
         job.require_memory(nbytes, f"--size {size}", on_one_rank=wanted != ("models",))

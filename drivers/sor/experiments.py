@@ -80,9 +80,7 @@ def compare_models(
     rows = {name: _summary(timings) for name, timings in samples.items()}
     original = rows["original"]
     for name in distinct[1:]:
-        rows[name] |= hidden_share(
-            original["total"], original["communication"]["median"], rows[name]["total"]
-        )
+        rows[name] |= hidden_share(original["total"], original["communication"]["median"], rows[name]["total"])
     return {
         "ranks": runtime.size,
         "threads": runtime.threads,
@@ -123,24 +121,15 @@ def sweep_threads(
             problems = {}
             for threads in counts:
                 runtime = stack.enter_context(ovs.Runtime(comm, threads=threads, **options))
-                problem = problems[str(threads)] = Problem(
-                    runtime, args.size, args.steps, args.sweeps, ring=True
-                )
+                problem = problems[str(threads)] = Problem(runtime, args.size, args.steps, args.sweeps, ring=True)
                 problem.check()
             with runtime.record() as timelines[runtime.overlap]:
                 problem.run(1)
-            samples = in_turn(
-                {name: problem.run for name, problem in problems.items()}, args.repeat, "threads"
-            )
+            samples = in_turn({name: problem.run for name, problem in problems.items()}, args.repeat, "threads")
             for name, timings in samples.items():
                 rates = (problem.updates * BYTES_PER_UPDATE / (t - c) for t, c in timings)
                 rows.append(
-                    {
-                        "threads": int(name),
-                        **_summary(timings),
-                        "bandwidth": spread(rates),
-                        **_setting(runtime.link),
-                    }
+                    {"threads": int(name), **_summary(timings), "bandwidth": spread(rates), **_setting(runtime.link)}
                 )
     return rows
 
@@ -168,9 +157,7 @@ def sweep_ranks(args: argparse.Namespace, timelines: dict[str, ovs.Timeline]) ->
 
         with runtime.record() as timelines[args.overlap or "original"]:
             run(WORLD.size, 1)
-        samples = in_turn(
-            {str(ranks): functools.partial(run, ranks) for ranks in problems}, args.repeat, "ranks"
-        )
+        samples = in_turn({str(ranks): functools.partial(run, ranks) for ranks in problems}, args.repeat, "ranks")
     setting = {"threads": threads, **_setting(link)}
     return [{"ranks": int(ranks), **setting, **_summary(timings)} for ranks, timings in samples.items()]
 

@@ -25,9 +25,7 @@ def _bars(ax: Axes, rows: Mapping[str, dict[str, Any]], heading: str) -> None:
     ).T
     ax.bar(list(rows), total - waiting, color="#7fb2e0", label="computation")
     ax.bar(list(rows), waiting, bottom=total - waiting, color="#d9532b", label="communication, not hidden")
-    ax.errorbar(
-        list(rows), total, [total - low, high - total], fmt="none", color="black", capsize=3, label="range"
-    )
+    ax.errorbar(list(rows), total, [total - low, high - total], fmt="none", color="black", capsize=3, label="range")
     ax.set_title(heading, fontsize=9)
     ax.set_ylabel("seconds")
     ax.tick_params(labelsize=8)
@@ -35,23 +33,20 @@ def _bars(ax: Axes, rows: Mapping[str, dict[str, Any]], heading: str) -> None:
 
 def draw(figure: Figure, results: dict[str, Any], timelines: Mapping[str, ovs.Timeline], about: str) -> None:
     panels = [
-        (
-            {name.capitalize(): row for name, row in case["models"].items() if row},
-            title(case).replace(", link: ", "\n"),
-        )
+        ({name.capitalize(): row for name, row in case["models"].items() if row}, title(case).replace(", link: ", "\n"))
         for case in results.get("models", [])
     ]
     for key in ("ranks", "threads"):
         if rows := results.get(key):
             panels.append(({str(row[key]): row for row in rows}, f"against {key}\n{rows[0]['link_name']}"))
     figure.set_size_inches(max(3.8 * len(panels), 10), 4.2 + 1.3 * len(timelines))
-    top, bottom = figure.subfigures(2, 1, height_ratios=[3.4, 0.8 + 1.3 * len(timelines)])
+    top, bottom = np.ravel(figure.subfigures(2, 1, squeeze=False, height_ratios=[3.4, 0.8 + 1.3 * len(timelines)]))
     for ax, (bars, heading) in zip(top.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         _bars(ax, bars, heading)
     top.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
 
     bottom.suptitle(f"The start of a time step: {about}", fontsize=10)
-    keys = {}
+    keys: dict[str, Any] = {}
     axes = bottom.subplots(len(timelines), sharex=True, squeeze=False)[:, 0]
     for ax, (name, timeline) in zip(axes, timelines.items(), strict=True):
         timeline.plot(ax)

@@ -68,11 +68,9 @@ class Problem:
             self._solver.solve(self._b, self._x, out=self._x, rtol=0, maxiter=self.sweeps)
         total = comm.allreduce(time.perf_counter() - began, MPI.MAX)
         waited = comm.allreduce(self.runtime.totals["communication"] - waited, MPI.MIN)
-        checksum = zlib.crc32(self._x)
+        checksum = zlib.crc32(self._x.data)
         if comm.allreduce(self._checksums.setdefault(steps, checksum) != checksum):
-            raise RuntimeError(
-                f"wrong answer: under {self.runtime.overlap!r} the pressure differs from earlier runs"
-            )
+            raise RuntimeError(f"wrong answer: under {self.runtime.overlap!r} the pressure differs from earlier runs")
         return Timing(total, waited)
 
     def check(self) -> float:
@@ -84,11 +82,7 @@ class Problem:
         index, neighbours, diagonal = layout.indices(), [], np.zeros(layout.local_shape)
         for axis, n in enumerate(layout.shape):
             for step in (-1, 1) if n > 1 or not layout.periodic[axis] else ():
-                there = (
-                    *halo.owned[:axis],
-                    slice(1 + step, halo.shape[axis] - 1 + step),
-                    *halo.owned[axis + 1 :],
-                )
+                there = (*halo.owned[:axis], slice(1 + step, halo.shape[axis] - 1 + step), *halo.owned[axis + 1 :])
                 # Beyond a wall the ghosts stay zero, and the wall is half a cell away.
                 face = 2 * self._k * np.where(k[there] > 0, k[there] / (k[there] + self._k), 1)
                 face *= n**2 / math.prod(layout.shape)
@@ -96,15 +90,14 @@ class Problem:
                 diagonal += face
         nz = layout.shape[0]
         odd_ring = layout.periodic[0] and nz % 2 == 1  # its last plane is relaxed in a stage of its own
-        stage = 2 * (sum(index) % 2).astype(np.int8) + ((index[0] == nz - 1) & odd_ring)
+        stage = 2 * ((index[0] + index[1] + index[2]) % 2).astype(np.int8) + ((index[0] == nz - 1) & odd_ring)
         for now in 2 * [0, 1, 2, 3][:: 2 - odd_ring]:
             halo.exchange(u)
             target = (self._b + sum(face * u[there] for there, face in neighbours)) / diagonal
             u[halo.owned] += np.where(stage == now, OMEGA * (target - u[halo.owned]), 0)
         ours = self._solver.solve(self._b, rtol=0, maxiter=2).x
         error, scale = (
-            self.runtime.comm.allreduce(float(np.abs(a).max(initial=0)), MPI.MAX)
-            for a in (ours - u[halo.owned], ours)
+            self.runtime.comm.allreduce(float(np.abs(a).max(initial=0)), MPI.MAX) for a in (ours - u[halo.owned], ours)
         )
         if not error <= 1e-11 * scale:
             raise RuntimeError(f"wrong answer: SOR differs from a NumPy loop by {error / scale:.1e}")

@@ -22,19 +22,14 @@ def _share(row: dict[str, Any]) -> float:
 
 
 def _times(row: dict[str, Any]) -> list[str]:
-    return [
-        spread_text(row["total"]),
-        *(f"{row[key]['median']:.3f}" for key in ("computation", "communication")),
-    ]
+    return [spread_text(row["total"]), *(f"{row[key]['median']:.3f}" for key in ("computation", "communication"))]
 
 
 def models(case: dict[str, Any]) -> None:
     say("", title(case))
     rows = []
     for name, row in case["models"].items():
-        label = name.capitalize() + (
-            " (shared core)" if name == "manual" and not case["dedicated_core"] else ""
-        )
+        label = name.capitalize() + (" (shared core)" if name == "manual" and not case["dedicated_core"] else "")
         if row is None:
             rows.append([label, "as Original, on 1 thread", "", "", "", PAPER_HIDES.get(name, "")])
             continue
@@ -80,18 +75,14 @@ def threads(rows: list[dict[str, Any]]) -> None:
             for row in rows
         ],
     )
-    say(
-        "  Paper (Fig. 5): from 2 threads to 4, the time stalled on memory grows, and the last core adds little."
-    )
+    say("  Paper (Fig. 5): from 2 threads to 4, the time stalled on memory grows, and the last core adds little.")
     if len(rows) > 1:
         fewer, most = (row["computation"] for row in rows[-2:])
         if fewer["min"] <= most["max"] and most["min"] <= fewer["max"]:
             say("  Here, what the last thread adds is within the noise.")
         else:
             saved = 1 - most["median"] / fewer["median"]
-            verdict = (
-                "memory is not saturated" if saved * rows[-1]["threads"] > 0.5 else "it adds little, too"
-            )
+            verdict = "memory is not saturated" if saved * rows[-1]["threads"] > 0.5 else "it adds little, too"
             say(f"  Here, the last thread saves {saved:.0%} of the computing time: {verdict}.")
 
 
@@ -101,8 +92,6 @@ def ranks(rows: list[dict[str, Any]]) -> None:
         ["ranks", "seconds", "computing", "communicating", "its share"],
         [[row["ranks"], *_times(row), f"{_share(row):.0%}"] for row in rows],
     )
-    say(
-        "  Paper (small data): 742 + 145 s on 4 nodes, and 208 + 132 s on 16; the share grows from 16% to 39%."
-    )
+    say("  Paper (small data): 742 + 145 s on 4 nodes, and 208 + 132 s on 16; the share grows from 16% to 39%.")
     if len(rows) == 1:
         say("  One rank gives one row: start this with mpiexec -n P.")

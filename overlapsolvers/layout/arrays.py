@@ -57,7 +57,7 @@ def clean(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.
     """A block as kernels want it: contiguous, aligned, and of their dtype. It is copied only if need be."""
     array = block(value, name, shape, real=dtype.kind != "c")
     with np.errstate(over="ignore"):  # it turns into inf, which is caught with other non-finite data
-        return np.require(array, dtype, "CAE")
+        return np.require(array, dtype, ["C", "A", "E"])
 
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:

@@ -100,12 +100,7 @@ class Checkerboard:
             self.engine.network,
             [m for route in sends for c in colours for m in self._messages(field, route, c)],
             # Across a periodic edge of odd length, a point lands in a ghost of the other colour.
-            [
-                m
-                for route in receives
-                for c in colours
-                for m in self._messages(field, route, (c + route.wrap) % 2)
-            ],
+            [m for route in receives for c in colours for m in self._messages(field, route, (c + route.wrap) % 2)],
         )
 
     def _messages(self, field: np.ndarray, route: Route, colour: int) -> list[Message]:

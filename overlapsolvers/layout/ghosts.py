@@ -48,12 +48,8 @@ def routes(layout: Layout, width: int, *, corners: bool = False) -> tuple[list[R
         for wrap in itertools.product(*map(_wraps, side, layout.shape, layout.periodic, [width] * 3)):
             wanted = ghosts + np.array(wrap)[:, None]
             for rank, box in layout._owners(boxes.as_box(wanted[layout.runtime.rank])):
-                receives.append(
-                    Route(rank, layout._local(boxes.shifted(box, np.negative(wrap))), side, sum(wrap))
-                )
-            meets = (np.maximum(wanted[..., 0], mine[:, 0]) < np.minimum(wanted[..., 1], mine[:, 1])).all(
-                axis=1
-            )
+                receives.append(Route(rank, layout._local(boxes.shifted(box, np.negative(wrap))), side, sum(wrap)))
+            meets = (np.maximum(wanted[..., 0], mine[:, 0]) < np.minimum(wanted[..., 1], mine[:, 1])).all(axis=1)
             for rank in np.flatnonzero(meets & filled).tolist():
                 box = boxes.intersect(boxes.as_box(wanted[rank]), layout._box)
                 sends.append(Route(rank, layout._local(box), side, sum(wrap)))

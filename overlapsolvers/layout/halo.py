@@ -52,9 +52,7 @@ class Halo:
     array([3., 0., 1., 2., 3., 0.])
     """
 
-    def __init__(
-        self, layout: Layout, width: int = 1, *, corners: bool = False, dtype: DTypeLike = float
-    ) -> None:
+    def __init__(self, layout: Layout, width: int = 1, *, corners: bool = False, dtype: DTypeLike = float) -> None:
         self.layout = checked_layout(layout)
         with layout.runtime._calls as call, call.checking("Halo") as same:
             self.width = arrays.whole_number(width, "width", 1)
@@ -99,9 +97,7 @@ class Halo:
             if not callable(kernel):
                 raise TypeError(f"kernel must be a function, not {type(kernel).__name__}")
             if isinstance(dst, np.ndarray) and np.may_share_memory(src, dst) and np.shares_memory(src, dst):
-                raise ValueError(
-                    "src and dst overlap, so the result would depend on the threads: use two arrays"
-                )
+                raise ValueError("src and dst overlap, so the result would depend on the threads: use two arrays")
 
         def work(name: str, region: Sequence[Box]) -> Work:
             def run(part: int, parts: int, slot: int) -> list[Any]:
@@ -136,9 +132,7 @@ class Halo:
         with call.checking(name, agree=False if self._plans else None) as same:
             for block in blocks:
                 if not isinstance(block, np.ndarray) or block.dtype.kind not in "biufc":
-                    raise TypeError(
-                        f"expected an array of numbers from allocate(), not {type(block).__name__}"
-                    )
+                    raise TypeError(f"expected an array of numbers from allocate(), not {type(block).__name__}")
                 if block.shape != self.shape:
                     raise ValueError(
                         f"an array has shape {block.shape}, but with its ghosts must have {self.shape}: "
@@ -148,9 +142,7 @@ class Halo:
                     raise ValueError("an array is read-only, so its ghosts cannot be filled")
             if check:
                 check()
-            dtypes = same["dtypes"] = tuple(
-                b.dtype if b.dtype.isnative else b.dtype.newbyteorder() for b in blocks
-            )
+            dtypes = same["dtypes"] = tuple(b.dtype if b.dtype.isnative else b.dtype.newbyteorder() for b in blocks)
         if dtypes not in self._plans:
             self._plans[dtypes] = _Plan(call, *self._routes, self.width, dtypes)
         return self._plans[dtypes]

@@ -105,9 +105,7 @@ class Layout:
                 layout._check_tiling()
         return layout
 
-    def _adopt(
-        self, runtime: Runtime, shape: tuple[int, ...], table: np.ndarray, flags: Sequence[bool]
-    ) -> None:
+    def _adopt(self, runtime: Runtime, shape: tuple[int, ...], table: np.ndarray, flags: Sequence[bool]) -> None:
         self.runtime = runtime
         self.shape = shape
         self.periodic = tuple(flags)
@@ -120,9 +118,7 @@ class Layout:
     def _check_tiling(self) -> None:
         for rank, common in self._owners(self._box):
             if rank != self.runtime.rank:
-                raise ValueError(
-                    f"this block and rank {rank}'s overlap in {common}: check start and local_shape"
-                )
+                raise ValueError(f"this block and rank {rank}'s overlap in {common}: check start and local_shape")
         covered = sum(map(math.prod, np.diff(self._table)[..., 0].tolist()))
         if covered != math.prod(self.shape):
             raise ValueError(
@@ -151,9 +147,7 @@ class Layout:
                     if array.shape != self.shape:
                         raise ValueError(f"whole has shape {array.shape}, but must have {self.shape}")
                     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-            block = np.empty(
-                self.local_shape, call.comm.bcast(array.dtype if call.rank == root else None, root)
-            )
+            block = np.empty(self.local_shape, call.comm.bcast(array.dtype if call.rank == root else None, root))
             sends = self._blocks_of(array) if call.rank == root else []
             call.engine.move(Exchange(call.engine.network, sends, [(root, block)]))
         return block
@@ -244,10 +238,7 @@ def _block_lengths(shape: tuple[int, ...], procs: Any, blocks: Any, size: int) -
         blocks = [None] * ndim
     elif ndim == 1 and np.iterable(blocks) and all(np.isscalar(length) for length in blocks):
         blocks = [blocks]
-    given = [
-        None if b is None else arrays.whole_numbers(b, "blocks")
-        for b in arrays.per_axis(blocks, "blocks", ndim)
-    ]
+    given = [None if b is None else arrays.whole_numbers(b, "blocks") for b in arrays.per_axis(blocks, "blocks", ndim)]
     if procs is None:
         counts = [1 if lengths is None else len(lengths) for lengths in given]
         if given[0] is None:

@@ -40,11 +40,7 @@ def save(call: Calls, path: PathLike, block: np.ndarray, shape: tuple[int, ...],
             if call.rank == 0:
                 scratch = on_root.enter_context(replacing(path))
                 with open(scratch, "wb") as file:
-                    header = {
-                        "descr": npy_format.dtype_to_descr(block.dtype),
-                        "fortran_order": False,
-                        "shape": shape,
-                    }
+                    header = {"descr": npy_format.dtype_to_descr(block.dtype), "fortran_order": False, "shape": shape}
                     npy_format.write_array_header_1_0(file, header)
                     created = str(scratch), file.tell()
         scratch_name, offset = call.comm.bcast(created)
@@ -54,12 +50,7 @@ def save(call: Calls, path: PathLike, block: np.ndarray, shape: tuple[int, ...],
 
 
 def load(
-    call: Calls,
-    path: PathLike,
-    dtype: DTypeLike | None,
-    offset: int,
-    shape: tuple[int, ...],
-    table: np.ndarray,
+    call: Calls, path: PathLike, dtype: DTypeLike | None, offset: int, shape: tuple[int, ...], table: np.ndarray
 ) -> np.ndarray:
     name = "Layout.load"
     found = None
@@ -104,9 +95,7 @@ def _read_header(path: PathLike, raw: np.dtype | None, offset: int, shape: tuple
         raise TypeError(f"{path} must be read as numbers, not as {header.dtype}")
     needed = header.offset + math.prod(shape) * header.dtype.itemsize
     if size < needed:
-        raise ValueError(
-            f"{path} is truncated: it has {size} bytes, and {shape} of {header.dtype} needs {needed}"
-        )
+        raise ValueError(f"{path} is truncated: it has {size} bytes, and {shape} of {header.dtype} needs {needed}")
     if raw is None and size > needed:
         with open(path, "rb") as file:  # np.save may have been called twice on one file, and that is fine
             file.seek(needed)

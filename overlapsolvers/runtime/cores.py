@@ -39,9 +39,7 @@ def wake_promptly() -> None:
     if sys.platform == "linux" and sched_setattr and os.sched_getscheduler(0) == os.SCHED_OTHER:
         nice = os.getpriority(os.PRIO_PROCESS, 0)
         attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, 100_000, 0, 0)
-        ctypes.CDLL(None).syscall(
-            ctypes.c_long(sched_setattr), ctypes.c_long(0), attributes, ctypes.c_long(0)
-        )
+        ctypes.CDLL(None).syscall(ctypes.c_long(sched_setattr), ctypes.c_long(0), attributes, ctypes.c_long(0))
 
 
 def _physical_cores(cpus: frozenset[int]) -> list[frozenset[int]]:
@@ -86,9 +84,7 @@ def find_cores(comm: MPI.Intracomm, threads: int | None) -> Cores:
     mask = affinity()
     # By the host's name: ranks that are told to use the network between them still share its cores.
     hosts = comm.allgather((MPI.Get_processor_name(), mask))
-    sharers = [
-        rank for rank, (host, other) in enumerate(hosts) if host == hosts[comm.rank][0] and other & mask
-    ]
+    sharers = [rank for rank, (host, other) in enumerate(hosts) if host == hosts[comm.rank][0] and other & mask]
     cores = _physical_cores(mask)
     own = _share(cores, sharers.index(comm.rank), len(sharers))
 

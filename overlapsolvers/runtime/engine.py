@@ -246,7 +246,7 @@ class Engine:
             return
         bell = team.bells[WORKER]
         began = time.perf_counter()
-        names = set()
+        names: set[str] = set()
         self._attend(+1)
         while network.busy and not self._giving_up:
             posting = tuple(network.queued)

@@ -20,9 +20,7 @@ def row(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         single = isinstance(index, types.Integer)
-        given = (
-            [(args[1], index)] if single else zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True)
-        )
+        given = [(args[1], index)] if single else zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True)
         indexes = [context.cast(builder, value, kind, types.intp) for value, kind in given]
         if isinstance(array, types.CPointer):
             return builder.gep(args[0], indexes)

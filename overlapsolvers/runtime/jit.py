@@ -38,12 +38,7 @@ def inline(function: Function) -> Function:
 def _digest(folder: Path) -> str:
     """A hash of all that a kernel in this folder can be built from."""
     here = Path(__file__)
-    sources = [
-        here,
-        here.with_name("intrinsics.py"),
-        here.with_name("simd.py"),
-        *sorted(folder.glob("*kernels.py")),
-    ]
+    sources = [here, here.with_name("intrinsics.py"), here.with_name("simd.py"), *sorted(folder.glob("*kernels.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

@@ -111,7 +111,4 @@ def choose(overlap: object, *, threads: int, oversubscribed: bool, serialized: b
             f"overlap={overlap!r} needs MPI at THREAD_SERIALIZED or above: "
             "raise mpi4py's thread level (MPI4PY_RC_THREAD_LEVEL), or use overlap='auto'"
         )
-    return (
-        overlap,
-        "as asked; the worker shares a core" if overlap == "manual" and threads == 1 else "as asked",
-    )
+    return (overlap, "as asked; the worker shares a core" if overlap == "manual" and threads == 1 else "as asked")

@@ -199,8 +199,7 @@ class Runtime:
         finally:
             engine.events = None
             timeline.events = [
-                event._replace(start=event.start - began, stop=event.stop - began, rank=self.rank)
-                for event in events
+                event._replace(start=event.start - began, stop=event.stop - began, rank=self.rank) for event in events
             ]
         with self._calls:
             if gathered := self.comm.gather(timeline.events):
@@ -222,9 +221,7 @@ class Runtime:
 
     def _choose(self, overlap: str) -> tuple[str, str]:
         serialized = MPI.Query_thread() >= MPI.THREAD_SERIALIZED
-        return choose(
-            overlap, threads=self.threads, oversubscribed=self._cores.oversubscribed, serialized=serialized
-        )
+        return choose(overlap, threads=self.threads, oversubscribed=self._cores.oversubscribed, serialized=serialized)
 
     def _set_overlap(self, overlap: str) -> None:
         self._model, self._reason = self._choose(overlap)

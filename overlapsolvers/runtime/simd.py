@@ -41,9 +41,7 @@ def _splat(builder: Any, value: Any) -> Any:
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed(
-        "<", ir.Constant(ir.VectorType(_I64, LANES), [*range(LANES)]), _splat(builder, count)
-    )
+    return builder.icmp_signed("<", ir.Constant(ir.VectorType(_I64, LANES), [*range(LANES)]), _splat(builder, count))
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -64,9 +62,7 @@ def load(_: Any, source: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if constant:
             return _splat(builder, args[0])
-        address = builder.bitcast(
-            builder.gep(args[0], [args[1]]), context.get_value_type(vector).as_pointer()
-        )
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), context.get_value_type(vector).as_pointer())
         return builder.load(address, align=vector.dtype.bitwidth // 8)
 
     return vector(source, types.int64), emit
@@ -87,9 +83,7 @@ def store(_: Any, target: Any, index: Any, vector: Any, count: Any) -> Any:
                 builder.store(values, address, align=align)
             with part:
                 name = f"llvm.masked.store.{_suffix(vector)}.p0"
-                _call(
-                    builder, name, ir.VoidType(), values, address, _I32(align), _first_lanes(builder, wanted)
-                )
+                _call(builder, name, ir.VoidType(), values, address, _I32(align), _first_lanes(builder, wanted))
 
     return types.void(types.CPointer(vector.dtype), types.int64, vector, types.int64), emit
 

@@ -63,9 +63,7 @@ class Timeline:
                 seconds[event.kind, event.name] += event.stop - event.start
             table.append([_label(*row), *(f"{1e3 * s:.2f}" if s else "-" for s in seconds.values())])
         first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-        return "\n".join(
-            "  ".join([line[0].ljust(first), *map(str.rjust, line[1:], widths)]) for line in table
-        )
+        return "\n".join("  ".join([line[0].ljust(first), *map(str.rjust, line[1:], widths)]) for line in table)
 
     def save(self, path: PathLike) -> None:
         """Write a Chrome trace, for Perfetto or ``chrome://tracing``. Only rank 0 writes."""
@@ -99,9 +97,7 @@ class Timeline:
                 bars[look].append((1e3 * event.start, 1e3 * (event.stop - event.start)))
             for look in (look for look in _COLOURS if look in bars):
                 label = None if look in named else look
-                ax.broken_barh(
-                    bars[look], (height - 0.4, 0.8), color=_COLOURS[look], linewidth=0, label=label
-                )
+                ax.broken_barh(bars[look], (height - 0.4, 0.8), color=_COLOURS[look], linewidth=0, label=label)
                 named.add(look)
         ax.set_yticks(range(len(rows)), [_label(*row) for row in rows])
         ax.set_ylim(max(len(rows), 1) - 0.5, -0.5)

@@ -47,9 +47,7 @@ class Exchange(Transfer):
         weakref.finalize(self, network.dropped.append, network.adopt(self._persistent)).atexit = False
 
     @staticmethod
-    def _staged(
-        messages: Sequence[Message], on_copy: Callable[[np.ndarray, np.ndarray], None]
-    ) -> list[Message]:
+    def _staged(messages: Sequence[Message], on_copy: Callable[[np.ndarray, np.ndarray], None]) -> list[Message]:
         staged = []
         for rank, view in messages:
             buffer = view

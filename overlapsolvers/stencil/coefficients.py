@@ -70,7 +70,7 @@ class Coefficients:
         array = section.unpack()
         if axis is not None and array.shape[axis] > 1:
             array = array[arrays.along(axis, shift, array.shape[axis] - 1 + shift)]
-        return array[{1: (0, 0), 2: (slice(None), 0), 3: ()}[self._board.layout.ndim]]
+        return array.squeeze(((0, 1), (1,), ())[self._board.layout.ndim - 1])
 
 
 def _lifted(array: np.ndarray) -> np.ndarray:

@@ -75,11 +75,7 @@ class Diffusion:
         with layout.runtime._calls as call:
             with call.checking("Diffusion") as same:
                 self._grid = Grid(layout, faces)
-                conductivity, self._s, self._walls = (
-                    self._checked_k(k),
-                    self._checked_s(s),
-                    self._checked_bc(bc),
-                )
+                conductivity, self._s, self._walls = (self._checked_k(k), self._checked_s(s), self._checked_bc(bc))
                 same.update(
                     faces=self._grid.ends,
                     k="per face" if isinstance(conductivity, list) else "per cell",
@@ -88,9 +84,7 @@ class Diffusion:
             self.dtype = working_dtype(call, dtype, s, *(k if isinstance(conductivity, list) else [k]))
             self._k = self._on_faces(conductivity)
             self.operator = Stencil(
-                layout,
-                *self._coefficients(call, "Diffusion", self._k, self._s, self._walls),
-                dtype=self.dtype,
+                layout, *self._coefficients(call, "Diffusion", self._k, self._s, self._walls), dtype=self.dtype
             )
 
     def centers(self) -> tuple[np.ndarray, ...]:
@@ -127,9 +121,7 @@ class Diffusion:
         ):
             checked = [
                 arrays.squeezed(
-                    arrays.coefficient(
-                        value, f"k[{axis}]", (*shape[:axis], shape[axis] + 1, *shape[axis + 1 :])
-                    )
+                    arrays.coefficient(value, f"k[{axis}]", (*shape[:axis], shape[axis] + 1, *shape[axis + 1 :]))
                 ).copy()
                 for axis, value in enumerate(arrays.per_axis(k, "k", len(shape)))
             ]

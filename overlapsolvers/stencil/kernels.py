@@ -52,14 +52,7 @@ def _scalars(pool: Any, at: Any) -> Any:
 
 @inline
 def _rows(pool: Any, at: Any) -> Any:
-    return (
-        row(pool, at[1]),
-        row(pool, at[2]),
-        row(pool, at[3]),
-        row(pool, at[4]),
-        row(pool, at[5]),
-        row(pool, at[6]),
-    )
+    return (row(pool, at[1]), row(pool, at[2]), row(pool, at[3]), row(pool, at[4]), row(pool, at[5]), row(pool, at[6]))
 
 
 @inline
@@ -109,11 +102,7 @@ def _relax_row(
     odd = (colour + parity + k + j) & 1
     first = (start + 1 - odd) >> 1
     count = ((stop + 1 - odd) >> 1) - first
-    v, rhs, at = (
-        _neighbours(x, colour, k, j, first, odd),
-        _own(b, colour, k, j, first),
-        _offsets(offsets, k, j, odd),
-    )
+    v, rhs, at = (_neighbours(x, colour, k, j, first, odd), _own(b, colour, k, j, first), _offsets(offsets, k, j, odd))
     if form == CONSTANT:
         return _relax_run(pool[at[0]], _scalars(pool, at), v, rhs, omega, count)
     if form == VARYING_CENTER:
@@ -159,13 +148,7 @@ def relax(
 
 @kernel
 def multiply(
-    x: np.ndarray,
-    y: np.ndarray,
-    pool: np.ndarray,
-    offsets: np.ndarray,
-    form: int,
-    parity: int,
-    boxes: np.ndarray,
+    x: np.ndarray, y: np.ndarray, pool: np.ndarray, offsets: np.ndarray, form: int, parity: int, boxes: np.ndarray
 ) -> None:
     """``y = A x`` in the boxes."""
     for n in range(len(boxes)):

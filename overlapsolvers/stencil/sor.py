@@ -119,9 +119,7 @@ class SOR:
                 same.update(monitor.options(), x0="none" if x0 is None else "a guess")
             self._refresh(call)
             result = self._solve(call, monitor, b, x0, out)
-        monitor.warn_if_short(
-            "SOR", result, "lower omega, and check that A is definite or diagonally dominant"
-        )
+        monitor.warn_if_short("SOR", result, "lower omega, and check that A is definite or diagonally dominant")
         return result
 
     def _refresh(self, call: Calls) -> None:
@@ -130,9 +128,7 @@ class SOR:
         if survey is self._survey:
             return
         if survey.zero_diagonal is not None and not (survey.singular and max(self.A.layout.shape) == 1):
-            raise call.agreed(
-                ValueError(f"SOR divides by center, which is zero at point {survey.zero_diagonal}")
-            )
+            raise call.agreed(ValueError(f"SOR divides by center, which is zero at point {survey.zero_diagonal}"))
         self._omega = self._first_omega = self._given or first_omega(survey)
         self._weights = self._left_null_vector(call) if survey.singular else None
         self._survey = survey
@@ -158,9 +154,7 @@ class SOR:
             np.ldexp(x.real, exponent, out=x.real)
         return monitor.result(x, "stagnated" if reason == "converged" else reason, residual)
 
-    def _load(
-        self, call: Calls, b: np.ndarray, x0: np.ndarray | None, callback: bool
-    ) -> tuple[int, float, bool]:
+    def _load(self, call: Calls, b: np.ndarray, x0: np.ndarray | None, callback: bool) -> tuple[int, float, bool]:
         """Fill the fields, and take b's norm.
 
         Returns the power of two that they were divided by, the relative residual, and whether any rank has
@@ -212,11 +206,7 @@ class SOR:
         reason, done = None, 0
         while not reason and done < monitor.maxiter:
             omega = tuner.omega
-            count = (
-                1
-                if monitor.any_callback or judge.nearly_there
-                else min(sweeps.stride, monitor.maxiter - done)
-            )
+            count = 1 if monitor.any_callback or judge.nearly_there else min(sweeps.stride, monitor.maxiter - done)
             red, black = sweeps.iterate(omega, count, None if monitor.any_callback else late).T
             done += count
             # Relaxing a black point leaves 1 - omega of its residual. Red's changes little in one iteration.
@@ -255,9 +245,7 @@ class SOR:
             return np.full((1,) * layout.ndim, 1 / math.sqrt(count))
         ones = np.ones(layout.local_shape)
         atol = 10 * np.finfo(self.A.dtype).eps * transposed._survey.largest_diagonal * math.sqrt(count)
-        monitor = Monitor(
-            call.engine, ones.dtype, 0.0, atol, None, None, limit=10_000 + 1000 * max(layout.shape)
-        )
+        monitor = Monitor(call.engine, ones.dtype, 0.0, atol, None, None, limit=10_000 + 1000 * max(layout.shape))
         weights = 1 - SOR(transposed)._solve(call, monitor, transposed @ ones, None, None).x
         return weights / math.sqrt(self._engine.reduce([np.vdot(weights, weights)])[0])
 

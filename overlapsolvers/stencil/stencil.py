@@ -143,9 +143,7 @@ def working_dtype(call: Calls, dtype: DTypeLike | None, *coefficients: Any) -> n
     if dtype is not None:
         return arrays.real_dtype(dtype)
     sizes = [
-        c.itemsize
-        for c in coefficients
-        if isinstance(c, np.ndarray) and c.ndim and c.size and c.dtype.kind == "f"
+        c.itemsize for c in coefficients if isinstance(c, np.ndarray) and c.ndim and c.size and c.dtype.kind == "f"
     ]
     single, double = call.engine.reduce([any(size <= 4 for size in sizes), any(size > 4 for size in sizes)])
     return np.dtype(np.float32 if single and not double else np.float64)

@@ -44,9 +44,7 @@ class Survey:
     axes: list[Axis]
 
 
-def survey(
-    layout: Layout, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]
-) -> Survey:
+def survey(layout: Layout, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]) -> Survey:
     """Collective."""
     engine = layout.runtime._engine
     regular, zero_at, largest = False, -1, 0.0
@@ -56,9 +54,7 @@ def survey(
         largest = max(float(center.max()), -float(center.min()))
         if not center.all():
             where = np.unravel_index(np.argmin(center != 0), center.shape)
-            zero_at = int(
-                np.ravel_multi_index(tuple(np.add(where, [s.start for s in layout.slices])), layout.shape)
-            )
+            zero_at = int(np.ravel_multi_index(tuple(np.add(where, [s.start for s in layout.slices])), layout.shape))
         sums[:] = _sample(layout, center, lower, upper)
     regular, zero_at, largest = engine.reduce([regular, zero_at, largest], MPI.MAX)
     sums = engine.reduce(sums)
@@ -69,18 +65,10 @@ def survey(
     for axis, (coupling, drift, twist, *walls) in enumerate(sums[3:].reshape(-1, 7).tolist()):
         skew = coupling - math.sqrt(max(coupling**2 - drift**2, 0))
         low, high = (
-            (leak / points * count - excess) * scale if points else 0.0
-            for points, leak in (walls[:2], walls[2:])
+            (leak / points * count - excess) * scale if points else 0.0 for points, leak in (walls[:2], walls[2:])
         )
         axes.append(
-            Axis(
-                layout.shape[axis],
-                layout.periodic[axis],
-                coupling * scale,
-                skew * scale,
-                twist * scale,
-                (low, high),
-            )
+            Axis(layout.shape[axis], layout.periodic[axis], coupling * scale, skew * scale, twist * scale, (low, high))
         )
     zero = None if zero_at < 0 else tuple(map(int, np.unravel_index(int(zero_at), layout.shape)))
     return Survey(not regular and all(layout.shape), zero, float(largest), excess * scale, axes)
@@ -146,9 +134,7 @@ def _sample(layout: Layout, center: np.ndarray, *sides: Sequence[np.ndarray]) ->
         # A flow shows in the two couplings across one face, which are equal in a symmetric operator.
         faces = inside[axis][inside[axis] + 1 < own.stop]
         below, above = ([*inside[:axis], faces + step, *inside[axis + 1 :]] for step in (0, 1))
-        drift = (
-            np.abs(excess_at(above)[2][1 + axis]).sum() - np.abs(excess_at(below)[2][1 + ndim + axis]).sum()
-        )
+        drift = np.abs(excess_at(above)[2][1 + axis]).sum() - np.abs(excess_at(below)[2][1 + ndim + axis]).sum()
         sums += [(np.abs(low) + np.abs(high)).sum() / 2, drift / 2, np.sqrt(np.maximum(-low * high, 0)).sum()]
         for wall in (0, layout.shape[axis] - 1):
             mine = np.arange(wall, wall + (own.start <= wall < own.stop))

@@ -67,9 +67,7 @@ class Sweeps:
         large = boxes.volume(board.box) >= ONE_PASS_POINTS
         fused = large and len(groups) == 1 and board.layout.ndim > 1
         mine = min(max(_thickness(board) // PLANES_PER_ITERATION, 1), MOST_ITERATIONS) if fused else 1
-        self.stride = int(
-            self._engine.reduce([mine if boxes.volume(board.box) else MOST_ITERATIONS], MPI.MIN)[0]
-        )
+        self.stride = int(self._engine.reduce([mine if boxes.volume(board.box) else MOST_ITERATIONS], MPI.MIN)[0])
         """The most iterations that `iterate` can take at once, on every rank."""
         self._passes = [_Pass(board, relax, 2 * n) for n in range(1, self.stride + 1)] if fused else []
         self._plain = [
@@ -134,9 +132,7 @@ class Sweeps:
 def _thickness(board: Checkerboard) -> int:
     """The points between one cut and the next, be it a thread's or a neighbour's."""
     lengths = board.layout.local_shape
-    between = [
-        n // sum(sides) for n, sides in zip(lengths, open_sides(board.layout, 1), strict=True) if any(sides)
-    ]
+    between = [n // sum(sides) for n, sides in zip(lengths, open_sides(board.layout, 1), strict=True) if any(sides)]
     return min([lengths[0] // board.engine.slots, *between])
 
 
@@ -182,9 +178,7 @@ class _Relax:
         def table(part: int, parts: int) -> np.ndarray:
             return _table([dict.fromkeys(levels, boxes.cut(box, part, parts)) for box in region])
 
-        return Work(
-            name, lambda part, parts, _: self.run(table(part, parts)), boxes.volume(*region) * len(levels) / 2
-        )
+        return Work(name, lambda part, parts, _: self.run(table(part, parts)), boxes.volume(*region) * len(levels) / 2)
 
 
 def _table(stacks: Sequence[Stack]) -> np.ndarray:
@@ -248,12 +242,10 @@ class _Pass:
                 inside, core = self._within[level], self._within[0]
                 region = [inside]
                 if boxes.volume(core):
-                    region = boxes.peel(
-                        inside, [(a - p, q - b) for (p, q), (a, b) in zip(inside, core, strict=True)]
-                    )[0]
-                    region += [
-                        box for piece in range(self._pieces) for box in self._trapezoid(piece, level)[0]
+                    region = boxes.peel(inside, [(a - p, q - b) for (p, q), (a, b) in zip(inside, core, strict=True)])[
+                        0
                     ]
+                    region += [box for piece in range(self._pieces) for box in self._trapezoid(piece, level)[0]]
                 works.append(self._relax.work("seams", region, level))
             self._seams[self._pieces] = works
         return self._seams[self._pieces]

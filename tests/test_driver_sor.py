@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+import overlapsolvers as ovs
+from drivers.common import options
+
+QUICK = ["-m", "drivers.sor", "--size", "20x9x11", "--steps", "2", "--sweeps", "2", "--repeat", "3"]
+
+
+@pytest.mark.parametrize("ranks", [None, 2, 4])
+def test_all_experiments(launch, tmp_path, ranks):
+    files = "--json", "a.json", "--plot", "a.png", "--trace", "t.json"
+    done = launch(*QUICK, "--experiment", "all", *files, ranks=ranks)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("MPI:") == 1 and "emulated" in done.stdout and "60-90%" in done.stdout
+    assert ("1x2x2 ranks" in done.stdout) == (ranks == 4)
+    results = json.loads((tmp_path / "a.json").read_text())
+    assert results["error"] < 1e-13
+    assert [row["ranks"] for row in results["ranks"]] == [n for n in (1, 2, 4) if n <= (ranks or 1)]
+    native, emulated = results["models"][:2]
+    assert native["link"] is None and emulated["link"]["emulated"]
+    assert list(emulated["models"]) == list(options.MODELS)
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--size", "3x4"], "XxYxZ"),
+        (["--size", "100000"], "choose a smaller --size"),
+        (["--link", "fast"], "latency and a bandwidth"),
+        (["--json", "absent/a.json"], "does not exist"),
+        (["--plot", "a.doc"], "must end in .png"),
+    ],
+)
+def test_bad_input_gives_one_message(launch, arguments, message):
+    done = launch(*QUICK, *arguments, ranks=2, timeout=60)
+    assert done.returncode and done.stderr.count(message) == 1 and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "message"),
+    [
+        ("MPI.COMM_WORLD.rank and setattr(Problem, 'run', lambda *_: open('absent'))", "error on rank 1"),
+        ("solve = ovs.SOR.solve; ovs.SOR.solve = lambda s, b, *a, **k: solve(s, 1.001 * b, *a, **k)", "wrong answer"),
+    ],
+)
+def test_a_failure_in_mid_run_ends_the_job(launch, sabotage, message):
+    code = f"""
+import runpy, overlapsolvers as ovs
+from mpi4py import MPI
+from drivers.sor.problem import Problem
+{sabotage}
+runpy.run_module("drivers.sor", run_name="__main__")
+"""
+    done = launch("-c", code, *QUICK[2:], ranks=2, timeout=60)
+    assert done.returncode and done.stderr.count(message) == 1
+
+
+def test_sizes_and_links_as_people_write_them():
+    parse = options.grid({"small": "516x204x204"})
+    assert {parse(text) for text in ("516x204x204", "516 X 204 X 204", "516,204,204", "Small")} == {(204, 204, 516)}
+    for words in (["50us,125MB/s"], ["5e-5", "1.25e8"], ["0.05ms:1Gbit/s"], ["5.d-5,1Gb/s"], ["Gigabit"]):
+        link = options.parse_link(words)
+        assert (link.latency, link.bandwidth) == pytest.approx((50e-6, 125e6))
+    assert options.parse_link(["0,1e9,offloaded"]) == ovs.Link(0, 1e9, progress="offloaded")
+    assert options.parse_link(["native"]) is None
+    with pytest.raises(ValueError, match="add units"):
+        options.parse_link(["50", "125"])
