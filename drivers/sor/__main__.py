@@ -72,7 +72,7 @@ def main(args: argparse.Namespace) -> None:
         grid = options.size_text(process_grid(runtime.size))
         say(
             results["machine"],
-            f"problem: {size} on {grid} ranks, variable coefficients, {args.steps} time steps of {args.sweeps} iterations",
+            f"problem: {size} on {grid} ranks, variable coefficients, {args.steps} steps of {args.sweeps} iterations",
             f"times:   the median of {args.repeat} run(s) taken in turn, and their range",
         )
         shared_core = runtime.threads == 1

@@ -52,11 +52,11 @@ def models(case: dict[str, Any]) -> None:
 def gain(bound: dict[str, float], threads: int) -> None:
     say(
         f"  In the thread sweep, {threads - 1} thread(s) take {bound['slowdown']:.2f} times as long as {threads}. "
-        f"So the most that Manual could gain\n  here is {bound['seconds']:+.3f} s, a hidden share of {bound['share']:.0%}."
+        f"So Manual could gain\n  at most {bound['seconds']:+.3f} s, a hidden share of {bound['share']:.0%}."
     )
     if bound["share"] < 0.6:
         say(
-            "  The paper's last core added almost nothing, as memory was saturated. Here it computes too much to give up."
+            "  In the paper, memory was saturated and the last core added little. Here it does too much to give up."
         )
 
 
