@@ -1,8 +1,10 @@
 """Distributed solvers that hide or avoid their communication. Only what ``__all__`` lists is public."""
 
 from .convergence import ConvergenceWarning, Result
+from .fft.fft import FFT
 from .layout.halo import Halo
 from .layout.layout import Layout
+from .layout.redistribute import Redistribute, Transpose
 from .runtime.link import Link
 from .runtime.runtime import Runtime
 from .runtime.timeline import Timeline
@@ -12,6 +14,7 @@ from .stencil.stencil import Stencil
 from .stencil.walls import Dirichlet, Neumann, Robin
 
 __all__ = [
+    "FFT",
     "SOR",
     "ConvergenceWarning",
     "Diffusion",
@@ -20,9 +23,11 @@ __all__ = [
     "Layout",
     "Link",
     "Neumann",
+    "Redistribute",
     "Result",
     "Robin",
     "Runtime",
     "Stencil",
     "Timeline",
+    "Transpose",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,9 @@ def numeric(value: Any, name: str, *, real: bool = False) -> np.ndarray:
         what = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise TypeError(f"{name} must hold numbers, but is {what}")
     if real and array.dtype.kind == "c":
-        raise TypeError(f"{name} is complex, but must be real: pass its real and imaginary parts in turn")
+        raise TypeError(
+            f"{name} is complex, but must be real here: use a complex dtype where there is one, or pass its parts in turn"
+        )
     return array
 
 
@@ -70,6 +73,39 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise TypeError(f"out has dtype {out.dtype}, which cannot hold {dtype}")
     if not out.flags.writeable:
         raise ValueError("out is read-only: pass a writable array")
+
+
+def direct(out: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype, *avoid: np.ndarray) -> np.ndarray:
+    """Where kernels are to write a result: ``out`` if it is clean and overlaps nothing, or else a new array."""
+    if out is None or not is_clean(out, dtype) or any(np.may_share_memory(out, other) for other in avoid):
+        return np.empty(shape, dtype)
+    return np.asarray(out)
+
+
+def deliver(result: np.ndarray, out: np.ndarray | None) -> np.ndarray:
+    """What a call returns, once the array from `direct` is filled."""
+    if out is None:
+        return result
+    if not np.may_share_memory(result, out):
+        out[...] = result
+    return out
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view, so that one compiled kernel serves read-only input too."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def switches(tuning: Any, *names: str) -> dict[str, int]:
+    """A checked ``tuning`` argument."""
+    if not isinstance(tuning, Mapping | None):
+        raise TypeError(f"tuning must be a dictionary, not {type(tuning).__name__}")
+    return {
+        one_of(name, "each key of tuning", *names): whole_number(value, f"tuning[{name!r}]", 1)
+        for name, value in sorted((tuning or {}).items())
+    }
 
 
 def is_clean(array: np.ndarray, dtype: np.dtype) -> bool:
@@ -127,8 +163,16 @@ def per_axis(values: Any, name: str, ndim: int) -> list[Any]:
     return list(values)
 
 
+def dtype_among(dtype: DTypeLike, *names: str) -> np.dtype:
+    name = np.dtype(dtype).name
+    if name not in names:
+        raise TypeError(f"dtype must be {' or '.join(names)}, not {name}")
+    return np.dtype(name)
+
+
 def real_dtype(dtype: DTypeLike) -> np.dtype:
-    checked = np.dtype(dtype).newbyteorder("=")
-    if checked not in (np.float32, np.float64):
-        raise TypeError(f"dtype must be float64 or float32, not {checked}")
-    return np.dtype(checked.name)
+    return dtype_among(dtype, "float64", "float32")
+
+
+def float_dtype(dtype: DTypeLike) -> np.dtype:
+    return dtype_among(dtype, "complex128", "complex64", "float64", "float32")

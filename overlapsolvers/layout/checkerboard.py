@@ -74,18 +74,13 @@ class Checkerboard:
 
     def split(self, block: np.ndarray, field: np.ndarray) -> float:
         """Copy a clean block into a field. Return this rank's sum of squares."""
-        block = block.reshape(self.block_shape)
-        block.flags.writeable = False  # so that one compiled kernel serves read-only input too
-        return sum(self._copy(kernels.split, block, field))
+        return sum(self._copy(kernels.split, arrays.frozen(block).reshape(self.block_shape), field))
 
     def merge(self, field: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Copy a field into ``out``, or into a new block."""
-        if out is not None and not arrays.is_clean(out, self.dtype):
-            out[...] = self.merge(field)
-            return out
-        block = np.empty(self.layout.local_shape, self.dtype) if out is None else out
-        self._copy(kernels.merge, np.asarray(block).reshape(self.block_shape), field)
-        return block
+        block = arrays.direct(out, self.layout.local_shape, self.dtype)
+        self._copy(kernels.merge, block.reshape(self.block_shape), field)
+        return arrays.deliver(block, out)
 
     def _copy(self, kernel: Callable[..., Any], block: np.ndarray, field: np.ndarray) -> list[Any]:
         def run(part: int, parts: int, slot: int) -> Any:

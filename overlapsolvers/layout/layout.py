@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -182,6 +183,11 @@ class Layout:
         """
         with self.runtime._calls as call:
             return npy.load(call, path, dtype, offset, self.shape, self._table)
+
+    @property
+    def _identity(self) -> str:
+        """Equal on ranks that hold the same layout."""
+        return f"{self.shape} in blocks {zlib.crc32(self._table.tobytes()):08x}"
 
     def _box_of(self, rank: int) -> Box:
         return boxes.as_box(self._table[rank])

@@ -17,7 +17,7 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +52,9 @@ class Work:
     name: str
     run: Callable[[int, int, int], Any]
     cost: float
+
+
+Chunk = Iterator[Sequence[Transfer]]
 
 
 def span(length: int, part: int, parts: int) -> tuple[int, int]:
@@ -129,6 +132,24 @@ class Engine:
         finally:
             self.model = model
         self.finish(transfer)
+
+    def pipeline(self, chunks: Iterable[Chunk], cover: float) -> None:
+        """Run chunks side by side, so that each one's transfers hide behind the others' work.
+
+        A chunk is a generator: it computes, and yields the transfers that it must wait for. In each round a new
+        chunk begins, and every older one takes its next step. Chunks that yield n times need n + 1 buffers.
+        """
+        waiting = iter(chunks)
+        active: list[tuple[Chunk, Sequence[Transfer]]] = []
+        while (new := next(waiting, None)) or active:
+            stepping, active = [(new, ()), *active] if new else active, []
+            for chunk, transfers in stepping:
+                for transfer in transfers:
+                    self.finish(transfer)
+                if (started := next(chunk, None)) is not None:
+                    for transfer in started:
+                        self.start(transfer, cover)
+                    active.append((chunk, started))
 
     def reduce(self, values: Iterable[float], op: MPI.Op | None = None) -> np.ndarray:
         """Sum (or otherwise reduce) some numbers over the ranks, now."""

@@ -31,13 +31,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
 
 
-def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
 
 
 def _splat(builder: Any, value: Any) -> Any:
     one = builder.insert_element(ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined), value, _I32(0))
-    return shuffle(builder, one, one, [0] * LANES)
+    return _shuffle(builder, one, one, [0] * LANES)
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
@@ -125,11 +125,69 @@ def total(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = args[0]
         while (n := values.type.count) > 1:
-            halves = (shuffle(builder, values, values, list(range(at, at + n // 2))) for at in (0, n // 2))
+            halves = (_shuffle(builder, values, values, list(range(at, at + n // 2))) for at in (0, n // 2))
             values = builder.fadd(*halves)
         return builder.extract_element(values, _I32(0))
 
     return vector.dtype(vector), emit
+
+
+@intrinsic
+def prefetch(_: Any, source: Any, index: Any) -> Any:
+    """Ask for the cache line of ``source[index]``, which need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return types.void(source, types.int64), emit
+
+
+# For complex numbers, a vector holds LANES / 2 pairs of a real and an imaginary part.
+
+
+def _pair_addresses(builder: Any, pointer: Any, at: Any, stride: Any, kind: Any) -> list[Any]:
+    offsets = (builder.add(at, builder.mul(stride, _I64(n))) for n in range(LANES // 2))
+    return [builder.bitcast(builder.gep(pointer, [to]), ir.VectorType(kind, 2).as_pointer()) for to in offsets]
+
+
+@intrinsic
+def gather_pairs(_: Any, source: Any, index: Any, stride: Any) -> Any:
+    """The pairs at ``source[index]``, ``source[index + stride]``, and so on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        addresses = _pair_addresses(builder, *args, context.get_value_type(source.dtype))
+        parts = [builder.load(address, align=source.dtype.bitwidth // 8) for address in addresses]
+        while len(parts) > 1:
+            joined = [*range(2 * parts[0].type.count)]
+            parts = [_shuffle(builder, a, b, joined) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
+    return Vector(source.dtype)(source, types.int64, types.int64), emit
+
+
+@intrinsic
+def scatter_pairs(_: Any, target: Any, index: Any, stride: Any, vector: Any) -> Any:
+    """The reverse of `gather_pairs`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for n, address in enumerate(_pair_addresses(builder, *args[:3], args[3].type.element)):
+            pair = _shuffle(builder, args[3], args[3], [2 * n, 2 * n + 1])
+            builder.store(pair, address, align=vector.dtype.bitwidth // 8)
+
+    return types.void(types.CPointer(vector.dtype), types.int64, types.int64, vector), emit
+
+
+@intrinsic
+def complex_product(_: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x, y = args
+        real, imaginary = (_shuffle(builder, y, y, [n // 2 * 2 + part for n in range(LANES)]) for part in (0, 1))
+        crossed = builder.fmul(_shuffle(builder, x, x, [n ^ 1 for n in range(LANES)]), imaginary)
+        signed = _shuffle(builder, builder.fneg(crossed), crossed, [n + n % 2 * LANES for n in range(LANES)])
+        return _call(builder, f"llvm.fmuladd.{_suffix(a)}", x.type, x, real, signed)
+
+    return a(a, a), emit
 
 
 def _define(function: Any, instruction: str) -> None:

@@ -1,0 +1,131 @@
+"""`FFT`: the Fourier transform of one long, distributed vector."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..layout import arrays
+from ..layout.layout import Layout, checked_layout
+from ..runtime.files import PathLike
+from .methods import Bluestein, Direct, factors
+from .plans import Planner
+
+MAX_LENGTH = 2**48
+
+
+class FFT:
+    """NumPy's ``fft`` and ``ifft``, or with a real dtype ``rfft`` and ``irfft``, of a distributed vector.
+
+    Any length works, in any blocks. Collective, as are `forward` and `inverse`.
+
+    Parameters
+    ----------
+    layout : Layout
+        Of one axis, with 1 to 2**48 points.
+    dtype : {complex128, complex64, float64, float32}
+    order : {"natural", "transposed"}
+        ``"transposed"`` saves an all-to-all, and leaves the spectrum in the order that `frequencies` tells. That
+        suits a convolution. A real transform then keeps a few frequencies with both signs.
+    norm : {"backward", "ortho", "forward"}
+        As in NumPy.
+    effort : {"measure", "estimate", "patient"}
+        How long FFTW looks for fast plans. Only ``"estimate"`` gives the same last bits in every run.
+    wisdom : bool or path
+        Where measured plans are kept between runs: by default in the user's cache folder.
+    tuning : dict, optional
+        ``"tile"``: the lines that are transformed at a time. ``"chunk"``: the bytes that travel at a time.
+
+    Attributes
+    ----------
+    layout, target : Layout
+        Of the vector and of its spectrum. They are the same for a complex transform in natural order.
+    method : {"six-step", "bluestein"}
+        Bluestein's method serves lengths without two factors within about 256 times each other. It takes about
+        five times as long, and its spectrum is always in natural order.
+    factors : tuple of int
+        The two lengths that FFTW transforms.
+
+    Examples
+    --------
+    >>> fft = FFT(Layout(4), effort="estimate")
+    >>> fft.forward([1, 2, 3, 4]).round(12) + 0
+    array([10.+0.j, -2.+2.j, -2.+0.j, -2.-2.j])
+    >>> fft.frequencies()
+    array([ 0.  ,  0.25, -0.5 , -0.25])
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        *,
+        dtype: DTypeLike = complex,
+        order: str = "natural",
+        norm: str | None = "backward",
+        effort: str = "measure",
+        wisdom: bool | PathLike | None = True,
+        tuning: Mapping[str, int] | None = None,
+    ) -> None:
+        self.layout = checked_layout(layout)
+        with layout.runtime._calls as call:
+            with call.checking("FFT") as same:
+                if layout.ndim != 1 or not 1 <= layout.shape[0] <= MAX_LENGTH:
+                    raise ValueError(f"layout must have one axis, of 1 to 2**48 points, but has shape {layout.shape}")
+                self.dtype = arrays.float_dtype(dtype)
+                transposed = arrays.one_of(order, "order", "natural", "transposed") == "transposed"
+                norm = arrays.one_of("backward" if norm is None else norm, "norm", "backward", "ortho", "forward")
+                planner, switches = Planner(effort, wisdom), arrays.switches(tuning, "chunk", "tile")
+                same.update(
+                    layout=layout._identity, dtype=self.dtype, order=order, norm=norm, effort=effort, tuning=switches
+                )
+            (n,) = layout.shape
+            self._method: Direct | Bluestein
+            if shape := factors(n):
+                self._method = Direct(layout, shape, self.dtype, planner, switches, transposed)
+            else:
+                self._method = Bluestein(layout, self.dtype, planner, switches)
+        self.method = "six-step" if shape else "bluestein"
+        self.target, self.factors = self._method.target, self._method.shape
+        self._scales = {"backward": (1.0, 1 / n), "ortho": (1 / math.sqrt(n),) * 2, "forward": (1 / n, 1.0)}[norm]
+        for message in planner.warnings:
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def forward(self, x: ArrayLike, out: np.ndarray | None = None, overwrite: bool = False) -> np.ndarray:
+        """This rank's block of the spectrum, in `target`.
+
+        ``out`` may be ``x``. ``overwrite=True`` lets the transform destroy ``x``, and so do without a third vector.
+        """
+        return self._transform(x, out, overwrite, inverse=False)
+
+    def inverse(self, x: ArrayLike, out: np.ndarray | None = None, overwrite: bool = False) -> np.ndarray:
+        """This rank's block of the vector whose spectrum is ``x``. The options are as for `forward`."""
+        return self._transform(x, out, overwrite, inverse=True)
+
+    def frequencies(self, d: float = 1.0) -> np.ndarray:
+        """The frequency of each entry of this rank's spectrum, for samples ``d`` apart. Not collective."""
+        if not arrays.real_number(d, "d"):
+            raise ValueError("d, the distance between samples, must not be zero")
+        (n,), k = self.layout.shape, self._method.indexes()
+        highest = n // 2 if self.dtype.kind == "f" else (n - 1) // 2
+        return np.where(k > highest, k - n, k) * (1 / (n * d))
+
+    def _transform(self, x: ArrayLike, out: np.ndarray | None, overwrite: bool, *, inverse: bool) -> np.ndarray:
+        ends = (
+            (self.layout.local_shape, self.dtype),
+            (self.target.local_shape, np.result_type(self.dtype, np.complex64)),
+        )
+        source, target = ends[::-1] if inverse else ends
+        with self.layout.runtime._calls as call:
+            with call.checking("FFT.inverse" if inverse else "FFT.forward"):
+                data = arrays.clean(x, "x", *source)
+                arrays.check_out(out, *target)
+            # The six steps have read all their input before they write, so it may overlap the output in any way.
+            in_place = self.method == "six-step" or (out is not None and out.ctypes.data == data.ctypes.data)
+            result = arrays.direct(out, *target, *(() if in_place else (data,)))
+            destroy = bool(overwrite) and data.flags.writeable and not np.may_share_memory(data, result)
+            (self._method.inverse if inverse else self._method.forward)(data, result, self._scales[inverse], destroy)
+            return arrays.deliver(result, out)
