@@ -2,9 +2,9 @@
 
 import argparse
 
-from . import harness, sor
+from . import fft, harness, sor
 
-BENCHMARKS = {f"{run.__module__.split('.')[-1]}.{run.__name__}": run for run in sor.BENCHMARKS}
+BENCHMARKS = {f"{run.__module__.split('.')[-1]}.{run.__name__}": run for run in (*sor.BENCHMARKS, *fft.BENCHMARKS)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", epilog=f"benchmarks: {', '.join(BENCHMARKS)}")

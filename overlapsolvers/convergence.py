@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .layout import arrays
-from .runtime.engine import Engine
+from .runtime.calls import Calls
 
 Callback = Callable[[int, float], Any]
 
@@ -54,9 +54,10 @@ class Monitor:
     """One solve's stopping rule and record. The constructor checks the caller's options."""
 
     def __init__(
-        self, engine: Engine, dtype: np.dtype, rtol: Any, atol: Any, maxiter: Any, callback: Any, *, limit: int
+        self, call: Calls, dtype: np.dtype, rtol: Any, atol: Any, maxiter: Any, callback: Any, *, limit: int
     ) -> None:
-        self._engine, self._began, self._totals = engine, time.perf_counter(), dict(engine.totals)
+        self._call, self._engine = call, call.engine
+        self._began, self._totals = time.perf_counter(), dict(call.engine.totals)
         default = 1e-4 if dtype == np.float32 else 1e-8
         self.rtol = default if rtol is None else arrays.real_number(rtol, "rtol")
         self.atol = arrays.real_number(atol, "atol")
@@ -85,7 +86,8 @@ class Monitor:
 
     def stop_asked(self, iteration: int, estimate: float) -> bool:
         """Call the callback, and tell whether any rank's returned true. Nothing may be in flight."""
-        asked = bool(self.callback and self.callback(iteration, estimate))
+        with self._call.outside():
+            asked = bool(self.callback and self.callback(iteration, estimate))
         return bool(self._engine.reduce([asked])[0])
 
     def stalled(self, window: int) -> bool:

@@ -1,3 +1,5 @@
+import contextlib
+
 import numba
 import numpy as np
 import pytest
@@ -85,3 +87,18 @@ def test_only_the_first_use_pays_for_agreement(comm):
         before = runtime.totals["transfers"]
         halo.exchange(u)
         assert runtime.totals["transfers"] == before + 1
+
+
+def test_an_unchecked_error_breaks_the_runtime_and_pairs_no_wrong_messages(comm):
+    with ovs.Runtime() as runtime:
+        halo = ovs.Halo(ovs.Layout(8, runtime=runtime))
+        u = halo.allocate()
+        with pytest.raises(ValueError, match="dst must be writable, and have ghosts"):
+            halo.apply(add_neighbours, u, u[halo.owned].copy())
+        with pytest.raises(TypeError, match="dtype"):
+            ovs.Halo(halo.layout, dtype=object)
+        halo.exchange(u)
+        with pytest.raises(ValueError, match="an array has shape"):
+            halo.exchange(u[1:])
+        with pytest.raises(RuntimeError, match="broken") if comm.size > 1 else contextlib.nullcontext():
+            halo.exchange(u)

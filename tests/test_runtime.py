@@ -10,6 +10,7 @@ import pytest
 from reference import MODELS
 
 import overlapsolvers as ovs
+from overlapsolvers.runtime.cores import affinity
 from overlapsolvers.runtime.engine import Work
 from overlapsolvers.runtime.link import Wire
 from overlapsolvers.runtime.transfers import Exchange, Reduction
@@ -229,3 +230,33 @@ def test_sub_communicators_work_side_by_side(comm):
         x = ovs.SOR(ovs.Stencil(layout, 2.0, -1.0, -1.0)).solve(np.ones(layout.local_shape)).x
         assert np.allclose(x, np.array([2, 3, 3, 2] if comm.rank % 2 else [1.5, 2, 1.5])[layout.slices])
     half.Free()
+
+
+def test_a_callback_runs_as_if_between_calls(comm, always_threaded):
+    def callback(iteration, residual):
+        masks.append(affinity())
+        with pytest.raises(ValueError, match="rank 0: block has shape"):
+            solver.A.layout.gather(b[comm.rank == 0 :])
+
+    masks = []
+    with ovs.Runtime(threads=2) as runtime:
+        solver, b = ring_solver(runtime)
+        solver.solve(b, rtol=0, maxiter=2, callback=callback)
+    assert masks == [affinity()] * 2
+
+
+@pytest.mark.parametrize("progress", ["polled", "offloaded"])
+def test_a_lone_rank_survives_an_interrupt_while_it_posts(progress, monkeypatch):
+    from mpi4py import MPI
+
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    with ovs.Runtime(MPI.COMM_SELF, overlap="nonblocking", link=ovs.Link(0, 1e9, progress=progress)) as runtime:
+        halo = ovs.Halo(ovs.Layout(3, periodic=True, runtime=runtime))
+        monkeypatch.setattr(Wire, "charge", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            halo.exchange(np.zeros(5))
+        halo.exchange(u := np.arange(5.0))
+        assert u.tolist() == [3, 1, 2, 3, 1]

@@ -258,3 +258,13 @@ def test_a_large_block_converges_in_deep_passes(comm):
     assert np.array_equal(
         ovs.SOR(solver.A, solver.omega).solve(b[layout.slices], rtol=0, maxiter=result.iterations).x, result.x
     )
+
+
+def test_extreme_coefficients_and_a_solution_that_overflows():
+    layout = ovs.Layout(3)
+    x = solver_of(layout, (2e200, -1e200, -1e200)).solve(np.ones(layout.local_shape)).x
+    assert np.allclose(1e200 * x, np.array([1.5, 2, 1.5])[layout.slices])
+    with pytest.raises(ValueError, match="too large for float32"):
+        solver_of(layout, (0.02, -0.01, -0.01), dtype="f4").solve(np.full(layout.local_shape, 1e38))
+    with pytest.raises(ValueError, match="too large"):
+        laplacian(3)[0].solve(x, rtol=10**400)

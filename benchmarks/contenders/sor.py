@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import math
-import resource
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+
+from .memory import peak_bytes
 
 COMM = MPI.COMM_WORLD
 OMEGA = 1.8
@@ -91,8 +91,7 @@ def footprint(shape: list[int]) -> dict[str, float]:
     ovs.SOR(ovs.Stencil(layout, 6.0, -1.0, -1.0)).solve(
         b, x0, rtol=0, maxiter=2, callback=lambda *_: swept.append(time.time())
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"swept": swept[0], "peak": COMM.allreduce(peak)}
+    return {"swept": swept[0], "peak": peak_bytes()}
 
 
 def overhead() -> dict[str, float]:

@@ -131,6 +131,9 @@ def _dedicated(args: argparse.Namespace, timelines: dict[str, ovs.Timeline]) -> 
 
 
 def _bound_gain(args: argparse.Namespace, case: dict[str, Any]) -> None:
+    if args.repeat < 3:
+        say("  The most that Manual could gain here needs --repeat 3.")
+        return
     native = argparse.Namespace(**{**vars(args), "overlap": None, "links": None})
     sweep = experiments.sweep_threads(native, {}, [case["threads"] - 1, case["threads"]])
     if WORLD.rank == 0:

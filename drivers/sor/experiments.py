@@ -167,5 +167,5 @@ def best_gain(case: dict[str, Any], threads: list[dict[str, Any]]) -> dict[str, 
     fewer, everyone = (row["computation"]["median"] for row in threads[-2:])
     original = case["models"]["original"]
     computation, communication = original["computation"]["median"], original["communication"]["median"]
-    saved = computation + communication - max(computation * fewer / everyone, communication)
+    saved = computation + communication - max(computation * max(fewer / everyone, 1), communication)
     return {"slowdown": fewer / everyone, "seconds": saved, "share": saved / communication}

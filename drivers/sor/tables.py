@@ -55,21 +55,19 @@ def gain(bound: dict[str, float], threads: int) -> None:
         f"So Manual could gain\n  at most {bound['seconds']:+.3f} s, a hidden share of {bound['share']:.0%}."
     )
     if bound["share"] < 0.6:
-        say(
-            "  In the paper, memory was saturated and the last core added little. Here it does too much to give up."
-        )
+        say("  In the paper, memory was saturated and the last core added little. Here it does too much to give up.")
 
 
 def threads(rows: list[dict[str, Any]]) -> None:
     say("", f"Time against threads, on one rank, link: {rows[0]['link_name']}")
-    first = rows[0]["computation"]["median"]
+    first = rows[0]["total"]["median"]
     table(
         ["threads", "seconds", "computing", "communicating", "speed-up", "GB/s"],
         [
             [
                 row["threads"],
                 *_times(row),
-                f"{first / row['computation']['median']:.2f}",
+                f"{first / row['total']['median']:.2f}",
                 f"{row['bandwidth']['median'] / 1e9:.1f}",
             ]
             for row in rows

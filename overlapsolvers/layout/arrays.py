@@ -163,6 +163,13 @@ def per_axis(values: Any, name: str, ndim: int) -> list[Any]:
     return list(values)
 
 
+def number_dtype(dtype: DTypeLike) -> np.dtype:
+    checked = np.dtype(dtype)
+    if checked.kind not in "biufc" or checked.itemsize not in (1, 2, 4, 8, 16):
+        raise TypeError(f"dtype must be a kind of number of up to 16 bytes, not {checked}")
+    return checked
+
+
 def dtype_among(dtype: DTypeLike, *names: str) -> np.dtype:
     name = np.dtype(dtype).name
     if name not in names:

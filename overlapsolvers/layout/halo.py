@@ -58,7 +58,7 @@ class Halo:
             self.width = arrays.whole_number(width, "width", 1)
             if self.width > MAX_WIDTH:
                 raise ValueError(f"width must be at most {MAX_WIDTH}, not {width}")
-            self.dtype = np.dtype(dtype)
+            self.dtype = arrays.number_dtype(dtype)
             same.update(width=self.width, corners=bool(corners), dtype=self.dtype)
         self.shape = tuple(n + 2 * self.width for n in layout.local_shape)
         owned = tuple((self.width, self.width + n) for n in layout.local_shape)
@@ -70,7 +70,7 @@ class Halo:
 
     def allocate(self, dtype: DTypeLike | None = None) -> np.ndarray:
         """A block of zeros with its ghosts. Not collective."""
-        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        dtype = self.dtype if dtype is None else arrays.number_dtype(dtype)
         with self.layout.runtime._calls as call:
             return call.engine.zeros(self.shape, dtype)
 
@@ -96,7 +96,11 @@ class Halo:
         def check() -> None:
             if not callable(kernel):
                 raise TypeError(f"kernel must be a function, not {type(kernel).__name__}")
-            if isinstance(dst, np.ndarray) and np.may_share_memory(src, dst) and np.shares_memory(src, dst):
+            if not isinstance(dst, np.ndarray):
+                return
+            if dst.ndim == src.ndim and (dst.shape != self.shape or not dst.flags.writeable):
+                raise ValueError(f"dst must be writable, and have ghosts like src: shape {self.shape}, not {dst.shape}")
+            if np.may_share_memory(src, dst) and np.shares_memory(src, dst):
                 raise ValueError("src and dst overlap, so the result would depend on the threads: use two arrays")
 
         def work(name: str, region: Sequence[Box]) -> Work:

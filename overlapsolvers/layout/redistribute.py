@@ -81,9 +81,7 @@ class Redistribute:
         self.source, self.target = source, checked_layout(target, "target")
         if target.runtime is not source.runtime:
             raise ValueError("source and target must be layouts on the same runtime")
-        self.dtype = np.dtype(dtype).newbyteorder("=")
-        if self.dtype.kind not in "biufc" or self.dtype.itemsize not in (1, 2, 4, 8, 16):
-            raise TypeError(f"dtype must be a kind of number of up to 16 bytes, not {self.dtype}")
+        self.dtype = arrays.number_dtype(dtype).newbyteorder("=")
         self._tuning = arrays.switches(tuning, "chunk", "tile")
         return {"source": source._identity, "target": target._identity, "dtype": self.dtype, "tuning": self._tuning}
 

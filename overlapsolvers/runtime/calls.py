@@ -15,7 +15,7 @@ from .mpi import MPI
 
 Error = TypeVar("Error", bound=BaseException)
 
-_INPUT_ERRORS = (ValueError, TypeError, OSError, MemoryError)
+_INPUT_ERRORS = (ValueError, TypeError, OverflowError, OSError, MemoryError)
 
 
 class Calls:
@@ -31,6 +31,7 @@ class Calls:
         self.comm = engine.network.comm
         self.rank, self.size = self.comm.rank, self.comm.size
         self.depth = 0
+        self._outermost = 1
         self.closed = False
         self.broken = ""
         self._entered = threading.RLock()
@@ -54,7 +55,7 @@ class Calls:
         try:
             if error is not None and not getattr(error, "_agreed", False):
                 self._fail(error)
-            elif self.depth == 1:
+            elif self.depth == self._outermost:
                 self.engine.rest(failed=False)
         finally:
             self.depth -= 1
@@ -69,6 +70,19 @@ class Calls:
             network.wire = network.wire and Wire(network.wire.link)
         else:
             network.abandon()
+
+    @contextmanager
+    def outside(self) -> Iterator[None]:
+        """Run the user's code in mid-call as if between calls: unpinned, and with its own calls checked."""
+        self.engine.rest(failed=False)
+        outermost, self._outermost = self._outermost, self.depth + 1
+        try:
+            yield
+        except BaseException as error:
+            error._agreed = False  # type: ignore[attr-defined]  # the user's code may differ between ranks
+            raise
+        finally:
+            self._outermost = outermost
 
     @staticmethod
     def agreed(error: Error) -> Error:
@@ -90,11 +104,13 @@ class Calls:
         except _INPUT_ERRORS as error:
             failure = error
         if agree is None:
-            agree = self.check and self.depth == 1
+            agree = self.check and self.depth == self._outermost
         if agree and self.size > 1:
             self._agree(name, same, failure)
         elif failure is not None:
-            raise self._error(name, self.rank, _portable(failure)) from None
+            # The other ranks may not know, and have gone on. So this is not `agreed`, unless there are none.
+            error = _error(name, self.rank, _portable(failure))
+            raise (self.agreed(error) if self.size == 1 else error) from None
 
     def _agree(self, name: str, same: dict[str, Any], failure: BaseException | None) -> None:
         options = {key: repr(value) for key, value in same.items()}
@@ -105,7 +121,7 @@ class Calls:
         reports = self.comm.allgather((_portable(failure) if failure else None, options))
         for rank, (error, _) in enumerate(reports):
             if error:
-                raise self._error(name, rank, error) from None
+                raise self.agreed(_error(name, rank, error)) from None
         first = reports[0][1]
         rank, key, value = next(
             (rank, key, theirs.get(key))
@@ -120,12 +136,14 @@ class Calls:
             )
         )
 
-    def _error(self, name: str, rank: int, error: tuple[str, str]) -> BaseException:
-        kind, message = error
-        return self.agreed(getattr(builtins, kind)(f"{name}, on rank {rank}: {message}"))
+
+def _error(name: str, rank: int, error: tuple[str, str]) -> BaseException:
+    kind, message = error
+    return getattr(builtins, kind)(f"{name}, on rank {rank}: {message}")
 
 
 def _portable(error: BaseException) -> tuple[str, str]:
     """The nearest built-in kind of an error, and its message."""
     kinds = (kind for kind in type(error).__mro__ if not issubclass(kind, UnicodeError))
-    return next(kind.__name__ for kind in kinds if kind.__module__ == "builtins"), str(error)
+    kind = next(kind.__name__ for kind in kinds if kind.__module__ == "builtins")
+    return "ValueError" if kind == "OverflowError" else kind, str(error)

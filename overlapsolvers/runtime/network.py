@@ -108,13 +108,16 @@ class Network:
         """Finish what a lone rank has in flight to itself, free of charge. Return whether that worked."""
         self.queued.clear()
         while self._held:
-            _, transfer, release = self._held.popleft()
-            release()
-            transfer.held -= 1
-        deadline = time.monotonic() + 1.0
-        while not all(MPI.Request.Testall(transfer.requests) for transfer in self.flying):
-            if time.monotonic() > deadline:
+            self._held.popleft()[2]()
+        requests = [request for transfer in self.flying for request in transfer.requests]
+        if not _settled(requests):  # a transfer was half posted, so some receives have no message
+            for request in requests:
+                if not request.Test():
+                    request.Cancel()
+            if not _settled(requests):
                 return False
+        for transfer in self.flying:
+            transfer.held, transfer.arrivals = 0, None
         self.flying.clear()
         return True
 
@@ -125,3 +128,10 @@ class Network:
         self.queued.clear()
         self.flying.clear()
         self._held.clear()
+
+
+def _settled(requests: Sequence[MPI.Request]) -> bool:
+    deadline = time.monotonic() + 0.5
+    while not (done := MPI.Request.Testall(requests)) and time.monotonic() < deadline:
+        pass
+    return done

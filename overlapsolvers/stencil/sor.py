@@ -112,7 +112,7 @@ class SOR:
         with layout.runtime._calls as call:
             with call.checking("SOR.solve") as same:
                 limit = 10_000 + 100 * max(layout.shape)
-                monitor = Monitor(call.engine, dtype, rtol, atol, maxiter, callback, limit=limit)
+                monitor = Monitor(call, dtype, rtol, atol, maxiter, callback, limit=limit)
                 b = arrays.clean(b, "b", layout.local_shape, dtype)
                 x0 = None if x0 is None else arrays.clean(x0, "x0", layout.local_shape, dtype)
                 arrays.check_out(out, layout.local_shape, dtype)
@@ -151,7 +151,10 @@ class SOR:
             residual = self._relative(sweeps.restart()[1])
         x = board.merge(sweeps.x, out)
         if exponent:
-            np.ldexp(x.real, exponent, out=x.real)
+            with np.errstate(over="ignore"):
+                np.ldexp(x.real, exponent, out=x.real)
+            if self._engine.reduce([not np.isfinite(x).all()])[0] and math.isfinite(residual):
+                raise call.agreed(ValueError(f"the solution is too large for {self.A.dtype}: scale b down"))
         return monitor.result(x, "stagnated" if reason == "converged" else reason, residual)
 
     def _load(self, call: Calls, b: np.ndarray, x0: np.ndarray | None, callback: bool) -> tuple[int, float, bool]:
@@ -245,7 +248,7 @@ class SOR:
             return np.full((1,) * layout.ndim, 1 / math.sqrt(count))
         ones = np.ones(layout.local_shape)
         atol = 10 * np.finfo(self.A.dtype).eps * transposed._survey.largest_diagonal * math.sqrt(count)
-        monitor = Monitor(call.engine, ones.dtype, 0.0, atol, None, None, limit=10_000 + 1000 * max(layout.shape))
+        monitor = Monitor(call, ones.dtype, 0.0, atol, None, None, limit=10_000 + 1000 * max(layout.shape))
         weights = 1 - SOR(transposed)._solve(call, monitor, transposed @ ones, None, None).x
         return weights / math.sqrt(self._engine.reduce([np.vdot(weights, weights)])[0])
 

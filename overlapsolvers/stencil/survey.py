@@ -63,7 +63,7 @@ def survey(layout: Layout, center: np.ndarray, lower: Sequence[np.ndarray], uppe
     scale = 1 / diagonal if diagonal else 0.0
     axes = []
     for axis, (coupling, drift, twist, *walls) in enumerate(sums[3:].reshape(-1, 7).tolist()):
-        skew = coupling - math.sqrt(max(coupling**2 - drift**2, 0))
+        skew = coupling * (1 - math.sqrt(1 - (drift / coupling) ** 2) if abs(drift) < coupling else 1)
         low, high = (
             (leak / points * count - excess) * scale if points else 0.0 for points, leak in (walls[:2], walls[2:])
         )
@@ -135,7 +135,11 @@ def _sample(layout: Layout, center: np.ndarray, *sides: Sequence[np.ndarray]) ->
         faces = inside[axis][inside[axis] + 1 < own.stop]
         below, above = ([*inside[:axis], faces + step, *inside[axis + 1 :]] for step in (0, 1))
         drift = np.abs(excess_at(above)[2][1 + axis]).sum() - np.abs(excess_at(below)[2][1 + ndim + axis]).sum()
-        sums += [(np.abs(low) + np.abs(high)).sum() / 2, drift / 2, np.sqrt(np.maximum(-low * high, 0)).sum()]
+        sums += [
+            (np.abs(low) + np.abs(high)).sum() / 2,
+            drift / 2,
+            (np.sqrt(np.abs(low)) * np.sqrt(np.abs(high)))[np.sign(low) != np.sign(high)].sum(),
+        ]
         for wall in (0, layout.shape[axis] - 1):
             mine = np.arange(wall, wall + (own.start <= wall < own.stop))
             sums += excess_at([*inside[:axis], mine, *inside[axis + 1 :]])[:2]
