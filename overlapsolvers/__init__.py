@@ -2,6 +2,7 @@
 
 from .convergence import ConvergenceWarning, Result
 from .fft.fft import FFT
+from .fft.poisson import FourierPoisson
 from .layout.halo import Halo
 from .layout.layout import Layout
 from .layout.redistribute import Redistribute, Transpose
@@ -12,6 +13,7 @@ from .stencil.diffusion import Diffusion
 from .stencil.sor import SOR
 from .stencil.stencil import Stencil
 from .stencil.walls import Dirichlet, Neumann, Robin
+from .tridiagonal.tridiagonal import Tridiagonal
 
 __all__ = [
     "FFT",
@@ -19,6 +21,7 @@ __all__ = [
     "ConvergenceWarning",
     "Diffusion",
     "Dirichlet",
+    "FourierPoisson",
     "Halo",
     "Layout",
     "Link",
@@ -30,4 +33,5 @@ __all__ = [
     "Stencil",
     "Timeline",
     "Transpose",
+    "Tridiagonal",
 ]

@@ -13,7 +13,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from mpi4py import MPI
 
@@ -22,6 +22,8 @@ import overlapsolvers as ovs
 from .options import parse_link
 
 WORLD = MPI.COMM_WORLD
+
+T = TypeVar("T")
 
 _FAILURE_TAG = 7
 
@@ -41,11 +43,24 @@ def run(parser: argparse.ArgumentParser, main: Callable[[argparse.Namespace], No
             args = parser.parse_args()
         ovs.Runtime(threads=1).close()  # under another MPI's launcher this raises, before anything is written
         args.links = None if args.link is None else [parse_link(args.link)]
-        if problem := WORLD.bcast(_output_problem(args) if WORLD.rank == 0 else None):
+        if problem := on_root(lambda: _output_problem(args)):
             raise ValueError(problem)
         main(args)
     except (Exception, KeyboardInterrupt) as error:
         _fail(error, failures)
+
+
+def on_root(action: Callable[[], T]) -> T:
+    """Do something on rank 0, such as reading a file. Every rank gets its result, or its error."""
+    outcome: Any = None
+    if WORLD.rank == 0:
+        try:
+            outcome = action()
+        except (ValueError, OSError) as error:
+            outcome = error
+    if isinstance(outcome := WORLD.bcast(outcome), Exception):
+        raise outcome
+    return outcome
 
 
 def _output_problem(args: argparse.Namespace) -> str | None:

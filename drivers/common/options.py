@@ -81,11 +81,13 @@ def parse_link(words: list[str]) -> ovs.Link | None:
     )
 
 
-def link_record(link: ovs.Link | None) -> dict[str, object] | None:
-    if link is None:
-        return None
-    bandwidth = link.bandwidth if math.isfinite(link.bandwidth) else None
-    return {"emulated": True, "latency": link.latency, "bandwidth": bandwidth, "progress": link.progress}
+def link_setting(link: ovs.Link | None) -> dict[str, object]:
+    """The link, as it goes into a driver's results."""
+    record = None
+    if link:
+        bandwidth = link.bandwidth if math.isfinite(link.bandwidth) else None
+        record = {"emulated": True, "latency": link.latency, "bandwidth": bandwidth, "progress": link.progress}
+    return {"link": record, "link_name": str(link or "native")}
 
 
 def parser(name: str, description: str, examples: str, *, repeat: int = 5) -> Parser:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import overlapsolvers as ovs
+
 from .job import WORLD, say
 
 if TYPE_CHECKING:
@@ -44,3 +46,9 @@ def write_plot(path: Path | None, draw: Callable[[Figure], None]) -> None:
         figure = Figure(layout="constrained")
         draw(figure)
         _write_whole(path, lambda scratch: figure.savefig(scratch, dpi=110))
+
+
+def write_trace(path: Path | None, timeline: ovs.Timeline, about: str) -> None:
+    if path:
+        timeline.save(path)
+        say(f"Wrote {path}: {about}")

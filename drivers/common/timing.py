@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+from mpi4py import MPI
 from tqdm import tqdm
 
 from .job import WORLD
@@ -24,14 +26,27 @@ def in_turn(variants: Mapping[str, Callable[[], T]], repeat: int, label: str) ->
     return samples
 
 
+def timed(comm: MPI.Intracomm, action: Callable[[], T]) -> tuple[T, float]:
+    """What an action returned, and the slowest rank's seconds."""
+    comm.Barrier()
+    began = time.perf_counter()
+    result = action()
+    return result, comm.allreduce(time.perf_counter() - began, MPI.MAX)
+
+
 def spread(samples: Iterable[float]) -> dict[str, Any]:
     values = [float(value) for value in samples]
     return {"median": float(np.median(values)), "min": min(values), "max": max(values), "samples": values}
 
 
-def spread_text(figure: Mapping[str, Any], form: str = ".3f") -> str:
-    between = " to " if figure["min"] < 0 else "-"
-    return f"{figure['median']:{form}} ({figure['min']:{form}}{between}{figure['max']:{form}})"
+def spread_text(figure: Mapping[str, Any], form: str = ".3f", scale: float = 1.0) -> str:
+    median, low, high = (format(scale * figure[key], form) for key in ("median", "min", "max"))
+    return f"{median} ({low}{' to ' if figure['min'] < 0 else '-'}{high})"
+
+
+def overlapping(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
+    """Whether the ranges of two figures meet, so that their difference is within the noise."""
+    return a["min"] <= b["max"] and b["min"] <= a["max"]
 
 
 def hidden_share(original: Mapping[str, Any], communication: float, model: Mapping[str, Any]) -> dict[str, Any]:

@@ -96,10 +96,10 @@ def main(args: argparse.Namespace) -> None:
     say("", "Checked: SOR agrees with a NumPy red-black loop, and every run of a problem gave the same bits.")
     report.write_json(args.json, results)
     report.write_plot(args.plot, lambda figure: plots.draw(figure, results, timelines, about))
-    if args.trace:
+    if WORLD.rank == 0:
         traced = args.overlap or ("manual" if "manual" in timelines else "original")
-        timelines[traced].save(args.trace)
-        say(f"Wrote {args.trace}: one time step of {traced.capitalize()}, {about}")
+        traced = traced if traced in timelines else next(iter(timelines))
+        report.write_trace(args.trace, timelines[traced], f"one time step of {traced.capitalize()}, {about}")
 
 
 def _models(

@@ -15,7 +15,7 @@ from mpi4py import MPI
 import overlapsolvers as ovs
 
 from ..common.job import WORLD, first_ranks
-from ..common.options import MODELS, link_record
+from ..common.options import MODELS, link_setting
 from ..common.timing import hidden_share, in_turn, spread
 from .problem import BYTES_PER_UPDATE, Problem, Timing
 
@@ -25,10 +25,6 @@ _LATENCY = 20e-6
 def _summary(timings: Sequence[Timing]) -> dict[str, Any]:
     total, communication = (spread(column) for column in zip(*timings, strict=True))
     return {"total": total, "communication": communication, "computation": spread(t - c for t, c in timings)}
-
-
-def _setting(link: ovs.Link | None) -> dict[str, Any]:
-    return {"link": link_record(link), "link_name": str(link or "native")}
 
 
 def _counts(most: int) -> list[int]:
@@ -86,7 +82,7 @@ def compare_models(
         "threads": runtime.threads,
         "dedicated_core": 1 < runtime.threads <= runtime.cores,
         "oversubscribed": runtime.threads > runtime.cores,
-        **_setting(link),
+        **link_setting(link),
         "models": {name: rows.get(name) for name in in_force},
     }
 
@@ -129,7 +125,12 @@ def sweep_threads(
             for name, timings in samples.items():
                 rates = (problem.updates * BYTES_PER_UPDATE / (t - c) for t, c in timings)
                 rows.append(
-                    {"threads": int(name), **_summary(timings), "bandwidth": spread(rates), **_setting(runtime.link)}
+                    {
+                        "threads": int(name),
+                        **_summary(timings),
+                        "bandwidth": spread(rates),
+                        **link_setting(runtime.link),
+                    }
                 )
     return rows
 
@@ -158,7 +159,7 @@ def sweep_ranks(args: argparse.Namespace, timelines: dict[str, ovs.Timeline]) ->
         with runtime.record() as timelines[args.overlap or "original"]:
             run(WORLD.size, 1)
         samples = in_turn({str(ranks): functools.partial(run, ranks) for ranks in problems}, args.repeat, "ranks")
-    setting = {"threads": threads, **_setting(link)}
+    setting = {"threads": threads, **link_setting(link)}
     return [{"ranks": int(ranks), **setting, **_summary(timings)} for ranks, timings in samples.items()]
 
 

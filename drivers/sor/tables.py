@@ -6,7 +6,7 @@ from typing import Any
 
 from ..common.job import say
 from ..common.report import table
-from ..common.timing import spread_text
+from ..common.timing import overlapping, spread_text
 
 PAPER_HIDES = {"schedule": "0-57%", "manual": "60-90%"}
 """The range over the paper's eight cases, on SX-ACE and SX-Aurora TSUBASA."""
@@ -76,7 +76,7 @@ def threads(rows: list[dict[str, Any]]) -> None:
     say("  Paper (Fig. 5): from 2 threads to 4, the time stalled on memory grows, and the last core adds little.")
     if len(rows) > 1:
         fewer, most = (row["computation"] for row in rows[-2:])
-        if fewer["min"] <= most["max"] and most["min"] <= fewer["max"]:
+        if overlapping(fewer, most):
             say("  Here, what the last thread adds is within the noise.")
         else:
             saved = 1 - most["median"] / fewer["median"]

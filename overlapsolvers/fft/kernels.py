@@ -14,6 +14,8 @@ from ..runtime.intrinsics import row
 from ..runtime.jit import inline, kernel
 from ..runtime.simd import LANES, complex_product, gather_pairs, load, prefetch, scatter_pairs, store
 
+_ROWS_AHEAD = 4
+
 STEP = 32
 """Twiddle factor k is the product of one for k // STEP and one for k % STEP."""
 
@@ -51,7 +53,7 @@ def pack(
             a, b = max(r * width + first, start), min(r * width + last, stop)
             if a < b:
                 packed = row(buffers[which], origin + r * (last - first) + a - r * width - first)
-                _copy(row(block, a - start), packed, b - a, backwards, 2 * width)
+                _copy(row(block, a - start), packed, b - a, backwards, _ROWS_AHEAD * width)
 
 
 @kernel
@@ -83,22 +85,38 @@ def turn_real(panel: np.ndarray, first: int, count: int, rows: np.ndarray, backw
                 down[t * pitch] = across[t]
 
 
+@inline
+def _turn(
+    panel: np.ndarray, first: int, count: int, rows: np.ndarray, factors: np.ndarray, backwards: bool, twiddled: bool
+) -> None:
+    pitch, width = rows.shape[1], panel.shape[1]
+    for top in range(0, len(panel), STEP):
+        for m in range(0, 2 * count, LANES):
+            across, down = row(panel, (top, 2 * first + m)), row(rows, (m // 2, 2 * top))
+            coarse = load(row(factors, (STEP + top // STEP, m)), 0) if twiddled else load(across, 0)
+            for k in range(min(STEP, len(panel) - top)):
+                prefetch(across, (k + STEP) * width)
+                values = gather_pairs(down, 2 * k, pitch) if backwards else load(across, k * width)
+                if twiddled:
+                    values = complex_product(values, complex_product(load(row(factors, (k, m)), 0), coarse))
+                if backwards:
+                    store(across, k * width, values, 2 * count - m)
+                else:
+                    scatter_pairs(down, 2 * k, pitch, values)
+
+
 @kernel
 def turn(panel: np.ndarray, first: int, count: int, rows: np.ndarray, backwards: bool, factors: np.ndarray) -> None:
     """Transpose ``count`` complex columns of a panel into rows, times the factors from `twiddles`, if there are any."""
-    pitch, twiddled = rows.shape[1], len(factors) > 0
-    for k in range(len(panel)):
-        across, down = row(panel, (k, 2 * first)), row(rows, (0, 2 * k))
-        fine, coarse = row(factors, (k % STEP, 0)), row(factors, (STEP + k // STEP, 0))
-        for m in range(0, 2 * count, LANES):
-            prefetch(across, m + 12 * panel.shape[1])
-            values = gather_pairs(down, m // 2 * pitch, pitch) if backwards else load(across, m)
-            if twiddled:
-                values = complex_product(values, complex_product(load(fine, m), load(coarse, m)))
-            if backwards:
-                store(across, m, values, 2 * count - m)
-            else:
-                scatter_pairs(down, m // 2 * pitch, pitch, values)
+    # Four copies of the loop, so that none of them branches.
+    if backwards and len(factors):
+        _turn(panel, first, count, rows, factors, True, True)
+    elif backwards:
+        _turn(panel, first, count, rows, factors, True, False)
+    elif len(factors):
+        _turn(panel, first, count, rows, factors, False, True)
+    else:
+        _turn(panel, first, count, rows, factors, False, False)
 
 
 @kernel

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..runtime.engine import Engine, Work, span
+from ..runtime.engine import Engine
 from ..runtime.transfers import Exchange, Message
 from . import kernels
 from .panels import Columns
@@ -44,10 +44,10 @@ class Shelves:
             self.inward.append(Exchange(network, theirs, mine))
             self.outward.append(Exchange(network, mine, theirs))
 
-    def keep(self, n: int, *, backwards: bool = False) -> Work:
+    def keep(self, n: int, *, backwards: bool = False) -> None:
         """Copy the rows of a panel that stay on this rank."""
-        ends = self._panels[n][self._mine].reshape(-1), self._own[n]
-        return _copy(*(ends[::-1] if backwards else ends))
+        panel, shelf = self._panels[n][self._mine].reshape(-1), self._own[n]
+        self._engine.copy(shelf if backwards else panel, panel if backwards else shelf, "keep")
 
     def take(self, first: int, count: int, rows: np.ndarray, *, backwards: bool = False) -> None:
         kernels.take_rows(self._stores, self._table, first, count, rows, backwards)
@@ -56,12 +56,4 @@ class Shelves:
         """Copy the blocks of shelves in an equally long room, if they are not these."""
         if other is not self:
             for source, target in zip(other._stores, self._stores, strict=True):
-                self._engine.compute(_copy(source, target))
-
-
-def _copy(source: np.ndarray, target: np.ndarray) -> Work:
-    def run(part: int, parts: int, slot: int) -> None:
-        mine = slice(*span(len(source), part, parts))
-        target[mine] = source[mine]
-
-    return Work("keep", run, len(source))
+                self._engine.copy(source, target, "keep")

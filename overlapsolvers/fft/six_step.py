@@ -28,10 +28,8 @@ from .panels import Columns, Panels, Ring
 from .plans import Planner
 from .shelves import Shelves
 
-import os
-
-TILE_BYTES = int(os.environ.get("TB", 2**17))
-PANEL_BYTES = (int(os.environ.get("P0", 2**18)), int(os.environ.get("P1", 2**21)))
+TILE_BYTES = 2**17
+PANEL_BYTES = (2**19, 2**22)
 """The least and the most, for each thread. Between them, a panel is a small share of a block."""
 
 
@@ -52,7 +50,9 @@ class Tile:
         for n, kind in zip(lengths, (dtype, waves), strict=True):
             # An odd number of cache lines, or the rows of a tile would all fall in one cache set.
             pitch = (-(-n * kind.itemsize // 64) | 1) * 64 // kind.itemsize
-            padded = runtime._engine.zeros((count, pitch), kind)
+            # In place is a little slower, unless it is what keeps the tile in cache.
+            if not (plain and dtype == waves and count * pitch * kind.itemsize > 1.5 * TILE_BYTES):
+                padded = runtime._engine.zeros((count, pitch), kind)
             views.append(padded[:, :n])
             plain.append(padded.view(real))
         self.space, self.wave = plain
@@ -145,7 +145,7 @@ class SixStep:
             compute(panels.pack(x, n))
             yield [panels.chunks[n].inward]
             compute(self._transform_columns(panels, n, scale, backwards=False))
-            compute(shelves.keep(n))
+            shelves.keep(n)
             yield [shelves.inward[n]]
 
         self._engine.pipeline(map(chunk, range(self._columns.chunks)), self._cover)
@@ -155,7 +155,7 @@ class SixStep:
 
         def chunk(n: int) -> Chunk:
             yield [shelves.outward[n]]
-            compute(shelves.keep(n, backwards=True))
+            shelves.keep(n, backwards=True)
             compute(self._transform_columns(panels, n, scale, backwards=True))
             yield [panels.chunks[n].outward]
             compute(panels.unpack(x, n))

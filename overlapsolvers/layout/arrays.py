@@ -113,9 +113,11 @@ def is_clean(array: np.ndarray, dtype: np.dtype) -> bool:
     return array.dtype == dtype and array.flags.carray
 
 
-def coefficient(value: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
-    """A real, finite coefficient, with as many axes as ``shape``, each of extent 1 or the local length."""
-    array = numeric(value, name, real=True)
+def coefficient(
+    value: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike = float, *, finite: bool = True
+) -> np.ndarray:
+    """A coefficient, with as many axes as ``shape``, each of extent 1 or the local length."""
+    array = numeric(value, name, real=np.dtype(dtype).kind != "c")
     if array.ndim == 0:
         array = array.reshape((1,) * len(shape))
     if array.ndim != len(shape) or any(n not in (1, m) for n, m in zip(array.shape, shape, strict=True)):
@@ -125,7 +127,7 @@ def coefficient(value: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike 
         )
     with np.errstate(over="ignore"):
         array = array.astype(dtype, copy=False)
-    if not np.isfinite(array).all():
+    if finite and not np.isfinite(array).all():
         raise ValueError(f"{name} holds a NaN, or a number too large for {array.dtype}")
     return array
 

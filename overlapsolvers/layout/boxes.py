@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..runtime.engine import span
 
@@ -57,3 +57,20 @@ def cut(box: Box, part: int, parts: int) -> Box:
     axis = next(fair, lengths.index(max(lengths)))
     start, stop = span(lengths[axis], part, parts)
     return with_range(box, axis, box[axis][0] + start, box[axis][0] + stop)
+
+
+def of_run(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
+    """A run of the flat array, as a part of a layer, some whole layers, and a part of a layer."""
+    if not shape:
+        yield from [()] * (stop - start)
+        return
+    layer = math.prod(shape[1:])
+    while start < stop:
+        index, within = divmod(start, layer)
+        if layers := (not within) * ((stop - start) // layer):
+            yield ((index, index + layers), *((0, n) for n in shape[1:]))
+            start += layers * layer
+        else:
+            count = min(stop - start, layer - within)
+            yield from (((index, index + 1), *box) for box in of_run(shape[1:], within, within + count))
+            start += count

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import zlib
@@ -188,6 +189,15 @@ class Layout:
     def _identity(self) -> str:
         """Equal on ranks that hold the same layout."""
         return f"{self.shape} in blocks {zlib.crc32(self._table.tobytes()):08x}"
+
+    @property
+    def _largest_block(self) -> int:
+        return int(np.diff(self._table).prod(axis=1).max())
+
+    def _with_periodic(self, flags: Sequence[bool]) -> Layout:
+        other = copy.copy(self)
+        other.periodic = tuple(flags)
+        return other
 
     def _box_of(self, rank: int) -> Box:
         return boxes.as_box(self._table[rank])

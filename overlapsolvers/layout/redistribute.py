@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import arrays, boxes
 from .all_to_all import AllToAll, Piece
-from .boxes import Box
 from .layout import Layout, checked_layout
 
 Pieces = Callable[[int], list[Piece]]
@@ -86,7 +85,7 @@ class Redistribute:
         return {"source": source._identity, "target": target._identity, "dtype": self.dtype, "tuning": self._tuning}
 
     def _plan(self, sources: Pieces, targets: Pieces) -> AllToAll:
-        largest = max(int(np.diff(layout._table).prod(axis=1).max()) for layout in (self.source, self.target))
+        largest = max(self.source._largest_block, self.target._largest_block)
         return AllToAll(self.source.runtime._engine, sources, targets, largest, self.dtype.itemsize, self._tuning)
 
     def _reshape(self, source: Layout, target: Layout) -> AllToAll:
@@ -171,21 +170,7 @@ def _runs(layout: Layout, shape: tuple[int, ...]) -> Pieces:
         start = whole.place(block)
         return [
             Piece.packed(box, reshaped.place(box) - start)
-            for box in _run_as_boxes(shape, start, start + boxes.volume(block))
+            for box in boxes.of_run(shape, start, start + boxes.volume(block))
         ]
 
     return pieces
-
-
-def _run_as_boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
-    """A run of the flat array, as a part of a layer, some whole layers, and a part of a layer."""
-    layer = math.prod(shape[1:])
-    while start < stop:
-        index, within = divmod(start, layer)
-        if layers := (not within) * ((stop - start) // layer):
-            yield ((index, index + layers), *((0, n) for n in shape[1:]))
-            start += layers * layer
-        else:
-            count = min(stop - start, layer - within)
-            yield from (((index, index + 1), *box) for box in _run_as_boxes(shape[1:], within, within + count))
-            start += count

@@ -72,17 +72,24 @@ class Calls:
             network.abandon()
 
     @contextmanager
-    def outside(self) -> Iterator[None]:
-        """Run the user's code in mid-call as if between calls: unpinned, and with its own calls checked."""
-        self.engine.rest(failed=False)
+    def checked(self) -> Iterator[None]:
+        """Have the calls that are made inside this one check and agree, as an outermost one does."""
         outermost, self._outermost = self._outermost, self.depth + 1
         try:
             yield
+        finally:
+            self._outermost = outermost
+
+    @contextmanager
+    def outside(self) -> Iterator[None]:
+        """Run the user's code in mid-call as if between calls: unpinned, and with its own calls checked."""
+        self.engine.rest(failed=False)
+        try:
+            with self.checked():
+                yield
         except BaseException as error:
             error._agreed = False  # type: ignore[attr-defined]  # the user's code may differ between ranks
             raise
-        finally:
-            self._outermost = outermost
 
     @staticmethod
     def agreed(error: Error) -> Error:

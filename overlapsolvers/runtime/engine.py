@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .kernels import claim
 from .models import MODELS
@@ -151,7 +151,7 @@ class Engine:
                         self.start(transfer, cover)
                     active.append((chunk, started))
 
-    def reduce(self, values: Iterable[float], op: MPI.Op | None = None) -> np.ndarray:
+    def reduce(self, values: ArrayLike, op: MPI.Op | None = None) -> np.ndarray:
         """Sum (or otherwise reduce) some numbers over the ranks, now."""
         reduction = Reduction(np.array(values, np.float64), op)
         self.move(reduction)
@@ -169,6 +169,16 @@ class Engine:
 
         self.compute(Work("first touch", touch, array.size))
         return array
+
+    def copy(self, source: np.ndarray, target: np.ndarray, name: str = "copy") -> None:
+        """``target[...] = source``, shared among the threads."""
+        axis = next((axis for axis, length in enumerate(target.shape) if length >= self.slots), 0)
+
+        def run(part: int, parts: int, slot: int) -> None:
+            mine = (slice(None),) * axis + (slice(*span(target.shape[axis], part, parts)),)
+            target[mine] = source[mine]
+
+        self.compute(Work(name, run, target.nbytes / 8))
 
     # What the models call.
 

@@ -18,6 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing, so numba's reference counting is off (_nrt): a row view then costs no
 # atomic operation. There is no fastmath, which would let results depend on where a loop starts.
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+INLINE = {**OPTIONS, "forceinline": True}
 
 
 def kernel(function: Function) -> Function:
@@ -31,7 +32,7 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a function that only kernels call, into its callers."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **INLINE)(function)
 
 
 @functools.cache

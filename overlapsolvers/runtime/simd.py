@@ -15,6 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from .jit import INLINE
+
 LANES = 8
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -195,7 +197,7 @@ def _define(function: Any, instruction: str) -> None:
     def lanewise(_: Any, a: Any, b: Any) -> Any:
         return a(a, a), lambda context, builder, signature, args: getattr(builder, instruction)(*args)
 
-    @overload(function, jit_options={"forceinline": True, "_nrt": False})
+    @overload(function, jit_options=INLINE)
     def on_vectors(a, b):  # type: ignore[no-untyped-def]  # numba compares the annotations
         return (lambda a, b: lanewise(a, b)) if isinstance(a, Vector) and a == b else None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,23 +10,11 @@ from numpy.typing import DTypeLike
 from ..layout import arrays
 from ..layout.ghosts import extended
 from ..layout.layout import Layout, checked_layout
+from ..layout.precision import working_dtype
 from ..runtime.calls import Calls
 from .grid import Grid
-from .stencil import Stencil, working_dtype
-from .walls import conditions, wall_name
-
-
-class _Wall(NamedTuple):
-    """This rank's part of a wall, at which ``du/dn = inflow - loss u`` for the cell beside it."""
-
-    axis: int
-    side: int
-    loss: np.ndarray
-    inflow: np.ndarray
-
-    @property
-    def cells(self) -> tuple[slice, ...]:
-        return arrays.along(self.axis, *((-1, None) if self.side else (0, 1)))
+from .stencil import Stencil
+from .walls import Wall, walls
 
 
 class Diffusion:
@@ -75,13 +63,17 @@ class Diffusion:
         with layout.runtime._calls as call:
             with call.checking("Diffusion") as same:
                 self._grid = Grid(layout, faces)
-                conductivity, self._s, self._walls = (self._checked_k(k), self._checked_s(s), self._checked_bc(bc))
+                conductivity, self._s, self._walls = (
+                    self._checked_k(k),
+                    self._checked_s(s),
+                    walls(bc, self.layout, self._grid),
+                )
                 same.update(
                     faces=self._grid.ends,
                     k="per face" if isinstance(conductivity, list) else "per cell",
                     dtype=None if dtype is None else arrays.real_dtype(dtype),
                 )
-            self.dtype = working_dtype(call, dtype, s, *(k if isinstance(conductivity, list) else [k]))
+            self.dtype = same["dtype"] or working_dtype(call.engine, s, *(k if isinstance(conductivity, list) else [k]))
             self._k = self._on_faces(conductivity)
             self.operator = Stencil(
                 layout, *self._coefficients(call, "Diffusion", self._k, self._s, self._walls), dtype=self.dtype
@@ -107,11 +99,11 @@ class Diffusion:
             with call.checking("Diffusion.update") as same:
                 conductivity = None if k is None else self._checked_k(k)
                 sink = self._s if s is None else self._checked_s(s)
-                walls = self._walls if bc is None else self._checked_bc(bc)
+                sides = self._walls if bc is None else walls(bc, self.layout, self._grid)
                 same["k"] = k if k is None else "per face" if isinstance(conductivity, list) else "per cell"
             on_faces = self._k if conductivity is None else self._on_faces(conductivity)
-            self.operator.update(*self._coefficients(call, "Diffusion.update", on_faces, sink, walls))
-            self._k, self._s, self._walls = on_faces, sink, walls
+            self.operator.update(*self._coefficients(call, "Diffusion.update", on_faces, sink, sides))
+            self._k, self._s, self._walls = on_faces, sink, sides
 
     def _checked_k(self, k: Any) -> np.ndarray | list[np.ndarray]:
         shape = self.layout.local_shape
@@ -134,34 +126,6 @@ class Diffusion:
     def _checked_s(self, s: Any) -> np.ndarray:
         return arrays.squeezed(arrays.coefficient(s, "s", self.layout.local_shape)).copy()
 
-    def _checked_bc(self, bc: Any) -> list[_Wall]:
-        layout, grid = self.layout, self._grid
-        walls = []
-        for (axis, side), condition in conditions(bc, layout).items():
-            own = layout.slices[axis]
-            if not all(layout.local_shape) or (own.start, own.stop - layout.shape[axis])[side]:
-                continue
-            name = f"bc at {wall_name(axis, side, layout.ndim)}"
-            shape = (*layout.local_shape[:axis], 1, *layout.local_shape[axis + 1 :])
-            points = [
-                *grid.centers[:axis],
-                np.full([1] * layout.ndim, grid.ends[axis][side]),
-                *grid.centers[axis + 1 :],
-            ]
-            values = []
-            for letter in "abg":
-                value = getattr(condition, letter)
-                value = arrays.numeric(value(*points) if callable(value) else value, f"{letter} of {name}")
-                value = np.expand_dims(value, axis) if value.ndim == layout.ndim - 1 else value
-                values.append(arrays.coefficient(value, f"{letter} of {name}", shape))
-            a, b, g = values
-            # With du/dn = (u on the wall - u in the cell) / half its width, the wall's own u drops out.
-            denominator = a * grid.widths[axis].flat[-side] / 2 + b
-            if not denominator.all():
-                raise ValueError(f"{name} says nothing of the wall: a and b are both zero, or cancel")
-            walls.append(_Wall(axis, side, a / denominator, g / denominator))
-        return walls
-
     def _on_faces(self, k: np.ndarray | list[np.ndarray]) -> list[np.ndarray]:
         if isinstance(k, list):
             return k
@@ -177,12 +141,12 @@ class Diffusion:
                 on_faces.append(np.where(k0 == k1, k0, (h0 + h1) / (h0 / k0 + h1 / k1)))
         return on_faces
 
-    def _through(self, wall: _Wall, k: list[np.ndarray]) -> np.ndarray:
+    def _through(self, wall: Wall, k: list[np.ndarray]) -> np.ndarray:
         """What turns du/dn at a wall into a flux."""
         return k[wall.axis][wall.cells] * self._grid.area(wall.axis)
 
     def _coefficients(
-        self, call: Calls, name: str, k: list[np.ndarray], s: np.ndarray, walls: list[_Wall]
+        self, call: Calls, name: str, k: list[np.ndarray], s: np.ndarray, own_walls: list[Wall]
     ) -> tuple[Any, list[Any], list[Any]]:
         layout, grid = self.layout, self._grid
         center: Any = 1.0
@@ -198,7 +162,7 @@ class Diffusion:
                     coupling = k[axis] * (grid.area(axis) / (-0.5 * (h0 + h1)))
                     lower[axis], upper[axis] = _neighbouring(coupling, axis)
                     sides = [lower[axis], upper[axis]]
-                    for wall in (wall for wall in walls if wall.axis == axis):
+                    for wall in (wall for wall in own_walls if wall.axis == axis):
                         loss = -self._through(wall, k) * wall.loss
                         shape = list(np.broadcast_shapes(sides[wall.side].shape, loss.shape))
                         shape[axis] = length

@@ -13,6 +13,7 @@ from ..layout import arrays, boxes
 from ..layout.checkerboard import BLACK, RED, Checkerboard, over_boxes
 from ..layout.ghosts import extended, open_sides
 from ..layout.layout import Layout, checked_layout
+from ..layout.precision import working_dtype
 from ..runtime.calls import Calls
 from ..runtime.engine import Work
 from ..runtime.transfers import Exchange
@@ -61,7 +62,9 @@ class Stencil:
                 if any(value is None for value in given):
                     raise TypeError("center, lower and upper must be numbers or arrays, not None")
                 same["dtype"] = None if dtype is None else arrays.real_dtype(dtype)
-            self.dtype = working_dtype(call, dtype, *given)
+            self.dtype = (
+                arrays.real_dtype(dtype) if dtype is not None else working_dtype(call.engine, *given, real=True)
+            )
             self._board = Checkerboard(layout, self.dtype)
             self._coefficients = Coefficients(self._board)
             self._store(call, "Stencil", given)
@@ -136,14 +139,3 @@ class Stencil:
         if not layout.runtime._engine.reduce([differs])[0]:
             return None
         return Stencil(layout, self._stored(0), lower, upper, dtype=np.float64)
-
-
-def working_dtype(call: Calls, dtype: DTypeLike | None, *coefficients: Any) -> np.dtype:
-    """The dtype that was asked for; or else single precision, if that is what all ranks' arrays have."""
-    if dtype is not None:
-        return arrays.real_dtype(dtype)
-    sizes = [
-        c.itemsize for c in coefficients if isinstance(c, np.ndarray) and c.ndim and c.size and c.dtype.kind == "f"
-    ]
-    single, double = call.engine.reduce([any(size <= 4 for size in sizes), any(size > 4 for size in sizes)])
-    return np.dtype(np.float32 if single and not double else np.float64)

@@ -1,0 +1,1 @@
+"""Batches of tridiagonal systems along a distributed axis."""

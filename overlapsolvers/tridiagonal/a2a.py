@@ -1,0 +1,84 @@
+"""Whole lines by all-to-all: flatten the other axes, share the systems evenly, solve, and move back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..layout import boxes
+from ..layout.all_to_all import AllToAll, Piece
+from ..layout.layout import Layout
+from ..runtime.engine import span
+from ..runtime.mpi import MPI
+from .shift import Shift
+
+
+class WholeLines:
+    """It holds a second copy of the right-hand side, as (row, system)."""
+
+    def __init__(self, layout: Layout, axis: int, dtype: np.dtype, batch: int) -> None:
+        self._layout, self._axis, self._engine = layout, axis, layout.runtime._engine
+        self._cross = (*layout.shape[:axis], *layout.shape[axis + 1 :])
+        self.first, last = span(math.prod(self._cross), layout.runtime.rank, layout.runtime.size)
+        self._shape = 1, layout.shape[axis], last - self.first
+        self._local = Shift(self._engine, self._shape, dtype, layout.periodic[axis], batch)
+        self._moves: dict[int, tuple[AllToAll, AllToAll]] = {}
+        self._lines: dict[np.dtype, np.ndarray] = {}
+        self._coefficients: list[np.ndarray | None] = [None] * 3
+        self.zero_pivot = self._local.zero_pivot
+
+    def factor(self, coefficients: Sequence[np.ndarray], shared: bool) -> int:
+        moved = [self._moved(n, c) for n, c in enumerate(coefficients)]
+        return self._local.factor(moved, all(c.shape[2] == 1 for c in moved) and self._shape[2] > 0)
+
+    def solve(self, rhs: np.ndarray, x: np.ndarray) -> None:
+        if x.dtype not in self._lines:
+            self._lines[x.dtype] = self._engine.zeros(self._shape, x.dtype)
+        (there, back), lines = self._plans(x.itemsize), self._lines[x.dtype]
+        there.run(rhs, lines)
+        self._local.solve(lines, lines)
+        back.run(lines, x)
+
+    def _moved(self, n: int, coefficient: np.ndarray) -> np.ndarray:
+        """A coefficient on whole lines. One that is the same in all systems stays a single line."""
+        layout, engine, axis = self._layout, self._engine, self._axis
+        if not engine.reduce([coefficient.shape[0] * coefficient.shape[2] > 1])[0]:
+            parts = 2 if coefficient.dtype.kind == "c" else 1
+            bounds = np.full((2, layout.shape[axis], parts), -np.inf)
+            if all(layout.local_shape):
+                mine = coefficient.reshape(-1, 1).view(coefficient.real.dtype)
+                bounds[:, layout.slices[axis]] = mine, -mine
+            high, low = engine.reduce(bounds, MPI.MAX)
+            if np.array_equal(high, -low):
+                return high.astype(coefficient.real.dtype).view(coefficient.dtype).reshape(1, -1, 1)
+        if (lines := self._coefficients[n]) is None:
+            lines = self._coefficients[n] = engine.zeros(self._shape, coefficient.dtype)
+        local = layout.local_shape
+        shape = math.prod(local[:axis]), local[axis], math.prod(local[axis + 1 :])
+        self._plans(lines.itemsize)[0].run(np.ascontiguousarray(np.broadcast_to(coefficient, shape)), lines)
+        return lines
+
+    def _plans(self, itemsize: int) -> tuple[AllToAll, AllToAll]:
+        layout, axis, size = self._layout, self._axis, self._layout.runtime.size
+        flat = Piece.packed(tuple((0, n) for n in self._cross))
+
+        def blocks(rank: int) -> list[Piece]:
+            return [Piece.packed(layout._box_of(rank))]
+
+        def lines(rank: int) -> list[Piece]:
+            start, stop = span(math.prod(self._cross), rank, size)
+            strides = (*flat.strides[:axis], stop - start, *flat.strides[axis:])
+            return [
+                Piece((*box[:axis], (0, layout.shape[axis]), *box[axis:]), flat.place(box) - start, strides)
+                for box in boxes.of_run(self._cross, start, stop)
+            ]
+
+        if itemsize not in self._moves:
+            options = layout._largest_block, itemsize, {}
+            self._moves[itemsize] = (
+                AllToAll(self._engine, blocks, lines, *options),
+                AllToAll(self._engine, lines, blocks, *options),
+            )
+        return self._moves[itemsize]

@@ -1,0 +1,54 @@
+"""How a layout's blocks hold the lines along one axis."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..layout import boxes
+from ..layout.layout import Layout
+
+
+class Lines:
+    """Ranks whose blocks lie one after another along the axis form a *chain*, and share their systems."""
+
+    def __init__(self, layout: Layout, axis: int) -> None:
+        self.layout, self.axis = layout, axis
+        local, table, me = layout.local_shape, layout._table, layout.runtime.rank
+        self.shape = math.prod(local[:axis]), local[axis], math.prod(local[axis + 1 :])
+        """This rank's block, as (outer, row, inner)."""
+        lengths = np.diff(table)[..., 0]
+        ranks = np.flatnonzero(lengths.all(axis=1))
+        ranks = ranks[np.argsort(table[ranks, axis, 0], kind="stable")]
+        _, group = np.unique(
+            np.delete(table[ranks], axis, 1).reshape(len(ranks), 2 * layout.ndim - 2), axis=0, return_inverse=True
+        )
+        group = group.reshape(-1)
+        self.chain: list[int] = ranks[group == group[ranks == me][0]].tolist() if me in ranks else []
+        self.aligned = bool((np.bincount(group, lengths[ranks, axis]) == layout.shape[axis]).all())
+        """Whether every chain holds all the rows of its systems."""
+        self.longest_chain = int(np.bincount(group).max(initial=1))
+        self.most_rows = int(lengths[ranks, axis].max(initial=1))
+        self.most_systems = int(np.delete(lengths[ranks], axis, 1).prod(axis=1).max(initial=1))
+
+    def view(self, array: np.ndarray) -> np.ndarray:
+        """A coefficient as (outer, row, inner), or as (1, row, 1) if all systems share it."""
+        if not all(self.shape):
+            return np.zeros((1, self.shape[1], 1), array.dtype)
+        if array.size == array.shape[self.axis]:
+            return np.broadcast_to(array.reshape(1, -1, 1), (1, self.shape[1], 1))
+        return np.broadcast_to(array, self.layout.local_shape).reshape(self.shape)
+
+    def name(self, system: int, *, local: bool = True) -> str:
+        """A system of this rank's, or of the whole array, by its global indexes."""
+        box = list(self.layout._box if local else ((0, n) for n in self.layout.shape))
+        del box[self.axis]
+        index = [
+            str(start + n)
+            for (start, _), n in zip(
+                box, np.unravel_index(system, boxes.extents(tuple(box))) if box else (), strict=True
+            )
+        ]
+        index.insert(self.axis, ":")
+        return f"system [{', '.join(index)}]"

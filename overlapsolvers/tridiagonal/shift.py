@@ -1,0 +1,135 @@
+"""The pipelined Thomas algorithm (Yamamoto et al. 2021), which on one rank is the plain one.
+
+Nothing is redistributed. A rank takes the forward step on its rows of a batch, passes the last row up, and starts on
+the next batch. The backward step follows the other way, as soon as it can, while the batch is still in cache::
+
+    rank 2          F0 B0 F1 B1 F2 B2 ...
+    rank 1      F0 F1 F2 F3 B0 F4 B1 ...
+    rank 0  F0 F1 F2 F3 F4 F5 F6 B0 ...          time ->
+
+In a cyclic system the very last unknown is a border, found when the forward step ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..runtime.engine import Engine
+from ..runtime.transfers import Exchange
+from .rows import Rows, Shape, batches, first_carry, is_zero
+
+LAG = 2
+"""Steps from one rank's work on a batch to the next one's. A message has the step between them to travel in."""
+
+
+class Shift:
+    """``chain`` lists the ranks that hold these systems, in the order of their rows. Empty: this rank holds all."""
+
+    def __init__(
+        self, engine: Engine, shape: Shape, dtype: np.dtype, cyclic: bool, batch: int, chain: Sequence[int] = ()
+    ) -> None:
+        self._engine, self._cyclic, self._chain = engine, cyclic, chain
+        self._place = chain.index(engine.network.comm.rank) if chain else 0
+        self._length = max(len(chain), 1)
+        self._closes = self._place == self._length - 1
+        self.rows = Rows(engine, shape, dtype, border=cyclic and self._closes, bordered=cyclic)
+        self._batches = batches(self.rows.systems, batch)
+        self._factoring = self._plan(np.empty((4, self.rows.systems), dtype), None)
+        self._solving: dict[np.dtype, _Plan] = {}
+        self._inverse = np.zeros(self.rows.systems * (cyclic and self._closes), dtype)
+
+    def factor(self, coefficients: Sequence[np.ndarray], shared: bool) -> int:
+        """Returns how many rows came out not finite."""
+        rows, (carry, _, _) = self.rows, self._factoring
+        rows.adopt(coefficients, shared)
+        trouble = 0
+
+        def up(systems: slice) -> None:
+            nonlocal trouble
+            if self._place == 0:
+                first_carry(carry, systems)
+            trouble += rows.factor(carry, systems)
+            if self._cyclic and self._closes:
+                (p, f, g, h), (lower, diag, upper) = carry[:, systems], (rows.last(c, systems) for c in coefficients)
+                pivot = diag - lower * (p + f) + upper * (g - h)
+                self._inverse[systems] = np.where(is_zero(pivot, diag), np.inf, 1 / pivot)
+                trouble += np.count_nonzero(~np.isfinite(self._inverse[systems] + pivot))
+
+        self._run(self._factoring, up, None)
+        return trouble
+
+    def zero_pivot(self) -> tuple[int, int] | None:
+        at_border = [(int(system), self.rows.shape[1] - 1) for system in np.flatnonzero(np.isinf(self._inverse))[:1]]
+        return self.rows.zero_pivot() or next(iter(at_border), None)
+
+    def solve(self, rhs: np.ndarray, x: np.ndarray, only: slice | None = None) -> None:
+        """``only`` picks some systems, where this rank holds all their rows."""
+        rows = self.rows
+        if x.dtype not in self._solving:
+            self._solving[x.dtype] = self._plan(*np.empty((2, 2, rows.systems), x.dtype))
+        rising, falling, _ = plan = self._solving[x.dtype]
+        assert falling is not None
+
+        def up(systems: slice) -> None:
+            if self._place == 0:
+                rising[:, systems] = 0
+            rows.forward(rhs, x, rising, systems)
+
+        def down(systems: slice) -> None:
+            if self._closes and self._cyclic:
+                (q, total), lower, upper = (
+                    rising[:, systems],
+                    rows.last(rows.lower, systems),
+                    rows.last(rows.upper, systems),
+                )
+                falling[:, systems] = z = (rows.last(rhs, systems) - lower * q - upper * total) * self._inverse[systems]
+                rows.set_last(x, systems, z)
+            elif self._closes:
+                falling[0, systems] = 0
+            rows.backward(x, falling, systems)
+
+        if only is None:
+            self._run(plan, up, down)
+        else:
+            up(only)
+            down(only)
+
+    def _due(self, step: int, place: int, *, rising: bool) -> list[slice]:
+        """The batch, if any, on which the rank at a place works in this step."""
+        n = step - LAG * (place if rising else 2 * (self._length - 1) - place)
+        return self._batches[n : n + 1] if n >= 0 and 0 <= place < self._length else []
+
+    def _plan(self, rising: np.ndarray, falling: np.ndarray | None) -> _Plan:
+        """An exchange for each step, which passes on what that step has made, as a Sendrecv would."""
+        chain, me, exchanges = self._chain, self._place, []
+        ways = [(rising, True, 1)] if falling is None else [(rising, True, 1), (falling, False, -1)]
+        for step in range(len(self._batches) + LAG * len(ways) * (self._length - 1)):
+            sends, receives = [], []
+            for carry, up, way in ways:
+                fields = carry if self._cyclic else carry[:1]
+                if 0 <= me + way < self._length:
+                    sends += [(chain[me + way], fields[:, systems]) for systems in self._due(step, me, rising=up)]
+                receives += [(chain[me - way], fields[:, systems]) for systems in self._due(step, me - way, rising=up)]
+            exchanges.append(Exchange(self._engine.network, sends, receives))
+        return rising, falling, exchanges
+
+    def _run(self, plan: _Plan, up: Callable[[slice], None], down: Callable[[slice], None] | None) -> None:
+        engine, exchanges = self._engine, plan[2]
+        cover = self.rows.shape[1] * self._batches[0].stop if self._batches else 0
+        for step, exchange in enumerate(exchanges):
+            if step >= LAG:
+                engine.finish(exchanges[step - LAG])
+            for systems in self._due(step, self._place, rising=True):
+                up(systems)
+            for systems in self._due(step, self._place, rising=False):
+                if down:
+                    down(systems)
+            engine.start(exchange, cover)
+        for exchange in exchanges[-LAG:]:
+            engine.finish(exchange)
+
+
+_Plan = tuple[np.ndarray, np.ndarray | None, list[Exchange]]
+"""What is carried up, what is carried down, and the exchanges."""

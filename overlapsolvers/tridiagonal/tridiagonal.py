@@ -1,0 +1,254 @@
+"""`Tridiagonal`: one system along an axis for each position on the others, factored once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..layout import arrays
+from ..layout.layout import Layout, checked_layout
+from ..layout.precision import working_dtype
+from ..layout.redistribute import Redistribute
+from ..runtime.calls import Calls
+from ..runtime.mpi import MPI
+from . import singular
+from .a2a import WholeLines
+from .lines import Lines
+from .reduced import Reduced
+from .rows import BATCH_BYTES
+from .shift import LAG, Shift
+
+_NAMES = ("lower", "diag", "upper")
+_LEAST_BATCH = 64  # systems: fewer do not repay a step of the pipeline
+
+
+class Tridiagonal:
+    """``lower[k] x[k-1] + diag[k] x[k] + upper[k] x[k+1] = rhs[k]`` along one axis. Collective, as are its methods.
+
+    The systems are cyclic if that axis is periodic. There is no pivoting, so they should be diagonally dominant or
+    definite. A system whose rows all sum to zero gets the solution with zero mean.
+
+    Parameters
+    ----------
+    layout : Layout
+    lower, diag, upper : coefficient
+        Each a scalar, or an array with the layout's number of axes, each of extent 1 or the local length. They are
+        copied. Real coefficients take a real or a complex right-hand side.
+    axis : int
+    method : {"auto", "a2a", "shift", "reduced"}
+        ``"a2a"`` redistributes to whole lines and back. ``"shift"`` pipelines the Thomas algorithm over batches of
+        systems. ``"reduced"`` eliminates each rank's block, and solves for the interfaces. ``"auto"`` is ``"shift"``
+        if there are at least 512 systems for each further rank along the axis, and else ``"reduced"``.
+    dtype : {float64, float32, complex128, complex64}, optional
+        By default that of the array coefficients, or else double.
+    incompatible : {"raise", "project"}
+        What to do if a singular system's right-hand side is outside its range by more than sqrt(eps) of the norm.
+    tuning : dict, optional
+        ``"batch"``: the systems in a batch.
+
+    Attributes
+    ----------
+    method : str
+        The one in use.
+    batch : int
+
+    References
+    ----------
+    Yamamoto, Takizawa, Kato and Isobe, Cyberscience Center, Tohoku University, 2021 (a2a and shift).
+
+    Examples
+    --------
+    >>> Tridiagonal(Layout((3, 2)), -1.0, 2.0, -1.0).solve([[1, 4], [1, 0], [1, 0]]).round(12)
+    array([[1.5, 3. ],
+           [2. , 2. ],
+           [1.5, 1. ]])
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        lower: ArrayLike,
+        diag: ArrayLike,
+        upper: ArrayLike,
+        *,
+        axis: int = 0,
+        method: str = "auto",
+        dtype: DTypeLike | None = None,
+        incompatible: str = "raise",
+        tuning: Mapping[str, int] | None = None,
+    ) -> None:
+        self.layout = checked_layout(layout)
+        with layout.runtime._calls as call:
+            with call.checking("Tridiagonal") as same:
+                if not -layout.ndim <= arrays.whole_number(axis, "axis", -layout.ndim) < layout.ndim:
+                    raise ValueError(f"axis must be below {layout.ndim}, not {axis}")
+                self.axis = int(axis) % layout.ndim
+                arrays.one_of(method, "method", "auto", "a2a", "shift", "reduced")
+                self._refuse = arrays.one_of(incompatible, "incompatible", "raise", "project") == "raise"
+                switches = arrays.switches(tuning, "batch")
+                given = [arrays.numeric(c, name) for c, name in zip((lower, diag, upper), _NAMES, strict=True)]
+                dtype = None if dtype is None else arrays.float_dtype(dtype)
+                same.update(layout=layout._identity, axis=self.axis, method=method, dtype=dtype, tuning=switches)
+                same.update(incompatible=incompatible)
+            self.dtype = dtype or working_dtype(call.engine, lower, diag, upper)
+            self._lines = lines = Lines(layout, self.axis)
+            self._regrid: dict[np.dtype, tuple[Redistribute, Redistribute]] = {}
+            if not lines.aligned:  # blocks that do not line up are moved to slabs first
+                slabs = Layout(layout.shape, periodic=layout.periodic, runtime=layout.runtime)
+                self._lines = lines = Lines(slabs, self.axis)
+            further = lines.longest_chain - 1
+            self.method = method if method != "auto" else "shift" if lines.most_systems >= 512 * further else "reduced"
+            self.batch = switches.get("batch") or self._chosen_batch(call)
+            self._solver = self._make_solver(call)
+            self._kept: list[np.ndarray] = [np.empty(0)] * 3
+            self._singular: singular.Singular | None = None
+            self._failure = ""
+            self._factor(call, "Tridiagonal", given)
+
+    def update(
+        self, lower: ArrayLike | None = None, diag: ArrayLike | None = None, upper: ArrayLike | None = None
+    ) -> None:
+        """Replace the coefficients that are given, in the same storage, and factor again.
+
+        After a zero pivot or a coefficient that is not finite, `solve` raises until an update succeeds.
+        """
+        with self.layout.runtime._calls as call:
+            self._factor(call, "Tridiagonal.update", [lower, diag, upper])
+
+    def solve(self, rhs: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
+        """This rank's block of the solution. ``out`` may be ``rhs``."""
+        shape = self.layout.local_shape
+        with self.layout.runtime._calls as call, np.errstate(all="ignore"):
+            with call.checking("Tridiagonal.solve") as same:
+                if self._failure:
+                    raise ValueError(f"the last update failed ({self._failure}): call update with good coefficients")
+                data = arrays.numeric(rhs, "rhs")
+                dtype = same["rhs's dtype"] = (
+                    np.result_type(self.dtype, np.complex64) if data.dtype.kind == "c" else self.dtype
+                )
+                data = arrays.clean(data, "rhs", shape, dtype)
+                arrays.check_out(out, shape, dtype)
+            in_place = out is not None and out.ctypes.data == data.ctypes.data
+            result = arrays.direct(out, shape, dtype, *(() if in_place else (data,)))
+            if self._lines.layout is self.layout:
+                self._solve(call, data, result)
+            else:
+                there, back = self._moves(dtype)
+                self._solve(call, moved := there(data), moved)
+                back(moved, result)
+            return arrays.deliver(result, out)
+
+    def _solve(self, call: Calls, data: np.ndarray, result: np.ndarray) -> None:
+        rhs, x = data.reshape(self._lines.shape), result.reshape(self._lines.shape)
+        if self._singular:
+            in_range = self._singular.project(call, rhs, self._refuse)
+            if not np.may_share_memory(rhs, x):
+                call.engine.copy(rhs, x)
+            self._singular.put(rhs := x, in_range)
+        if self._solver:
+            self._solver.solve(rhs, x)
+        if self._singular:
+            self._singular.center(x)
+        # Elimination carries a NaN anywhere in a system to all its rows, so one row tells.
+        with call.checking("Tridiagonal.solve"):
+            for system in np.flatnonzero(~np.isfinite(x[:, :1]))[:1]:
+                raise ValueError(
+                    f"the solution of {self._lines.name(system)} is not finite: rhs holds a NaN, or is too large"
+                )
+
+    def _moves(self, dtype: np.dtype) -> tuple[Redistribute, Redistribute]:
+        if dtype not in self._regrid:
+            ends = self.layout, self._lines.layout
+            self._regrid[dtype] = Redistribute(*ends, dtype=dtype), Redistribute(*ends[::-1], dtype=dtype)
+        return self._regrid[dtype]
+
+    def _chosen_batch(self, call: Calls) -> int:
+        """As many systems as stay in cache; but few enough that filling the pipeline is a small part of the time."""
+        lines, threads = self._lines, int(call.engine.reduce([call.engine.slots], MPI.MAX)[0])
+        rows = self.layout.shape[self.axis] if self.method == "a2a" else lines.most_rows
+        batch = threads * max(BATCH_BYTES // (16 * max(rows, 1)), 256)
+        if self.method == "shift" and lines.longest_chain > 1:
+            batch = min(batch, lines.most_systems // (8 * LAG * (lines.longest_chain - 1)))
+        return max(batch // 16 * 16, _LEAST_BATCH)
+
+    def _make_solver(self, call: Calls) -> Shift | Reduced | WholeLines | None:
+        lines = self._lines
+        if self.method == "a2a" and all(self.layout.shape):
+            return WholeLines(lines.layout, self.axis, self.dtype, self.batch)
+        if not lines.chain:
+            return None
+        kind = Reduced if self.method == "reduced" and len(lines.chain) > 1 else Shift
+        return kind(call.engine, lines.shape, self.dtype, self.layout.periodic[self.axis], self.batch, lines.chain)
+
+    def _factor(self, call: Calls, name: str, given: Sequence[Any]) -> None:
+        lines, engine = self._lines, call.engine
+        with call.checking(name) as same:
+            checked = {
+                n: arrays.coefficient(c, _NAMES[n], self.layout.local_shape, self.dtype, finite=False)
+                for n, c in enumerate(given)
+                if c is not None
+            }
+            same["which coefficients are given"] = list(checked)
+        for n, array in checked.items():
+            if lines.layout is not self.layout:
+                array = self._moves(self.dtype)[0](np.broadcast_to(array, self.layout.local_shape))
+            array = lines.view(array)
+            if self._kept[n].shape != array.shape:
+                self._kept[n] = engine.zeros(array.shape, self.dtype)
+            engine.copy(array, self._kept[n])
+
+        self._failure = "it was interrupted"
+        with np.errstate(all="ignore"):
+            lower, diag, upper = self._kept
+            if lower.shape != upper.shape:  # fewer kinds of kernel to compile
+                lower, upper = (np.ascontiguousarray(np.broadcast_to(c, lines.shape)) for c in (lower, upper))
+            found = self._find_singular()
+            self._singular = singular.Singular(lines, *found) if found else None
+            coefficients = [lower, self._singular.pinned(diag) if self._singular else diag, upper]
+            shared = not engine.reduce([any(c.shape[0] * c.shape[2] > 1 for c in coefficients)])[0]
+            if engine.reduce([self._solver.factor(coefficients, shared) if self._solver else 0])[0]:
+                try:
+                    self._explain(call, name)
+                except ValueError as error:
+                    self._failure = str(error)
+                    raise
+            if self._singular:
+                self._singular.find_range(coefficients, functools.partial(_Regular, method="reduced"))
+        self._failure = ""
+
+    def _find_singular(self) -> tuple[np.ndarray, int, int] | None:
+        found = singular.find(self._lines, self._kept)
+        return found if found[2] else None
+
+    def _explain(self, call: Calls, name: str) -> None:
+        """Raise the reason why factoring failed, with the system and the row."""
+        lines, whole = self._lines, isinstance(self._solver, WholeLines)
+        first_row = lines.layout.slices[self.axis].start
+        with call.checking(name, agree=True):
+            for label, array in zip(_NAMES, self._kept, strict=True):
+                for outer, k, inner in np.argwhere(~np.isfinite(array))[:1]:
+                    system = lines.name(outer * lines.shape[2] + inner)
+                    raise ValueError(f"{label} is not finite in {system}, row {first_row + k}")
+        with call.checking(name, agree=True):
+            if self._solver and (found := self._solver.zero_pivot()):
+                number, k = found
+                if isinstance(self._solver, WholeLines):
+                    number += self._solver.first
+                else:
+                    k = first_row + k if k >= 0 else lines.layout._box_of(lines.chain[-1 - k])[self.axis][1] - 1
+                raise ValueError(
+                    f"zero pivot in {lines.name(number, local=not whole)}, row {k}: "
+                    "the system is singular, or needs pivoting, which a diagonally dominant one never does"
+                )
+        raise call.agreed(ValueError(f"{name}: elimination overflows {self.dtype}: scale the coefficients"))
+
+
+class _Regular(Tridiagonal):
+    """For systems that are known not to be singular."""
+
+    def _find_singular(self) -> None:
+        return None

@@ -1,0 +1,108 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from drivers.fft import hpccinf
+
+QUICK = ["-m", "drivers.fft", "--repeat", "2", "--effort", "estimate"]
+
+SAMPLE = """A title
+Another title
+out.txt  where output goes
+6        device
+2        how many sizes
+100 300  sizes
+1        how many block sizes
+32       block sizes
+0        mapping
+2        how many grids
+2 1      P
+2 2      Q
+8.0      threshold
+1        and so on
+"""
+
+
+@pytest.mark.parametrize(("ranks", "size"), [(None, "2^5x3^2x5"), (3, "4096"), (2, "1009")])
+def test_all_experiments(launch, tmp_path, ranks, size):
+    files = "--json", "a.json", "--plot", "a.svg", "--trace", "t.json"
+    done = launch(*QUICK, "--size", size, "--link", "infiniband", *files, ranks=ranks)
+    assert done.returncode == 0, done.stderr
+    printed, results = (
+        dict(re.findall(r"^MPIFFT_(\w+)=(\S+)$", done.stdout, re.M)),
+        json.loads((tmp_path / "a.json").read_text()),
+    )
+    assert (printed["N"], printed["Procs"]) == ("1440" if ranks is None else size, str(ranks or 1))
+    assert float(printed["Gflops"]) > 0 and float(printed["maxErr"]) < 1e-14
+    assert results["hpcc"]["known_values_error"] < 1e-14 and "emulated" in done.stdout
+    assert (results["global_view"] is None) == (results["method"] == "bluestein") == (size == "1009")
+    assert "<svg" in (tmp_path / "a.svg").read_text() and json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+
+
+def test_a_wrong_order_is_caught_though_the_round_trip_passes(launch):
+    code = """
+import functools, runpy, overlapsolvers as ovs
+ovs.FFT = functools.partial(ovs.FFT, order="transposed")
+runpy.run_module("drivers.fft", run_name="__main__")
+"""
+    done = launch("-c", code, *QUICK[2:], "--size", "4096", ranks=2)
+    assert done.returncode and done.stderr.count("from its known values") == 1
+
+
+def test_input_file_and_bad_input(launch, tmp_path):
+    (tmp_path / "in.txt").write_text(SAMPLE)
+    assert "MPIFFT_N=8192\n" in launch(*QUICK, "--input", "in.txt", "--experiment", "hpcc", ranks=3).stdout
+    for arguments, message in [
+        ("--input=absent", "does not exist"),
+        ("--size=0", "a length"),
+        ("--size=2^45", "GB free"),
+    ]:
+        done = launch(*QUICK, arguments, ranks=2, timeout=60)
+        assert done.returncode and done.stderr.count(message) == 1 and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SAMPLE.encode(),
+        SAMPLE.replace("\n", "\r\n").encode("utf-8-sig"),
+        SAMPLE.encode("utf-16"),
+        ("\n" + SAMPLE.replace("\n", "\n\n")).upper().encode(),
+        SAMPLE.replace("100 300", "100,300,")
+        .replace("8.0", "8.D0")
+        .replace("A title", "Universit\xe9")
+        .encode("cp1252"),
+        SAMPLE.replace("A title", "2026 run").replace("out.txt", "1.out").replace("  ", "\t").encode(),
+    ],
+)
+def test_hpccinf_as_people_save_it(tmp_path, saved):
+    (tmp_path / "in").write_bytes(saved)
+    # 8 * 300^2 / 2 bytes: on 2 ranks, 4 * 2048; on 4, 16 * 1024
+    assert [hpccinf.read(tmp_path / "in", ranks) for ranks in (2, 5)] == [(8192, 8.0), (16384, 8.0)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("100 300", "100", "line 6: expected 2"),
+        ("100 300", "100 1e99", "line 6"),
+        ("100 300", "1 2", "too small"),
+        ("2        how many sizes\n100 300", "1\n1,000", "thousands separator"),
+        ("8.0", "abc", "line 13"),
+        ("8.0      threshold\n1        and so on\n", "", "ends before"),
+        ("32       block sizes\n", "", "line 8"),
+    ],
+)
+def test_bad_hpccinf(tmp_path, old, new, message):
+    (tmp_path / "in").write_text(SAMPLE.replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        hpccinf.read(tmp_path / "in", 2)
+
+
+def test_hpc_challenges_own_input():
+    path = Path(__file__).parents[2] / "shared/data/hpcc/hpccinf.txt"
+    if not path.exists():
+        pytest.skip("../shared/data is absent")
+    assert hpccinf.read(path, 4) == (65536, 16.0)
