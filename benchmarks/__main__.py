@@ -2,9 +2,12 @@
 
 import argparse
 
-from . import fft, harness, sor
+from . import fft, harness, sor, tdma
 
-BENCHMARKS = {f"{run.__module__.split('.')[-1]}.{run.__name__}": run for run in (*sor.BENCHMARKS, *fft.BENCHMARKS)}
+BENCHMARKS = {
+    f"{run.__module__.split('.')[-1]}.{run.__name__}": run
+    for run in (*sor.BENCHMARKS, *fft.BENCHMARKS, *tdma.BENCHMARKS)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", epilog=f"benchmarks: {', '.join(BENCHMARKS)}")

@@ -35,9 +35,7 @@ def speed() -> None:
             peers["FFTW-MPI"] = Contender("fft", "fftw_mpi", [n, library, str(BUILD / "fftw.wisdom")], python=python)
         ours = {"ours": Contender("fft", "ours", [n]), "ours on 2 threads": Contender("fft", "ours", [n], 1)}
         samples = harness.race({**ours, **peers, "rfft": Contender("fft", "ours", [n, True]), "triad": TRIAD})
-        checks = [run["check"] for name in (*ours, *peers) for run in samples[name]]
-        if max(checks) - min(checks) > 1e-10 * max(checks):
-            raise RuntimeError(f"the contenders disagree on the spectrum: {checks}")
+        harness.same_answers(samples, [*ours, *peers])
         for name in (*ours, *peers):
             rate = figure((_gflops(n, run["seconds"]) for run in samples[name]), ".1f")
             report(f"n = {n}: {name}, Gflop/s", f"{rate}; set-up {samples[name][0]['setup']:.1f} s")

@@ -127,6 +127,12 @@ def race(contenders: Mapping[str, Contender]) -> Samples:
     return {name: [answers[name] for answers in rounds] for name in contenders}
 
 
+def same_answers(samples: Samples, names: Iterable[str]) -> None:
+    checks = [run["check"] for name in names for run in samples[name]]
+    if not max(checks) - min(checks) <= 1e-9 * max(checks):
+        raise RuntimeError(f"the contenders' answers differ: their checksums are {checks}")
+
+
 def figure(values: Iterable[float], form: str = ".2f") -> str:
     """The median and the range."""
     values = list(values)

@@ -30,9 +30,7 @@ def constant() -> None:
         peers["PETSc"] = Contender("sor", "petsc", [SHAPE, PETSC_ITERATIONS], python=python)
     samples = harness.race({**ours, **peers, "triad": TRIAD})
 
-    norms = [run["norm"] for runs in samples.values() for run in runs if "norm" in run]
-    if max(norms) - min(norms) > 1e-10 * max(norms):
-        raise RuntimeError(f"the contenders disagree on the solution's norm: {norms}")
+    harness.same_answers(samples, [name for name in (*ours, *peers) if name != "PETSc"])
     report("triad, GB/s", figure((run["bytes"] / run["seconds"] / 1e9 for run in samples["triad"]), ".0f"))
     counts = {name: PETSC_ITERATIONS if name == "PETSc" else ITERATIONS for name in (*ours, *peers)}
     for name, count in counts.items():

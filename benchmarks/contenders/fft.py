@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from .memory import peak_bytes
+from .measure import peak_bytes, self_timed
 
 COMM = MPI.COMM_WORLD
 
@@ -26,18 +26,11 @@ def _signal(start: int, count: int) -> np.ndarray:
 def _timed(
     n: int, transform: Callable[[], Any], spectrum: np.ndarray, start: int, refill: Callable[[], Any] = int
 ) -> Callable[[], Any]:
-    def checks() -> dict[str, float]:
-        seconds = []
-        for _ in range(3 if n > 2**22 else 15):
-            refill()
-            COMM.Barrier()
-            began = time.perf_counter()
-            transform()
-            seconds.append(COMM.allreduce(time.perf_counter() - began, MPI.MAX))
+    def check() -> float:
         weights = _signal(start, len(spectrum))  # a sum that any wrong order would change
-        return {"seconds": float(np.median(seconds)), "check": abs(COMM.allreduce(np.einsum("i,i", weights, spectrum)))}
+        return abs(COMM.allreduce(np.einsum("i,i", weights, spectrum)))
 
-    return lambda: checks
+    return self_timed(transform, 3 if n > 2**22 else 15, refill, check)
 
 
 def ours(n: int, real: bool = False) -> Callable[[], Any]:

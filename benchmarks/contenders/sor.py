@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from .memory import peak_bytes
+from .measure import peak_bytes
 
 COMM = MPI.COMM_WORLD
 OMEGA = 1.8
@@ -22,7 +22,7 @@ def _source(k: np.ndarray, j: np.ndarray, i: np.ndarray) -> np.ndarray:
 
 
 def _norm(x: np.ndarray) -> dict[str, float]:
-    return {"norm": math.sqrt(COMM.allreduce(float(np.einsum("ijk,ijk", x, x))))}
+    return {"check": math.sqrt(COMM.allreduce(float(np.einsum("ijk,ijk", x, x))))}
 
 
 def ours(shape: list[int], iterations: int, coefficients: str = "constant") -> Callable[[], Any]:

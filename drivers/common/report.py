@@ -13,6 +13,7 @@ import overlapsolvers as ovs
 from .job import WORLD, say
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -52,3 +53,16 @@ def write_trace(path: Path | None, timeline: ovs.Timeline, about: str) -> None:
     if path:
         timeline.save(path)
         say(f"Wrote {path}: {about}")
+
+
+def plot_sweep(ax: Axes, seconds: dict[str, Any], label: str) -> None:
+    """Medians and ranges, in milliseconds, against a setting that spans powers of two."""
+    settings = [int(setting) for setting in seconds]
+    median, low, high = ([1e3 * figure[key] for figure in seconds.values()] for key in ("median", "min", "max"))
+    ax.plot(settings, median, "o-", label=label)
+    ax.fill_between(settings, low, high, alpha=0.2)
+    ax.set_xscale("log", base=2)
+    ax.set_xticks(settings, list(seconds))
+    ax.set_ylabel("ms")
+    ax.update_datalim([(settings[0], 0)])
+    ax.legend(frameon=False)

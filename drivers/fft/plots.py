@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import overlapsolvers as ovs
 
+from ..common.report import plot_sweep
 from .tables import STEPS
 
 if TYPE_CHECKING:
@@ -32,14 +33,8 @@ def draw(figure: Figure, results: dict[str, Any], timeline: ovs.Timeline) -> Non
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
     for name, figures in results.get("tiles", {}).items():
-        median, low, high = ([1e3 * figure[key] for figure in figures.values()] for key in ("median", "min", "max"))
-        ax, sides = axes["tiles"], [int(tile) for tile in figures]
-        ax.plot(sides, median, "o-", label=name)
-        ax.fill_between(sides, low, high, alpha=0.2)
-        ax.set_xscale("log", base=2)
-        ax.set_xticks(sides, list(figures))
-        ax.set(xlabel="tile", ylabel="ms", title="Time against the tile", ylim=(0, None))
-        ax.legend(frameon=False)
+        plot_sweep(axes["tiles"], figures, name)
+        axes["tiles"].set(xlabel="tile", title="Time against the tile")
 
     ax = timeline.plot(axes["timeline"])
     ax.set_title(f"The start of a transform, under {results['model']}")

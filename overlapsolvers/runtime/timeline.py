@@ -11,7 +11,14 @@ from .files import PathLike, replacing
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLOURS = {"boundary": "#1b4f8a", "compute": "#7fb2e0", "communicate": "#d9532b", "wait": "#c8c8c8"}
+_COLOURS = {
+    "boundary": "#1b4f8a",
+    "forward": "#6aa56a",
+    "backward": "#1b4f8a",
+    "compute": "#7fb2e0",
+    "communicate": "#d9532b",
+    "wait": "#c8c8c8",
+}
 
 
 class Event(NamedTuple):

@@ -1,0 +1,143 @@
+"""The paper's measurements. Each is collective, and returns plain data."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+import overlapsolvers as ovs
+
+from ..common.options import link_setting
+from ..common.timing import in_turn, spread, timed
+from . import systems
+
+METHODS = ("a2a", "shift", "reduced")
+
+
+class PaperRow(NamedTuple):
+    """Of Table 3."""
+
+    name: str
+    engines: int
+    a2a_over_tdma: float
+    gigabytes_per_second: float
+
+
+PAPER = (
+    PaperRow("1: memory copy", 1, 2.2, 190.3),
+    PaperRow("2: DMA", 2, 5.4, 64.8),
+    PaperRow("3: DMA through the host", 8, 20.6, 67.9),
+    PaperRow("4: InfiniBand, 32 engines", 32, 29.4, 189.9),
+    PaperRow("4: InfiniBand, 256 engines", 256, 98.0, 515.5),
+)
+_ENGINE_MEMORY = 1350.0  # GB/s, of an SX-Aurora TSUBASA engine (Soga et al. 2020)
+_LATENCY = 5e-6
+
+
+class Run(NamedTuple):
+    total: float
+    communication: float
+    nbytes: float
+
+
+class Problem:
+    """The systems, split along z, and solved in place."""
+
+    def __init__(self, runtime: ovs.Runtime, shape: tuple[int, ...]) -> None:
+        self.runtime = runtime
+        self.layout = ovs.Layout((shape[0], systems.count(shape)), runtime=runtime)
+        self._coefficients = systems.coefficients(shape, *self.layout.indices())
+        self.rhs = systems.source(shape, *self.layout.indices())
+        self._x = np.empty_like(self.rhs)
+
+    def plan(self, method: str, batch: int | None = None) -> ovs.Tridiagonal:
+        tuning = {"batch": batch} if batch else None
+        return ovs.Tridiagonal(self.layout, *self._coefficients, method=method, tuning=tuning)
+
+    def run(self, solver: ovs.Tridiagonal) -> Run:
+        """The slowest rank's seconds, those of them in communication, and all ranks' bytes."""
+        comm, self._x[...] = self.runtime.comm, self.rhs
+        before = self.runtime.totals
+        total = timed(comm, lambda: solver.solve(self._x, self._x))[1]
+        waited, sent = (self.runtime.totals[key] - before[key] for key in ("communication", "bytes"))
+        return Run(total, comm.allreduce(waited, MPI.MIN), comm.allreduce(sent))
+
+    def check(self, solver: ovs.Tridiagonal) -> float:
+        """Solve, and put the solution back into every equation with NumPy."""
+        self.run(solver)
+        halo, (lower, diag, upper) = ovs.Halo(self.layout), self._coefficients
+        padded = halo.allocate(complex)
+        padded[halo.owned] = self._x
+        halo.exchange(padded)
+        residual = np.abs(lower * padded[:-2, 1:-1] + diag * self._x + upper * padded[2:, 1:-1] - self.rhs)
+        tops = [a.max(axis=0, initial=0) for a in (np.nan_to_num(residual, nan=np.inf), np.abs(diag * self._x))]
+        worst, scale = (self.runtime.comm.allreduce(top, np.maximum) for top in tops)  # type: ignore[arg-type]
+        error = float((worst / (scale + 1)).max())
+        if not error < 1e-12:
+            raise RuntimeError(f"wrong answer: {solver.method} leaves a residual of {error:.1e}")
+        return error
+
+    def memory_bandwidth(self) -> float:
+        """Bytes per second for each rank, from an update of a vector."""
+        self._x[...] = 0
+        seconds = min(timed(self.runtime.comm, lambda: np.add(self._x, self.rhs, out=self._x))[1] for _ in range(5))
+        return 3 * self.runtime.comm.allreduce(self._x.nbytes, MPI.MAX) / seconds
+
+
+def stand_ins(problem: Problem) -> list[tuple[PaperRow, ovs.Link | None]]:
+    """For each of the paper's rows, a link that is as much slower than memory here as it was there."""
+    memory = problem.memory_bandwidth()
+    rates = (memory * row.gigabytes_per_second / row.engines / _ENGINE_MEMORY for row in PAPER[1:])
+    return list(zip(PAPER, [None, *(ovs.Link(_LATENCY, float(f"{rate:.2g}")) for rate in rates)], strict=True))
+
+
+def compare(
+    problem: Problem, solvers: dict[str, ovs.Tridiagonal], link: ovs.Link | None, paper: PaperRow | None, repeat: int
+) -> dict[str, Any]:
+    """Table 3 and Figure 7, on one link."""
+    problem.runtime.link = link
+    samples = in_turn(
+        {name: functools.partial(problem.run, solver) for name, solver in solvers.items()}, repeat, "methods"
+    )
+    a2a = samples["a2a"]
+    methods = {
+        name: {
+            "seconds": spread(run.total for run in runs),
+            "bytes": runs[0].nbytes,
+            "speed_up": spread(a.total / run.total for a, run in zip(a2a, runs, strict=True)),
+        }
+        for name, runs in samples.items()
+    }
+    return {
+        **link_setting(link),
+        "paper": paper and paper._asdict(),
+        "methods": methods,
+        "a2a_over_tdma": spread(run.communication / (run.total - run.communication) for run in a2a),
+        "bandwidth": spread(run.nbytes / run.communication if run.communication else 0 for run in a2a),
+    }
+
+
+def sweep_batches(problem: Problem, chosen: int, repeat: int) -> dict[str, Any]:
+    """Shift's seconds against the systems in a batch."""
+    count = problem.layout.shape[1]
+    sizes = sorted({min(max(round(chosen * factor), 1), count) for factor in (1 / 16, 1 / 4, 1, 4, 16, count)})
+    solvers = {str(size): problem.plan("shift", size) for size in sizes}
+    for solver in solvers.values():
+        problem.run(solver)
+    samples = in_turn(
+        {size: functools.partial(problem.run, solver) for size, solver in solvers.items()}, repeat, "batches"
+    )
+    return {size: spread(run.total for run in runs) for size, runs in samples.items()}
+
+
+def timelines(problem: Problem, solvers: dict[str, ovs.Tridiagonal]) -> dict[str, ovs.Timeline]:
+    """Figure 5. Shift takes 12 batches here, so that each can be seen."""
+    recorded = {}
+    for name, solver in {**solvers, "shift": problem.plan("shift", -(-problem.layout.shape[1] // 12))}.items():
+        x = solver.solve(problem.rhs)
+        with problem.runtime.record() as recorded[name]:
+            solver.solve(x, x)
+    return recorded
