@@ -69,12 +69,12 @@ def test_every_method_agrees_with_scipy(seed, method, always_threaded):
     rng = np.random.default_rng(seed)
     ndim, cyclic = (1, 2, 2, 3, 3)[seed % 5], seed % 3 == 0
     dtype = {7: "f4", 8: "c16"}.get(seed % 11, "f8") if seed != 13 else "c8"
-    shape, axis = tuple(rng.choice([1, 2, 3, 5, 11], ndim).tolist()), int(rng.integers(ndim))
+    shape, axis = tuple(rng.choice([1, 2, 3, 5, 11, 19], ndim).tolist()), int(rng.integers(ndim))
     link = ovs.Link(1e-5, 1e9) if seed % 13 == 0 else None
     with ovs.Runtime(threads=1 + seed % 2, overlap=MODELS[seed // 5 % 5], link=link) as runtime:
         layout = some_layout(rng, shape, runtime, cyclic)
         system = random_system(rng, shape, axis, dtype)
-        options = {"axis": axis - ndim, "method": method, "dtype": dtype, "tuning": {"batch": int(rng.integers(1, 9))}}
+        options = {"axis": axis - ndim, "method": method, "dtype": dtype, "tuning": {"batch": int(rng.integers(1, 30))}}
         solver = ovs.Tridiagonal(layout, *local(layout, system), **options)
         for kind in ("f", "c") if dtype[0] == "f" else ("c",):
             rhs = draw(rng, shape, kind)
@@ -156,17 +156,24 @@ def test_barely_dominant_systems_are_exact(method):
 @methods
 @pytest.mark.parametrize("row", range(8))
 def test_a_zero_pivot_or_a_nan_is_named(method, row):
-    layout = ovs.Layout((8, 2, 3))
+    layout = ovs.Layout((8, 2, 9))
     k, j, i = layout.indices()
     here, ones = (k == row) & (j == 1) & (i == 2), np.ones(layout.local_shape)
     solver = ovs.Tridiagonal(layout, 0, 1, 0, method=method)
     with pytest.raises(ValueError, match=rf"zero pivot in system \[:, 1, 2\], row {row}"):
-        solver.update(diag=1.0 - here)
+        solver.update(0 * ones, 1.0 - here, 0 * ones)
     with pytest.raises(ValueError, match="last update failed"):
         solver.solve(ones)
     for name in ("lower", "diag", "upper"):
         with pytest.raises(ValueError, match=rf"{name} is not finite in system \[:, 1, 2\], row {row}"):
-            solver.update(**{"lower": 1, "diag": 3, "upper": 1, name: np.where(here, np.inf if row % 2 else np.nan, 1)})
+            solver.update(
+                **{
+                    "lower": ones,
+                    "diag": 3 * ones,
+                    "upper": ones,
+                    name: np.where(here, np.inf if row % 2 else np.nan, 3 if name == "diag" else 1),
+                }
+            )
     solver.update(0, 2, 0)
     with pytest.raises(ValueError, match=r"system \[:, 1, 2\] is not finite"):
         solver.solve(np.where(here, np.nan, 1))
@@ -205,8 +212,8 @@ def test_in_place_needs_no_second_copy(comm, method):
 
 
 def test_auto_and_bad_input(comm):
-    few, many = (ovs.Tridiagonal(ovs.Layout((8, n)), -1, 3, -1).method for n in (10, 2000))
-    assert (few, many) == ("reduced" if comm.size > 1 else "shift", "shift")
+    few, many = (ovs.Tridiagonal(ovs.Layout((8, n)), -1, 3, -1).method for n in (10, 5000))
+    assert (few, many) == ("reduced" if comm.size > 1 else "shift", "reduced" if comm.size == 2 else "shift")
     layout, last = ovs.Layout((3 * comm.size, 3, 3)), comm.rank == comm.size - 1
     for name, value in {"diag": np.ones(3), "axis": 3, "method": "lu", "dtype": int, "tuning": {"batch": 0}}.items():
         with pytest.raises((ValueError, TypeError), match=f"rank {comm.size - 1}: {name}"):

@@ -42,7 +42,7 @@ def links(cases: list[dict[str, Any]]) -> None:
                 f"{case['bandwidth']['median'] / 1e9:.2f}",
                 paper.get("gigabytes_per_second", ""),
                 ratios[0],
-                paper and ("over 2" if paper["engines"] > 1 else "under 2") or "",
+                (paper and ("over 2" if paper["engines"] > 1 else "under 2")) or "",
                 ratios[1],
             ]
         )

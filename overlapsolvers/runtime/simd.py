@@ -136,11 +136,12 @@ def total(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, source: Any, index: Any) -> Any:
-    """Ask for the cache line of ``source[index]``, which need not exist."""
+    """Ask for the cache line of ``source[index]``, which need not exist. A scalar needs none."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        if isinstance(source, types.CPointer):
+            address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(source, types.int64), emit
 
@@ -178,6 +179,38 @@ def scatter_pairs(_: Any, target: Any, index: Any, stride: Any, vector: Any) -> 
             builder.store(pair, address, align=vector.dtype.bitwidth // 8)
 
     return types.void(types.CPointer(vector.dtype), types.int64, types.int64, vector), emit
+
+
+@intrinsic
+def pair(_: Any, real: Any, imaginary: Any) -> Any:
+    """One complex number in every pair."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _shuffle(builder, *(_splat(builder, part) for part in args), [n % 2 * LANES for n in range(LANES)])
+
+    return Vector(real)(real, real), emit
+
+
+@intrinsic
+def load_doubled(_: Any, source: Any, index: Any) -> Any:
+    """LANES / 2 real numbers, each twice, to scale pairs with."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        half = ir.VectorType(context.get_value_type(source.dtype), LANES // 2)
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), half.as_pointer())
+        values = builder.load(address, align=source.dtype.bitwidth // 8)
+        return _shuffle(builder, values, values, [n // 2 for n in range(LANES)])
+
+    return Vector(source.dtype)(source, types.int64), emit
+
+
+@intrinsic
+def reals(_: Any, source: Any) -> Any:
+    """A row of complex numbers as a row of their parts, and a real row as it is."""
+    kind = types.CPointer(getattr(source.dtype, "underlying_float", source.dtype))
+    return kind(source), lambda context, builder, signature, args: builder.bitcast(
+        args[0], context.get_value_type(kind)
+    )
 
 
 @intrinsic

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ..layout.all_to_all import AllToAll, Piece
 from ..layout.layout import Layout
 from ..runtime.engine import span
 from ..runtime.mpi import MPI
+from .rows import Matrix
 from .shift import Shift
 
 
@@ -29,9 +29,9 @@ class WholeLines:
         self._coefficients: list[np.ndarray | None] = [None] * 3
         self.zero_pivot = self._local.zero_pivot
 
-    def factor(self, coefficients: Sequence[np.ndarray], shared: bool) -> int:
-        moved = [self._moved(n, c) for n, c in enumerate(coefficients)]
-        return self._local.factor(moved, all(c.shape[2] == 1 for c in moved) and self._shape[2] > 0)
+    def factor(self, matrix: Matrix) -> int:
+        moved = [self._moved(n, c) for n, c in enumerate(matrix.kept)]
+        return self._local.factor(Matrix(moved, moved, all(c.shape[2] == 1 for c in moved)))
 
     def solve(self, rhs: np.ndarray, x: np.ndarray) -> None:
         if x.dtype not in self._lines:

@@ -6,7 +6,8 @@ all systems has one axis, the row. With pivot[k] = diag[k] - lower[k] upper[k-1]
     forward:   q[k] = (rhs[k] - lower[k] q[k-1]) / pivot[k]
     backward:  x[k] = q[k] - upper[k] x[k+1] / pivot[k] - spike[k] z
 
-``carry`` holds, for each system, what one row hands to the next, and so what one rank hands to the next.
+``rows`` is (first, count, way): with way = -1 they are taken from the last one back, and the caller swaps lower and
+upper. ``carry`` holds, for each system, what one row hands to the next, and so what one rank hands to the next.
 
 If the first row couples to an unknown z that is found later, the rows are *bordered*. Then ``spike`` is what
 elimination makes of that coupling, and ``weight`` gives the first row's answer without going back to it:
@@ -23,9 +24,13 @@ from numba.extending import overload
 
 from ..runtime.intrinsics import row
 from ..runtime.jit import INLINE, inline, kernel
+from ..runtime.simd import LANES, complex_product, load, load_doubled, pair, prefetch, reals, store
 
-_WIDE, _STRIDED = 1024, 8
+_WIDE, _STRIDED = 8192, 8
 """Systems in a tile: where they lie side by side, and where each is contiguous by itself."""
+_ROWS = 4
+"""Taken together, which keeps the carry in registers and gives the memory several streams to serve."""
+_AHEAD = 32
 
 
 def _across(array: Any, outer: int, k: int, inner: int) -> Any:
@@ -53,7 +58,7 @@ def _compile_times(values, at, x):  # type: ignore[no-untyped-def]
 
 
 @inline
-def _tile(shape: tuple[int, ...], s: int, stop: int) -> tuple[int, int, int, int]:
+def tile_at(shape: tuple[int, ...], s: int, stop: int) -> tuple[int, int, int, int]:
     """The tile that starts at system s: where it is, its width, and the distance between its systems."""
     if shape[2] == 1:
         return s, 0, min(stop - s, _STRIDED), shape[1]
@@ -61,119 +66,108 @@ def _tile(shape: tuple[int, ...], s: int, stop: int) -> tuple[int, int, int, int
     return outer, inner, min(stop - s, shape[2] - inner, _WIDE), 1
 
 
-@inline
-def _forward_row(x: Any, lower: Any, inverse: Any, q: Any, width: int, step: int) -> None:
-    for s in range(width):
-        q[s] = x[s * step] = _times(inverse, s * step, x[s * step] - _times(lower, s * step, q[s]))
+def _parts(x: Any) -> Any:
+    """The real numbers in each entry of a row: 1 or 2."""
 
 
-@inline
-def _backward_row(x: Any, upper: Any, inverse: Any, after: Any, width: int, step: int) -> None:
-    for s in range(width):
-        after[s] = x[s * step] = x[s * step] - _times(inverse, s * step, _times(upper, s * step, after[s]))
+@overload(_parts, jit_options=INLINE)
+def _compile_parts(x):  # type: ignore[no-untyped-def]
+    parts = 1 + isinstance(x.dtype, types.Complex)
+    return lambda x: parts
+
+
+def _lanes(values: Any, at: int, vector: Any, x: Any) -> Any:
+    """`_times` for a vector of entries like those of the row x."""
+
+
+@overload(_lanes, jit_options=INLINE)
+def _compile_lanes(values, at, vector, x):  # type: ignore[no-untyped-def]
+    if isinstance(values, types.Complex):
+        return lambda values, at, vector, x: complex_product(vector, pair(values.real, values.imag))
+    if isinstance(values, types.CPointer) and isinstance(values.dtype, types.Complex):
+        return lambda values, at, vector, x: complex_product(vector, load(reals(values), 2 * at))
+    if isinstance(values, types.CPointer) and isinstance(x.dtype, types.Complex):
+        return lambda values, at, vector, x: vector * load_doubled(values, at)
+    return lambda values, at, vector, x: vector * load(values, at)
 
 
 @kernel
 def forward(
-    rhs: np.ndarray, x: np.ndarray, factors: Any, rows: int, bordered: bool, carry: np.ndarray, s: int, stop: int
-) -> None:
-    """Put q in ``x``, which may be ``rhs``. ``carry`` has q of the row before, and the weighted sum so far."""
-    lower, _, inverse, _, weight = factors
-    while s < stop:
-        o, i, width, step = _tile(x.shape, s, stop)
-        q, total = row(carry, (0, s)), row(carry, (1, s))
-        for k in range(rows):
-            here, given = row(x, (o, k, i)), row(rhs, (o, k, i))
-            if x.ctypes.data != rhs.ctypes.data:
-                for n in range(width):
-                    here[n * step] = given[n * step]
-            if step == 1:
-                _forward_row(here, _across(lower, o, k, i), _across(inverse, o, k, i), q, width, 1)
-            else:
-                _forward_row(here, _across(lower, o, k, i), _across(inverse, o, k, i), q, width, step)
-            if bordered:
-                weights = _across(weight, o, k, i)
-                for n in range(width):
-                    total[n] += _times(weights, n * step, q[n])
-        s += width
-
-
-@kernel
-def backward(x: np.ndarray, factors: Any, rows: int, bordered: bool, carry: np.ndarray, s: int, stop: int) -> None:
-    """Turn q into the solution. ``carry`` has the unknown after the last row, and z."""
-    _, upper, inverse, spike, _ = factors
-    while s < stop:
-        o, i, width, step = _tile(x.shape, s, stop)
-        after, z = row(carry, (0, s)), row(carry, (1, s))
-        for k in range(rows - 1, -1, -1):
-            here = row(x, (o, k, i))
-            if bordered:
-                spikes = _across(spike, o, k, i)
-                for n in range(width):
-                    here[n * step] -= _times(spikes, n * step, z[n])
-            if step == 1:
-                _backward_row(here, _across(upper, o, k, i), _across(inverse, o, k, i), after, width, 1)
-            else:
-                _backward_row(here, _across(upper, o, k, i), _across(inverse, o, k, i), after, width, step)
-        s += width
-
-
-@inline
-def _strided(array: np.ndarray, outer: int, k: int, inner: int, step: int) -> tuple[Any, int]:
-    """Row k from some system on, and the step to the next system, which is 0 if they all share it."""
-    shared = array.shape[0] * array.shape[2] == 1
-    return row(array, (outer * (not shared), k, inner * (not shared))), step * (not shared)
-
-
-@inline
-def _size(x: Any) -> Any:
-    return abs(x.real) + abs(x.imag)
-
-
-@kernel
-def factor(
-    shape: tuple[int, int, int],
-    diag: np.ndarray,
+    rhs: np.ndarray,
+    x: np.ndarray,
     factors: Any,
-    rows: int,
+    rows: tuple[int, int, int],
     bordered: bool,
     carry: np.ndarray,
     s: int,
     stop: int,
-) -> int:
-    """Fill in the inverse pivots, spikes and weights. Here even the shared arrays have three axes.
-
-    ``carry`` has the last row's upper / pivot and its spike, the next weight, and the sum of weights times spikes.
-    A pivot that is zero to round-off gets an infinite inverse. Returns how many rows were not finite.
-    """
-    lower, upper, inverse, spike, weight = factors
-    one, infinity = diag.dtype.type(1), diag.dtype.type(np.inf)
-    limits = np.finfo(one.real)
-    close, tiny = 4 * limits.eps, limits.tiny / limits.eps
-    trouble = 0
+) -> None:
+    """Put q in ``x``, which may be ``rhs``. ``carry`` has q of the row before, and the weighted sum so far."""
+    lower, _, inverse, _, weight = factors
+    first, count, way = rows
     while s < stop:
-        o, i, width, step = _tile(shape, s, stop)
-        p, f, g, h = row(carry, (0, s)), row(carry, (1, s)), row(carry, (2, s)), row(carry, (3, s))
-        for k in range(rows):
-            (a, da), (b, db), (c, dc) = (
-                _strided(lower, o, k, i, step),
-                _strided(diag, o, k, i, step),
-                _strided(upper, o, k, i, step),
-            )
-            v, dv = _strided(inverse, o, k, i, step)
-            for n in range(width):
-                pivot = b[n * db] - a[n * da] * p[n]
-                v[n * dv] = reciprocal = infinity if _size(pivot) <= close * _size(b[n * db]) else one / pivot
-                p[n] = ratio = c[n * dc] * reciprocal
-                trouble += not _size(pivot) + _size(ratio) < infinity.real
-            if bordered:
-                spikes, weights = _strided(spike, o, k, i, step)[0], _strided(weight, o, k, i, step)[0]
-                for n in range(width):
-                    # These decay along the rows, and numbers near underflow are slow.
-                    value = -a[n * da] * f[n] * v[n * dv]
-                    spikes[n * dv] = f[n] = value if not _size(value) < tiny else 0
-                    weights[n * dv] = g[n] = g[n] if not _size(g[n]) < tiny else 0
-                    h[n] += g[n] * f[n]
-                    g[n] *= -p[n]
+        o, i, width, step = tile_at(x.shape, s, stop)
+        q, total = row(carry, (0, s)), row(carry, (1, s))
+        parts = _parts(q)
+        whole = width - width % (LANES // parts) if step == 1 else 0
+        for done in range(0, count, _ROWS):
+            top, bottom = first + way * done, first + way * min(done + _ROWS, count)
+            for n in range(0, whole, LANES // parts):
+                m = parts * n
+                value, summed = load(reals(q), m), load(reals(total), m)
+                for k in range(top, bottom, way):
+                    prefetch(row(rhs, (o, k, i)), n + _AHEAD)
+                    prefetch(_across(inverse, o, k, i), n + _AHEAD)
+                    value = load(reals(row(rhs, (o, k, i))), m) - _lanes(_across(lower, o, k, i), n, value, q)
+                    value = _lanes(_across(inverse, o, k, i), n, value, q)
+                    store(reals(row(x, (o, k, i))), m, value, LANES)
+                    if bordered:
+                        summed = summed + _lanes(_across(weight, o, k, i), n, value, q)
+                store(reals(q), m, value, LANES)
+                store(reals(total), m, summed, LANES)
+            for k in range(top, bottom, way):
+                for n in range(whole, width):
+                    at = n * step
+                    q[n] = row(rhs, (o, k, i))[at] - _times(_across(lower, o, k, i), at, q[n])
+                    q[n] = row(x, (o, k, i))[at] = _times(_across(inverse, o, k, i), at, q[n])
+                    if bordered:
+                        total[n] += _times(_across(weight, o, k, i), at, q[n])
         s += width
-    return trouble
+
+
+@kernel
+def backward(
+    x: np.ndarray, factors: Any, rows: tuple[int, int, int], bordered: bool, carry: np.ndarray, s: int, stop: int
+) -> None:
+    """Turn q into the solution. ``carry`` has the unknown after the last row, and z."""
+    _, upper, inverse, spike, _ = factors
+    first, count, way = rows
+    while s < stop:
+        o, i, width, step = tile_at(x.shape, s, stop)
+        after, z = row(carry, (0, s)), row(carry, (1, s))
+        parts = _parts(z)
+        whole = width - width % (LANES // parts) if step == 1 else 0
+        for left in range(count - 1, -1, -_ROWS):
+            bottom, top = first + way * left, first + way * max(left - _ROWS, -1)
+            for n in range(0, whole, LANES // parts):
+                m = parts * n
+                value = load(reals(after), m)
+                for k in range(bottom, top, -way):
+                    here = reals(row(x, (o, k, i)))
+                    prefetch(row(x, (o, k, i)), n + _AHEAD)
+                    prefetch(_across(inverse, o, k, i), n + _AHEAD)
+                    value = _lanes(_across(inverse, o, k, i), n, _lanes(_across(upper, o, k, i), n, value, z), z)
+                    value = load(here, m) - value
+                    if bordered:
+                        value = value - _lanes(_across(spike, o, k, i), n, load(reals(z), m), z)
+                    store(here, m, value, LANES)
+                store(reals(after), m, value, LANES)
+            for k in range(bottom, top, -way):
+                for n in range(whole, width):
+                    at = n * step
+                    after[n] = _times(_across(inverse, o, k, i), at, _times(_across(upper, o, k, i), at, after[n]))
+                    after[n] = row(x, (o, k, i))[at] - after[n]
+                    if bordered:
+                        after[n] -= _times(_across(spike, o, k, i), at, z[n])
+                    row(x, (o, k, i))[at] = after[n]
+        s += width

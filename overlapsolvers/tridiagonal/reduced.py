@@ -3,6 +3,9 @@
 A rank's last row is its interface. Its other rows are then a known vector plus multiples of two interfaces, the
 previous rank's and its own. That leaves a tridiagonal system of one row for each rank, exactly: nothing is truncated.
 The ranks share those small systems among them, and send the interfaces back.
+
+A rank at a wall has one neighbour. It eliminates from the wall inwards, and so does no more work than the plain Thomas
+algorithm; the last rank's interface is then its first row.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import numpy as np
 
 from ..runtime.engine import Chunk, Engine, span
 from ..runtime.transfers import Exchange
-from .rows import Rows, Shape, batches, first_carry, is_zero
+from .rows import Matrix, Rows, Shape, batches, first_carry, is_zero
 from .shift import Shift
 
 
@@ -26,7 +29,10 @@ class Reduced:
     ) -> None:
         self._engine, self._cyclic, self._chain = engine, cyclic, chain
         self._place = place = chain.index(engine.network.comm.rank)
-        self.rows = Rows(engine, shape, dtype, border=True, bordered=cyclic or place > 0)
+        self._reverse = not cyclic and place == len(chain) - 1
+        bordered = cyclic or 0 < place < len(chain) - 1
+        self.rows = Rows(engine, shape, dtype, border=True, bordered=bordered, reverse=self._reverse)
+        self._any_bordered = cyclic or len(chain) > 2
         self._batches = batches(self.rows.systems, batch)
         # Of each batch, the systems that each rank solves; and where this rank keeps its own.
         self._shares = [
@@ -41,10 +47,10 @@ class Reduced:
         self._factoring = self._plan(5, dtype)
         self._solving: dict[np.dtype, tuple[_Plan, _Plan]] = {}
 
-    def factor(self, coefficients: Sequence[np.ndarray], shared: bool) -> int:
+    def factor(self, matrix: Matrix) -> int:
         """Returns how many rows came out not finite."""
         rows, (carry, gathered, exchanges) = self.rows, self._factoring
-        rows.adopt(coefficients, shared)
+        rows.adopt(matrix)
         trouble = 0
 
         def chunk(n: int) -> Chunk:
@@ -52,23 +58,25 @@ class Reduced:
             systems = self._batches[n]
             first_carry(carry[:4], systems)
             trouble += rows.factor(carry, systems)
-            (p, f, *_), (lower, diag, upper) = carry[:, systems], (rows.last(c, systems) for c in coefficients)
+            (p, f, *_), (lower, diag, upper) = carry[:, systems], rows.last_coefficients(systems)
             diag = np.where(is_zero(diag - lower * p, diag), 0, diag - lower * p)
             carry[0, systems], carry[1, systems], carry[4, systems] = diag, -lower * f, upper
+            if self._reverse:  # the rank before it sees the interface itself, and nothing follows
+                carry[1, systems], carry[2:, systems] = upper, [[1], [0], [0]]
             yield self._sharing(exchanges[n])
 
         self._engine.pipeline(map(chunk, range(len(self._batches))), self._cover)
-        diag, lower, g, h, upper = gathered
-        self._upper = upper.copy()
+        diag, lower, g, h, self._upper = gathered
         if not self._cyclic:
-            self._upper[-1] *= 0
             lower[0] *= 0
-        g, h = np.roll([g, h], -1, axis=1)  # the next rank's
-        diag = np.where(is_zero(diag - self._upper * h, diag), 0, diag - self._upper * h)
-        return trouble + self._small.factor([c[None].copy() for c in (lower, diag, self._upper * g)], False)
+        lost = self._upper * h[self._after]
+        small = [
+            c[None] for c in (lower, np.where(is_zero(diag - lost, diag), 0, diag - lost), self._upper * g[self._after])
+        ]
+        return trouble + self._small.factor(Matrix(small, small, False))
 
     def zero_pivot(self) -> tuple[int, int] | None:
-        """A negative row -1 - p stands for the last row of the rank at place p."""
+        """A negative row -1 - p stands for the interface of the rank at place p."""
         if (found := self.rows.zero_pivot()) or not (small := self._small.zero_pivot()):
             return found
         mine = np.concatenate([np.r_[shares[self._place]] for shares in self._shares])
@@ -77,19 +85,22 @@ class Reduced:
     def solve(self, rhs: np.ndarray, x: np.ndarray) -> None:
         rows = self.rows
         if x.dtype not in self._solving:
-            self._solving[x.dtype] = self._plan(2, x.dtype), self._plan(2, x.dtype, back=True)
+            fields = 1 + self._any_bordered
+            self._solving[x.dtype] = self._plan(fields, x.dtype), self._plan(fields, x.dtype, back=True)
         (ends, gathered, out), (interfaces, solved, back) = self._solving[x.dtype]
 
         def chunk(n: int) -> Chunk:
             systems, owned = self._batches[n], self._owned[n]
-            ends[:, systems] = 0
+            ends[: 1 + self._any_bordered, systems] = 0
             rows.forward(rhs, x, ends, systems)
-            ends[0, systems] = rows.last(rhs, systems) - rows.last(rows.lower, systems) * ends[0, systems]
+            ends[0, systems] *= -rows.last(rows.lower, systems)
+            ends[0, systems] += rows.last(rhs, systems)
             yield self._sharing(out[n])
-            z = solved[0, :, owned]
-            z[...] = gathered[0, :, owned] - self._upper[:, owned] * gathered[1, self._after, owned]
-            self._small.solve(solved[:1], solved[:1], owned)
-            solved[1, :, owned] = z[self._before]
+            if self._any_bordered:
+                gathered[0, :, owned] -= self._upper[:, owned] * gathered[1, self._after, owned]
+            self._small.solve(gathered[:1], solved[:1], owned)
+            if self._any_bordered:
+                solved[1, :, owned] = solved[0, self._before, owned]
             yield self._sharing(back[n])
             rows.set_last(x, systems, interfaces[0, systems])
             rows.backward(x, interfaces, systems)
@@ -117,11 +128,11 @@ class Reduced:
 
     def _plan(self, fields: int, dtype: np.dtype, *, back: bool = False) -> _Plan:
         """Exchanges between an array of all this rank's systems, and one of all ranks' rows of its share."""
-        spread = np.zeros((fields, self.rows.systems), dtype)
+        spread = np.zeros((max(fields, 2), self.rows.systems), dtype)
         gathered = np.zeros((fields, len(self._chain), self._small.rows.systems), dtype)
         transfers = []
         for shares, owned in zip(self._shares, self._owned, strict=True):
-            sides = [spread[:, share] for share in shares], [gathered[:, p, owned] for p in range(len(shares))]
+            sides = [spread[:fields, share] for share in shares], [gathered[:, p, owned] for p in range(len(shares))]
             sources, targets = sides[::-1] if back else sides
             messages = (
                 [m for p, m in enumerate(zip(self._chain, side, strict=True)) if p != self._place]

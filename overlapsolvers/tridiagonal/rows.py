@@ -3,37 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..layout import arrays
 from ..runtime.engine import Engine, Work, span
+from ..runtime.simd import LANES
 from . import kernels
+from .factor_kernels import factor, factor_quickly
 
 Shape = tuple[int, int, int]
 
-BATCH_BYTES = 2**21
-"""Of the right-hand side, for each thread. A batch should still be in cache when its backward step comes."""
+_CACHED_BYTES = 2**21
+
+
+class Matrix(NamedTuple):
+    """Lower, diag and upper. Factoring copies what is ``given`` into what is ``kept``, where those differ."""
+
+    given: Sequence[np.ndarray]
+    kept: Sequence[np.ndarray]
+    shared: bool
+    """Whether, on all ranks, all systems have the same coefficients."""
 
 
 class Rows:
     """Arrays are (outer, row, inner), or (1, row, 1) where all systems share them.
 
     With a ``border``, the last row is not eliminated, but left for the caller to close. ``bordered`` says that the
-    first row couples to such an unknown. ``kernels.py`` has the formulas.
+    first row couples to such an unknown. ``kernels.py`` has the formulas. If the rows are taken in ``reverse``, first
+    and last, and `lower` and `upper`, are meant in that order.
     """
 
-    def __init__(self, engine: Engine, shape: Shape, dtype: np.dtype, *, border: bool, bordered: bool) -> None:
+    def __init__(
+        self, engine: Engine, shape: Shape, dtype: np.dtype, *, border: bool, bordered: bool, reverse: bool = False
+    ) -> None:
         self._engine, self.shape, self.dtype = engine, shape, dtype
         self.systems = shape[0] * shape[2]
-        self._count, self._bordered = shape[1] - border, bordered
+        self._bordered, self._way = bordered, -1 if reverse else 1
+        self._order = (shape[1] - 1) * reverse, shape[1] - border, self._way
+        self.last_row = 0 if reverse else shape[1] - 1
         self._factors: tuple[np.ndarray, ...] = ()
 
-    def adopt(self, coefficients: Sequence[np.ndarray], shared: bool) -> None:
-        """Take lower, diag and upper, without a copy. ``shared``: on all ranks, all systems have the same ones."""
-        self.lower, self.diag, self.upper = coefficients
-        shape = (1, self.shape[1], 1) if shared else self.shape
+    def adopt(self, matrix: Matrix) -> None:
+        self.lower, self.diag, self.upper = matrix.kept[:: self._way]
+        self._given = tuple(map(arrays.frozen, matrix.given[:: self._way]))
+        for given, kept in zip(matrix.given, matrix.kept, strict=True):
+            kept[:, self.last_row] = given[:, self.last_row]
+        shape = (1, self.shape[1], 1) if matrix.shared else self.shape
         made = self._factors[2:]
         if not made or made[0].shape != shape:
             inverse = self._engine.zeros(shape, self.dtype)
@@ -42,37 +59,70 @@ class Rows:
         self._compact = tuple(a.reshape(-1) if a.shape[0] * a.shape[2] == 1 else a for a in self._factors)
 
     def last(self, array: np.ndarray, systems: slice) -> np.ndarray:
-        """A copy of an array's last row in some systems."""
-        if array.shape[0] * array.shape[2] == 1:
-            return np.full(systems.stop - systems.start, array[0, -1, 0])
-        return array[:, -1].flat[systems] if array.shape[0] > 1 else array[0, -1, systems].copy()
+        """An array's last row in some systems."""
+        row = array[:, self.last_row]
+        return row[0] if row.size == 1 else row[0, systems] if len(row) == 1 else row.flat[systems]
+
+    def last_coefficients(self, systems: slice) -> list[np.ndarray]:
+        return [self.last(array, systems) for array in (self.lower, self.diag, self.upper)]
 
     def set_last(self, x: np.ndarray, systems: slice, values: np.ndarray) -> None:
-        (x[:, -1].flat if x.shape[0] > 1 else x[0, -1])[systems] = values
+        (x[:, self.last_row].flat if len(x) > 1 else x[0, self.last_row])[systems] = values
 
     def factor(self, carry: np.ndarray, systems: slice) -> int:
         """Returns how many rows came out not finite."""
-        arguments = self.shape, self.diag, self._factors, self._count, self._bordered, carry
-        return sum(self._compute("factor", systems, kernels.factor, *arguments))
+        kept, inverse = (self.lower, self.diag, self.upper), self._factors[2]
+        whole = self.shape[2] > 1 and all(array.shape == self.shape for array in kept)
+        quick = whole and self.dtype.kind == "f" and not self._bordered
+
+        def run(start: int, stop: int) -> int:
+            if quick:
+                before = carry[0, start:stop].copy()
+                if factor_quickly(self._given, kept, inverse, self._order, carry[0], start, stop):
+                    return 0
+                carry[0, start:stop] = before
+            return factor(
+                self.shape, self._given, self.diag, self._factors, self._order, self._bordered, carry, start, stop
+            )
+
+        return sum(self._compute("factor", systems, run))
+
+    def both(self, rhs: np.ndarray, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
+        """Solve whole systems with no border. Each thread takes a few forward, and back while they are in cache."""
+        common = self._compact, self._order, False, carry
+        each = max(_CACHED_BYTES // (self.shape[1] * x.itemsize) // 16 * 16, 256)
+
+        def solve(start: int, stop: int) -> None:
+            for first in range(start, stop, each):
+                last = min(first + each, stop)
+                carry[0, first:last] = 0
+                kernels.forward(arrays.frozen(rhs), x, *common, first, last)
+                carry[0, first:last] = 0
+                kernels.backward(x, *common, first, last)
+
+        self._compute("solve", systems, solve)
 
     def forward(self, rhs: np.ndarray, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
-        arguments = arrays.frozen(rhs), x, self._compact, self._count, self._bordered, carry
+        arguments = arrays.frozen(rhs), x, self._compact, self._order, self._bordered, carry
         self._compute("forward", systems, kernels.forward, *arguments)
 
     def backward(self, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
-        self._compute("backward", systems, kernels.backward, x, self._compact, self._count, self._bordered, carry)
+        self._compute("backward", systems, kernels.backward, x, self._compact, self._order, self._bordered, carry)
 
     def zero_pivot(self) -> tuple[int, int] | None:
         """The system and the row of the first pivot that `factor` found to be zero."""
-        found = np.argwhere(np.isinf(self._factors[2][:, : self._count]))
-        return (int(found[0, 0] * self.shape[2] + found[0, 2]), int(found[0, 1])) if len(found) else None
+        for outer, k, inner in np.argwhere(np.isinf(self._factors[2]))[:: self._way][:1].tolist():
+            return outer * self.shape[2] + inner, k
+        return None
 
     def _compute(self, name: str, systems: slice, kernel: Callable[..., Any], *arguments: Any) -> list[Any]:
-        def run(part: int, parts: int, slot: int) -> Any:
-            start, stop = span(systems.stop - systems.start, part, parts)
-            return kernel(*arguments, systems.start + start, systems.start + stop)
+        vectors = -(-(systems.stop - systems.start) // LANES)
 
-        return self._engine.compute(Work(name, run, 2 * (systems.stop - systems.start) * self._count))
+        def run(part: int, parts: int, slot: int) -> Any:
+            start, stop = (min(systems.start + LANES * n, systems.stop) for n in span(vectors, part, parts))
+            return kernel(*arguments, start, stop)
+
+        return self._engine.compute(Work(name, run, 2 * (systems.stop - systems.start) * self._order[1]))
 
 
 def batches(systems: int, size: int) -> list[slice]:

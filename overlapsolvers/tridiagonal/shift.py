@@ -18,7 +18,7 @@ import numpy as np
 
 from ..runtime.engine import Engine
 from ..runtime.transfers import Exchange
-from .rows import Rows, Shape, batches, first_carry, is_zero
+from .rows import Matrix, Rows, Shape, batches, first_carry, is_zero
 
 LAG = 2
 """Steps from one rank's work on a batch to the next one's. A message has the step between them to travel in."""
@@ -40,10 +40,10 @@ class Shift:
         self._solving: dict[np.dtype, _Plan] = {}
         self._inverse = np.zeros(self.rows.systems * (cyclic and self._closes), dtype)
 
-    def factor(self, coefficients: Sequence[np.ndarray], shared: bool) -> int:
+    def factor(self, matrix: Matrix) -> int:
         """Returns how many rows came out not finite."""
         rows, (carry, _, _) = self.rows, self._factoring
-        rows.adopt(coefficients, shared)
+        rows.adopt(matrix)
         trouble = 0
 
         def up(systems: slice) -> None:
@@ -52,7 +52,7 @@ class Shift:
                 first_carry(carry, systems)
             trouble += rows.factor(carry, systems)
             if self._cyclic and self._closes:
-                (p, f, g, h), (lower, diag, upper) = carry[:, systems], (rows.last(c, systems) for c in coefficients)
+                (p, f, g, h), (lower, diag, upper) = carry[:, systems], rows.last_coefficients(systems)
                 pivot = diag - lower * (p + f) + upper * (g - h)
                 self._inverse[systems] = np.where(is_zero(pivot, diag), np.inf, 1 / pivot)
                 trouble += np.count_nonzero(~np.isfinite(self._inverse[systems] + pivot))
@@ -90,7 +90,9 @@ class Shift:
                 falling[0, systems] = 0
             rows.backward(x, falling, systems)
 
-        if only is None:
+        if self._length == 1 and not self._cyclic:
+            rows.both(rhs, x, rising, only or slice(0, rows.systems))
+        elif only is None:
             self._run(plan, up, down)
         else:
             up(only)

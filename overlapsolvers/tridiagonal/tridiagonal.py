@@ -14,12 +14,11 @@ from ..layout.layout import Layout, checked_layout
 from ..layout.precision import working_dtype
 from ..layout.redistribute import Redistribute
 from ..runtime.calls import Calls
-from ..runtime.mpi import MPI
 from . import singular
 from .a2a import WholeLines
 from .lines import Lines
 from .reduced import Reduced
-from .rows import BATCH_BYTES
+from .rows import Matrix
 from .shift import LAG, Shift
 
 _NAMES = ("lower", "diag", "upper")
@@ -42,7 +41,7 @@ class Tridiagonal:
     method : {"auto", "a2a", "shift", "reduced"}
         ``"a2a"`` redistributes to whole lines and back. ``"shift"`` pipelines the Thomas algorithm over batches of
         systems. ``"reduced"`` eliminates each rank's block, and solves for the interfaces. ``"auto"`` is ``"shift"``
-        if there are at least 512 systems for each further rank along the axis, and else ``"reduced"``.
+        on one rank along the axis, or on three or more with at least 1024 systems for each; and else ``"reduced"``.
     dtype : {float64, float32, complex128, complex64}, optional
         By default that of the array coefficients, or else double.
     incompatible : {"raise", "project"}
@@ -100,9 +99,10 @@ class Tridiagonal:
             if not lines.aligned:  # blocks that do not line up are moved to slabs first
                 slabs = Layout(layout.shape, periodic=layout.periodic, runtime=layout.runtime)
                 self._lines = lines = Lines(slabs, self.axis)
-            further = lines.longest_chain - 1
-            self.method = method if method != "auto" else "shift" if lines.most_systems >= 512 * further else "reduced"
-            self.batch = switches.get("batch") or self._chosen_batch(call)
+            ranks = lines.longest_chain
+            pipelined = ranks == 1 or (ranks > 2 and lines.most_systems >= 1024 * ranks)
+            self.method = method if method != "auto" else "shift" if pipelined else "reduced"
+            self.batch = switches.get("batch") or self._chosen_batch()
             self._solver = self._make_solver(call)
             self._kept: list[np.ndarray] = [np.empty(0)] * 3
             self._singular: singular.Singular | None = None
@@ -166,14 +166,11 @@ class Tridiagonal:
             self._regrid[dtype] = Redistribute(*ends, dtype=dtype), Redistribute(*ends[::-1], dtype=dtype)
         return self._regrid[dtype]
 
-    def _chosen_batch(self, call: Calls) -> int:
-        """As many systems as stay in cache; but few enough that filling the pipeline is a small part of the time."""
-        lines, threads = self._lines, int(call.engine.reduce([call.engine.slots], MPI.MAX)[0])
-        rows = self.layout.shape[self.axis] if self.method == "a2a" else lines.most_rows
-        batch = threads * max(BATCH_BYTES // (16 * max(rows, 1)), 256)
-        if self.method == "shift" and lines.longest_chain > 1:
-            batch = min(batch, lines.most_systems // (8 * LAG * (lines.longest_chain - 1)))
-        return max(batch // 16 * 16, _LEAST_BATCH)
+    def _chosen_batch(self) -> int:
+        """Few batches, as each costs a message; but enough that filling shift's pipeline is a small part of the time."""
+        lines = self._lines
+        count = 8 * LAG * (lines.longest_chain - 1) if self.method == "shift" else 2
+        return max(-(-lines.most_systems // max(count, 1) // 16) * 16, _LEAST_BATCH)
 
     def _make_solver(self, call: Calls) -> Shift | Reduced | WholeLines | None:
         lines = self._lines
@@ -193,24 +190,33 @@ class Tridiagonal:
                 if c is not None
             }
             same["which coefficients are given"] = list(checked)
+        views = list(self._kept)
         for n, array in checked.items():
             if lines.layout is not self.layout:
                 array = self._moves(self.dtype)[0](np.broadcast_to(array, self.layout.local_shape))
-            array = lines.view(array)
-            if self._kept[n].shape != array.shape:
-                self._kept[n] = engine.zeros(array.shape, self.dtype)
-            engine.copy(array, self._kept[n])
+            views[n] = lines.view(array)
+            if self._kept[n].shape != views[n].shape:
+                self._kept[n] = engine.zeros(views[n].shape, self.dtype)
 
         self._failure = "it was interrupted"
         with np.errstate(all="ignore"):
+            found = self._find_singular(views)
+            self._singular = singular.Singular(lines, *found) if found else None
+            # Whole arrays are copied while they are factored, which saves a pass over each.
+            late = not found and self.method != "a2a" and views[0].shape == views[2].shape
+            for n in checked:
+                if not (
+                    late and views[n].shape == lines.shape and views[n].flags.c_contiguous and views[n].flags.aligned
+                ):
+                    engine.copy(views[n], self._kept[n])
+                    views[n] = self._kept[n]
             lower, diag, upper = self._kept
             if lower.shape != upper.shape:  # fewer kinds of kernel to compile
-                lower, upper = (np.ascontiguousarray(np.broadcast_to(c, lines.shape)) for c in (lower, upper))
-            found = self._find_singular()
-            self._singular = singular.Singular(lines, *found) if found else None
+                lower, upper = (np.require(np.broadcast_to(c, lines.shape), None, ["C", "W"]) for c in (lower, upper))
             coefficients = [lower, self._singular.pinned(diag) if self._singular else diag, upper]
             shared = not engine.reduce([any(c.shape[0] * c.shape[2] > 1 for c in coefficients)])[0]
-            if engine.reduce([self._solver.factor(coefficients, shared) if self._solver else 0])[0]:
+            matrix = Matrix(views if late else coefficients, coefficients, shared)
+            if engine.reduce([self._solver.factor(matrix) if self._solver else 0])[0]:
                 try:
                     self._explain(call, name)
                 except ValueError as error:
@@ -220,8 +226,8 @@ class Tridiagonal:
                 self._singular.find_range(coefficients, functools.partial(_Regular, method="reduced"))
         self._failure = ""
 
-    def _find_singular(self) -> tuple[np.ndarray, int, int] | None:
-        found = singular.find(self._lines, self._kept)
+    def _find_singular(self, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, int, int] | None:
+        found = singular.find(self._lines, coefficients)
         return found if found[2] else None
 
     def _explain(self, call: Calls, name: str) -> None:
@@ -239,7 +245,9 @@ class Tridiagonal:
                 if isinstance(self._solver, WholeLines):
                     number += self._solver.first
                 else:
-                    k = first_row + k if k >= 0 else lines.layout._box_of(lines.chain[-1 - k])[self.axis][1] - 1
+                    start, stop = lines.layout._box_of(lines.chain[-1 - k] if k < 0 else call.rank)[self.axis]
+                    at_wall = stop == self.layout.shape[self.axis] and not self.layout.periodic[self.axis]
+                    k = start + k if k >= 0 else start if at_wall else stop - 1
                 raise ValueError(
                     f"zero pivot in {lines.name(number, local=not whole)}, row {k}: "
                     "the system is singular, or needs pivoting, which a diagonally dominant one never does"
@@ -250,5 +258,5 @@ class Tridiagonal:
 class _Regular(Tridiagonal):
     """For systems that are known not to be singular."""
 
-    def _find_singular(self) -> None:
+    def _find_singular(self, coefficients: Sequence[np.ndarray]) -> None:
         return None
