@@ -65,7 +65,7 @@ def main(args: argparse.Namespace) -> None:
         if fft.method == "bluestein":
             job.require_memory(16 * n * (33 if everything else 7), f"Bluestein's method on a length of {n}")
         say(
-            f"problem: n = {n}, {fft.method} on {fft.factors[0]} x {fft.factors[1]}, planned in {problem.planning:.2f} s",
+            f"problem: {n}, {fft.method} on {fft.factors[0]} x {fft.factors[1]}, {problem.planning:.2f} s to plan",
             f"times:   the median of {args.repeat} run(s) taken in turn, and their range",
         )
         results: dict[str, Any] = {"machine": runtime.describe(), "n": n, "method": fft.method, "model": runtime.model}

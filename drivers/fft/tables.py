@@ -93,7 +93,7 @@ def communicators(seconds: dict[str, Any], transform: float) -> None:
     slowdown = 1 + seconds["median"] / transform
     say(
         "",
-        f"Creating communicators in every call would add {spread_text(seconds, '.3f', 1e3)} ms: {slowdown:.3f} times as "
+        f"New communicators in every call would add {spread_text(seconds, '.3f', 1e3)} ms: {slowdown:.3f} times as "
         "slow (paper: 5 times).",
     )
     if slowdown < 1.5:

@@ -74,7 +74,7 @@ class Problem:
         halo.exchange(padded)
         residual = np.abs(lower * padded[:-2, 1:-1] + diag * self._x + upper * padded[2:, 1:-1] - self.rhs)
         tops = [a.max(axis=0, initial=0) for a in (np.nan_to_num(residual, nan=np.inf), np.abs(diag * self._x))]
-        worst, scale = (self.runtime.comm.allreduce(top, np.maximum) for top in tops)  # type: ignore[arg-type]
+        worst, scale = (self.runtime.comm.allreduce(top, np.maximum) for top in tops)
         error = float((worst / (scale + 1)).max())
         if not error < 1e-12:
             raise RuntimeError(f"wrong answer: {solver.method} leaves a residual of {error:.1e}")

@@ -17,9 +17,8 @@ if TYPE_CHECKING:
 
 def draw(figure: Figure, results: dict[str, Any], timelines: dict[str, ovs.Timeline]) -> None:
     figure.set_size_inches(11, 8.5)
-    axes = figure.subplot_mosaic(
-        [["links", "batches"], *([name] * 2 for name in METHODS)], height_ratios=[2.4, 1, 1, 1]
-    )
+    mosaic: Any = [["links", "batches"], *([name] * 2 for name in METHODS)]
+    axes = figure.subplot_mosaic(mosaic, height_ratios=[2.4, 1, 1, 1])
     cases, ax = results["links"], axes["links"]
     for n, name in enumerate(METHODS):
         ax.bar(

@@ -62,14 +62,14 @@ class Panels:
             first, last = (parts * ends for ends in columns(n))
             panel = ring.take(name, n, shape[0] * (last[me] - first[me]))
             low, high = (self._position(at, first[me], last[me]) for at in (starts, stops))
-            mine = [(rank, panel[low[rank] : high[rank]]) for rank in np.flatnonzero(high > low) if rank != me]
+            mine = [(rank, panel[low[rank] : high[rank]]) for rank in np.flatnonzero(high > low).tolist() if rank != me]
 
             low, high = (self._position(at[me], first, last) for at in (starts, stops))
             away = np.arange(len(first)) != me
             sizes = (high - low) * away
             offsets = np.cumsum(sizes) - sizes
             staging = ring.take(f"{name} staging", n, sizes.sum())
-            theirs = [(rank, staging[offsets[rank] :][: sizes[rank]]) for rank in np.flatnonzero(sizes)]
+            theirs = [(rank, staging[offsets[rank] :][: sizes[rank]]) for rank in np.flatnonzero(sizes).tolist()]
 
             table = np.stack([first, last, away, (offsets - low) * away], axis=1)[high > low]
             filled = self._position(parts * layout.shape[0], first[me], last[me])

@@ -37,7 +37,7 @@ class Planner:
         if not isinstance(wisdom, bool | str | os.PathLike | None):
             raise TypeError(f"wisdom must be True, False or a file name, not {wisdom!r}")
         self._named = not isinstance(wisdom, bool | None)
-        self._path = Path(wisdom) if self._named else _default_path() if wisdom else None
+        self._path = Path(wisdom) if isinstance(wisdom, str | os.PathLike) else _default_path() if wisdom else None
         self.warnings: list[str] = []
 
     def pair(

@@ -46,7 +46,8 @@ class Tile:
     def __init__(self, runtime: Runtime, planner: Planner, count: int, length: int, dtype: np.dtype) -> None:
         real, waves = np.finfo(dtype).dtype, np.result_type(dtype, np.complex64)
         lengths = (length, length if dtype == waves else length // 2 + 1)
-        views, plain = [], []
+        views: list[np.ndarray] = []
+        plain: list[np.ndarray] = []
         for n, kind in zip(lengths, (dtype, waves), strict=True):
             # An odd number of cache lines, or the rows of a tile would all fall in one cache set.
             pitch = (-(-n * kind.itemsize // 64) | 1) * 64 // kind.itemsize
@@ -57,7 +58,7 @@ class Tile:
             plain.append(padded.view(real))
         self.space, self.wave = plain
         self.spectrum = views[1]
-        self.forward, self.backward = planner.pair(*views)
+        self.forward, self.backward = planner.pair(views[0], views[1])
         self.factors = runtime._engine.zeros((kernels.STEP + -(-lengths[1] // kernels.STEP), 2 * count), real)
         self.none = self.factors[:0]
 

@@ -116,8 +116,8 @@ class Calls:
             self._agree(name, same, failure)
         elif failure is not None:
             # The other ranks may not know, and have gone on. So this is not `agreed`, unless there are none.
-            error = _error(name, self.rank, _portable(failure))
-            raise (self.agreed(error) if self.size == 1 else error) from None
+            local = _error(name, self.rank, _portable(failure))
+            raise (self.agreed(local) if self.size == 1 else local) from None
 
     def _agree(self, name: str, same: dict[str, Any], failure: BaseException | None) -> None:
         options = {key: repr(value) for key, value in same.items()}

@@ -149,7 +149,8 @@ def prefetch(_: Any, source: Any, index: Any) -> Any:
 # For complex numbers, a vector holds LANES / 2 pairs of a real and an imaginary part.
 
 
-def _pair_addresses(builder: Any, pointer: Any, at: Any, stride: Any, kind: Any) -> list[Any]:
+def _pair_addresses(builder: Any, args: Any, kind: Any) -> list[Any]:
+    pointer, at, stride = args[:3]
     offsets = (builder.add(at, builder.mul(stride, _I64(n))) for n in range(LANES // 2))
     return [builder.bitcast(builder.gep(pointer, [to]), ir.VectorType(kind, 2).as_pointer()) for to in offsets]
 
@@ -159,7 +160,7 @@ def gather_pairs(_: Any, source: Any, index: Any, stride: Any) -> Any:
     """The pairs at ``source[index]``, ``source[index + stride]``, and so on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        addresses = _pair_addresses(builder, *args, context.get_value_type(source.dtype))
+        addresses = _pair_addresses(builder, args, context.get_value_type(source.dtype))
         parts = [builder.load(address, align=source.dtype.bitwidth // 8) for address in addresses]
         while len(parts) > 1:
             joined = [*range(2 * parts[0].type.count)]
@@ -174,7 +175,7 @@ def scatter_pairs(_: Any, target: Any, index: Any, stride: Any, vector: Any) -> 
     """The reverse of `gather_pairs`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        for n, address in enumerate(_pair_addresses(builder, *args[:3], args[3].type.element)):
+        for n, address in enumerate(_pair_addresses(builder, args, args[3].type.element)):
             pair = _shuffle(builder, args[3], args[3], [2 * n, 2 * n + 1])
             builder.store(pair, address, align=vector.dtype.bitwidth // 8)
 
@@ -186,7 +187,9 @@ def pair(_: Any, real: Any, imaginary: Any) -> Any:
     """One complex number in every pair."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _shuffle(builder, *(_splat(builder, part) for part in args), [n % 2 * LANES for n in range(LANES)])
+        return _shuffle(
+            builder, _splat(builder, args[0]), _splat(builder, args[1]), [n % 2 * LANES for n in range(LANES)]
+        )
 
     return Vector(real)(real, real), emit
 

@@ -76,7 +76,7 @@ class WholeLines:
             ]
 
         if itemsize not in self._moves:
-            options = layout._largest_block, itemsize, {}
+            options: tuple[int, int, dict[str, int]] = layout._largest_block, itemsize, {}
             self._moves[itemsize] = (
                 AllToAll(self._engine, blocks, lines, *options),
                 AllToAll(self._engine, lines, blocks, *options),

@@ -59,6 +59,7 @@ class Reduced:
             first_carry(carry[:4], systems)
             trouble += rows.factor(carry, systems)
             (p, f, *_), (lower, diag, upper) = carry[:, systems], rows.last_coefficients(systems)
+            trouble += int(np.count_nonzero(~np.isfinite(lower + diag + upper)))
             diag = np.where(is_zero(diag - lower * p, diag), 0, diag - lower * p)
             carry[0, systems], carry[1, systems], carry[4, systems] = diag, -lower * f, upper
             if self._reverse:  # the rank before it sees the interface itself, and nothing follows

@@ -55,7 +55,7 @@ class Shift:
                 (p, f, g, h), (lower, diag, upper) = carry[:, systems], rows.last_coefficients(systems)
                 pivot = diag - lower * (p + f) + upper * (g - h)
                 self._inverse[systems] = np.where(is_zero(pivot, diag), np.inf, 1 / pivot)
-                trouble += np.count_nonzero(~np.isfinite(self._inverse[systems] + pivot))
+                trouble += int(np.count_nonzero(~np.isfinite(self._inverse[systems] + pivot)))
 
         self._run(self._factoring, up, None)
         return trouble

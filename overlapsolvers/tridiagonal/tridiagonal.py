@@ -167,7 +167,7 @@ class Tridiagonal:
         return self._regrid[dtype]
 
     def _chosen_batch(self) -> int:
-        """Few batches, as each costs a message; but enough that filling shift's pipeline is a small part of the time."""
+        """Few batches, as each costs a message; but enough that shift's pipeline fills in a small part of the time."""
         lines = self._lines
         count = 8 * LAG * (lines.longest_chain - 1) if self.method == "shift" else 2
         return max(-(-lines.most_systems // max(count, 1) // 16) * 16, _LEAST_BATCH)
