@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from reference import MODELS, as_users_hold, random_layout
@@ -118,6 +120,18 @@ def test_a_call_creates_no_plan_or_communicator(monkeypatch):
             monkeypatch.setattr(owner, "comm", type("Limited", (), allowed))
         x = np.ones(layout.local_shape, complex)
         assert np.allclose(fft.inverse(fft.forward(x), overwrite=True), x)
+
+
+def test_overwrite_needs_no_third_vector(comm, monkeypatch):
+    monkeypatch.setattr("overlapsolvers.fft.six_step.TILE_BYTES", 0)
+    layout, peaks = ovs.Layout(2**20), {}
+    x, out = np.ones((2, *layout.local_shape), complex)
+    for overwrite in (True, True, False):  # the first run loads the kernels
+        tracemalloc.start()
+        ovs.FFT(layout, effort="estimate", tuning={"chunk": 2**16}).forward(x, out, overwrite)
+        peaks[overwrite] = comm.allreduce(tracemalloc.get_traced_memory()[1]) / (16 * 2**20)
+        tracemalloc.stop()
+    assert peaks[True] < 0.6 and peaks[False] > 1
 
 
 def test_twiddle_factors_past_32_bits():

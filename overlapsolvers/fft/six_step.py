@@ -15,6 +15,7 @@ Arrays here are real: a complex one comes with its parts side by side.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -116,7 +117,11 @@ class SixStep:
             for n in range(self._columns.chunks)
         )
         self._waves = [self._ring.take("b" if self._real else "a", n, kept * w).reshape(kept, w) for n, w in spans]
-        self.shelves = self.shelves_in(np.empty(2 * width * (self._last_row - self._first_row), self._plain))
+
+    @functools.cached_property
+    def shelves(self) -> Shelves:
+        """In a vector of the plan's own, which a caller who always lets the input be destroyed never needs."""
+        return self.shelves_in(np.empty(2 * self.shape[1] * (self._last_row - self._first_row), self._plain))
 
     def shelves_in(self, room: np.ndarray) -> Shelves:
         return Shelves(self._engine, self._waves, self._columns.of_chunk, self.row_edges, room)
