@@ -8,28 +8,42 @@ from typing import NamedTuple
 import numpy as np
 
 from ..layout.layout import Layout
-from ..runtime.engine import Engine, Work, span
+from ..runtime.engine import Work, span
 from ..runtime.transfers import Exchange
 from . import kernels
 
 IN_FLIGHT = 3
+_HUGE_PAGE = 2**21
 
 Columns = Callable[[int], tuple[np.ndarray, np.ndarray]]
 """For a chunk, every rank's first and last column."""
 
 
 class Ring:
-    """Buffers for the chunks in flight. All steps share them, so that they are few and stay in cache."""
+    """Buffers for the chunks in flight. All steps share them, so that they are few and stay in cache.
 
-    def __init__(self, engine: Engine, dtype: np.dtype) -> None:
-        self._engine, self._dtype = engine, dtype
+    They are cut from large arrays, which get huge pages: a transpose steps to a new small page every few rows.
+    """
+
+    def __init__(self, dtype: np.dtype) -> None:
         self._buffers: dict[tuple[str, int], np.ndarray] = {}
+        self._free = np.empty(0, dtype)
 
     def take(self, name: str, chunk: int, size: int) -> np.ndarray:
         key = name, chunk % IN_FLIGHT
         if key not in self._buffers or len(self._buffers[key]) < size:
-            self._buffers[key] = self._engine.zeros([size + size // 16], self._dtype)
+            room = (size + size // 16 + 47) // 16 * 16  # a little spare, and a whole vector past the end
+            if len(self._free) < room:
+                self._free = self._fresh(room)
+            self._buffers[key], self._free = self._free[:room], self._free[room:]
         return self._buffers[key][:size]
+
+    def _fresh(self, room: int) -> np.ndarray:
+        nbytes = room * self._free.itemsize
+        if nbytes < _HUGE_PAGE // 16:
+            return np.zeros(room, self._free.dtype)
+        raw = np.zeros(nbytes + 3 * _HUGE_PAGE, np.uint8)
+        return raw[-raw.ctypes.data % _HUGE_PAGE :][: (nbytes // _HUGE_PAGE + 2) * _HUGE_PAGE].view(self._free.dtype)
 
 
 class _Chunk(NamedTuple):

@@ -110,7 +110,7 @@ class SixStep:
         self._column_tiles, self._row_tiles = planner.plan(runtime._calls, tiles)
         size = 2 ** math.ceil(math.log2(height * width) / 2)
         self._roots = unit_roots(np.arange(size) * np.array([[1], [size]]) % (height * width), height * width)
-        self._ring = Ring(self._engine, self._plain)
+        self._ring = Ring(self._plain)
         # A complex panel is transformed in place.
         spans = (
             (n, 2 * int(np.diff(self._columns.of_chunk(n), axis=0)[0, runtime.rank]))
