@@ -67,6 +67,7 @@ class Reduced:
             yield self._sharing(exchanges[n])
 
         self._engine.pipeline(map(chunk, range(len(self._batches))), self._cover)
+        rows.release()
         diag, lower, g, h, self._upper = gathered
         if not self._cyclic:
             lower[0] *= 0

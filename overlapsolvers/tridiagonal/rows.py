@@ -58,6 +58,10 @@ class Rows:
         self._factors = self.lower, self.upper, *made
         self._compact = tuple(a.reshape(-1) if a.shape[0] * a.shape[2] == 1 else a for a in self._factors)
 
+    def release(self) -> None:
+        """Let go of what only factoring needs: the caller's arrays, and the diagonal."""
+        del self._given, self.diag
+
     def last(self, array: np.ndarray, systems: slice) -> np.ndarray:
         """An array's last row in some systems."""
         row = array[:, self.last_row]

@@ -1,7 +1,7 @@
 """The pipelined Thomas algorithm (Yamamoto et al. 2021), which on one rank is the plain one.
 
 Nothing is redistributed. A rank takes the forward step on its rows of a batch, passes the last row up, and starts on
-the next batch. The backward step follows the other way, as soon as it can, while the batch is still in cache::
+the next batch. The backward step follows the other way, as soon as it can::
 
     rank 2          F0 B0 F1 B1 F2 B2 ...
     rank 1      F0 F1 F2 F3 B0 F4 B1 ...
@@ -58,6 +58,7 @@ class Shift:
                 trouble += int(np.count_nonzero(~np.isfinite(self._inverse[systems] + pivot)))
 
         self._run(self._factoring, up, None)
+        rows.release()
         return trouble
 
     def zero_pivot(self) -> tuple[int, int] | None:
