@@ -47,8 +47,6 @@ class Calls:
                 else f"this Runtime is broken: a call failed part-way on rank {self.rank} ({self.broken})"
             )
         self.depth += 1
-        if self.depth == 1 and self.engine.network.dropped:
-            self.engine.network.free()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -57,6 +55,7 @@ class Calls:
                 self._fail(error)
             elif self.depth == self._outermost:
                 self.engine.rest(failed=False)
+                self.engine.network.free()  # requests that were dropped may hold the caller's arrays
         finally:
             self.depth -= 1
             self._entered.release()

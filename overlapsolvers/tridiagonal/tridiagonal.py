@@ -205,9 +205,8 @@ class Tridiagonal:
             # Whole arrays are copied while they are factored, which saves a pass over each.
             late = not found and self.method != "a2a" and views[0].shape == views[2].shape
             for n in checked:
-                if not (
-                    late and views[n].shape == lines.shape and views[n].flags.c_contiguous and views[n].flags.aligned
-                ):
+                flags = views[n].flags
+                if not (late and views[n].shape == lines.shape and flags.c_contiguous and flags.aligned):
                     engine.copy(views[n], self._kept[n])
                     views[n] = self._kept[n]
             lower, diag, upper = self._kept
