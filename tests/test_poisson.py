@@ -104,3 +104,11 @@ def test_bad_input(comm):
     with pytest.raises(ValueError, match="f has shape"):
         poisson.solve(np.ones(2))
     assert (poisson.solve(1.0) > 0).all()
+
+
+@pytest.mark.mpi(min_size=2)
+def test_ranks_that_share_a_plane_must_agree_on_it(comm):
+    layout = ovs.Layout((4, comm.size, 6), procs=(1, comm.size, 1))
+    for options in ({"s": 1.0 + comm.rank}, {"bc": ovs.Robin(1.0 + comm.rank, 1.0)}):
+        with pytest.raises(ValueError, match="must not vary"):
+            ovs.FourierPoisson(layout, **options, effort="estimate")

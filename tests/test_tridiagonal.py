@@ -224,3 +224,10 @@ def test_auto_and_bad_input(comm):
     with pytest.raises(ValueError, match="rhs has shape"):
         solver.solve(np.ones((3, 3, 3 + last)))
     assert np.isfinite(solver.solve(np.ones((3, 3, 3)))).all()
+
+
+def test_unchecked_a_nan_is_passed_on(comm):
+    with ovs.Runtime(check=False) as runtime:
+        solver = ovs.Tridiagonal(layout := ovs.Layout((7, 3), runtime=runtime), -1, 3, -1)
+        assert np.isnan(solver.solve(np.full(layout.local_shape, 1 if comm.rank else np.nan))).all()
+        assert np.isfinite(solver.solve(np.ones(layout.local_shape))).all()

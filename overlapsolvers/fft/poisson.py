@@ -14,12 +14,16 @@ from ..layout import arrays
 from ..layout.layout import Layout, checked_layout
 from ..layout.precision import working_dtype
 from ..layout.redistribute import Redistribute
+from ..runtime.calls import Calls
 from ..runtime.engine import Work, span
 from ..runtime.files import PathLike
+from ..runtime.mpi import MPI
 from ..stencil.grid import Grid
 from ..stencil.walls import Wall, walls
 from ..tridiagonal.tridiagonal import Tridiagonal
 from .plans import Planner
+
+_VARIES = "s, and the a and b of a Robin wall, must not vary across a plane"
 
 
 class FourierPoisson:
@@ -82,13 +86,13 @@ class FourierPoisson:
                 self._walls = walls(bc, view, grid)
                 sink = arrays.squeezed(arrays.coefficient(s, "s", layout.local_shape))
                 if sink.size > len(sink) or any(arrays.squeezed(wall.loss).size > 1 for wall in self._walls):
-                    raise ValueError("s, and the a and b of a Robin wall, must not vary across a plane")
+                    raise ValueError(_VARIES)
                 planner = Planner(effort, wisdom)
                 dtype = None if dtype is None else arrays.real_dtype(dtype)
                 same.update(layout=layout._identity, faces=grid.ends, dtype=dtype, effort=effort)
                 same["wavenumbers"] = arrays.one_of(wavenumbers, "wavenumbers", "spectral", "second-order")
             self.dtype = dtype or working_dtype(call.engine, s)
-            lower, diag, upper, self._heights = self._along_z(sink)
+            lower, diag, upper, self._heights = self._along_z(call, sink)
 
             self._moves = None
             slabs = layout
@@ -161,10 +165,24 @@ class FourierPoisson:
                 result[k] = space
 
             call.engine.compute(self._over_planes("fft", forward))
-            with call.checked():
-                self._systems.solve(self._spectrum, self._spectrum)
+            self._solve_along_z(call)
             call.engine.compute(self._over_planes("inverse fft", backward))
             return self._moves[1](result, out) if self._moves else result
+
+    def _solve_along_z(self, call: Calls) -> None:
+        try:
+            with call.checked():
+                self._systems.solve(self._spectrum, self._spectrum)
+        except ValueError as error:
+            if call.broken:
+                raise
+            cause = "f holds a NaN, or is too large"
+            if "singular" in str(error):
+                cause = (
+                    "the problem is singular, and f lies outside its range: f's integral must balance the flux "
+                    "through the walls, or else plan with incompatible='project'"
+                )
+            raise call.agreed(ValueError(f"FourierPoisson.solve: {cause}")) from None
 
     def _with_walls(self, planes: np.ndarray, first: int, inflows: list[Wall]) -> np.ndarray:
         """Planes of this rank's block from ``first`` on, with the walls' data as sources in the cells beside them."""
@@ -181,19 +199,23 @@ class FourierPoisson:
 
         return Work(name, run, 8 * self._spectrum.size)
 
-    def _along_z(self, sink: np.ndarray) -> np.ndarray:
+    def _along_z(self, call: Calls, sink: np.ndarray) -> np.ndarray:
         """For all of z: the three diagonals of the mean mode, each row times its cell's height, and the heights."""
         layout, grid = self.layout, self._grid
-        rows = np.zeros((4, layout.shape[0]))
-        if all(layout.local_shape) and not any(own.start for own in layout.slices[1:]):
-            lower, diag, upper, heights = rows[:, layout.slices[0]]
+        bounds = np.full((2, 4, layout.shape[0]), -np.inf)
+        if all(layout.local_shape):
+            lower, diag, upper, heights = mine = bounds[0, :, layout.slices[0]]
             padded = np.broadcast_to(grid.padded_widths[0].ravel(), len(heights) + 2)
             heights[:], conductance = padded[1:-1], 2 / (padded[1:] + padded[:-1])
             lower[:], upper[:] = -conductance[:-1], -conductance[1:]
             for wall in self._walls:
                 conductance[-wall.side] = wall.loss.flat[0]
             diag[:] = conductance[:-1] + conductance[1:] + sink.ravel() * heights
-        return layout.runtime._engine.reduce(rows)
+            bounds[1, :, layout.slices[0]] = -mine
+        high, low = call.engine.reduce(bounds, MPI.MAX)
+        if not np.array_equal(high, -low):  # ranks that share a plane differ
+            raise call.agreed(ValueError(f"FourierPoisson: {_VARIES}"))
+        return high
 
 
 def _squares(plane: tuple[int, ...], spacings: list[float], wavenumbers: str) -> np.ndarray:

@@ -153,9 +153,9 @@ class Tridiagonal:
             self._solver.solve(rhs, x)
         if self._singular:
             self._singular.center(x)
-        # Elimination carries a NaN anywhere in a system to all its rows, so one row tells.
-        with call.checking("Tridiagonal.solve"):
-            for system in np.flatnonzero(~np.isfinite(x[:, :1]))[:1]:
+        # Elimination carries a NaN anywhere in a system to all its rows, so one row tells. Unchecked, it is passed on.
+        with call.checking("Tridiagonal.solve", agree=call.check):
+            for system in np.flatnonzero(~np.isfinite(x[:, :1]))[: call.check]:
                 raise ValueError(
                     f"the solution of {self._lines.name(system)} is not finite: rhs holds a NaN, or is too large"
                 )
