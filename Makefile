@@ -10,11 +10,11 @@ run: .venv/.run
 
 # `-m mpi4py` and `-x` end the whole job when one rank fails.
 test: .venv/.test
-	$(BIN)/python -m pytest -q -m "not mpi"
 	for n in $(RANKS); do \
 	  docs=$$([ $$n = 1 ] && echo --doctest-modules --doctest-glob='*.rst' overlapsolvers README.rst docs); \
 	  $(BIN)/mpiexec -n $$n $(BIN)/python -m mpi4py -m pytest -q -x --only-mpi -m mpi $$docs tests || exit 1; \
 	done
+	$(BIN)/python -m pytest -q -m "not mpi"
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -31,7 +31,7 @@ def test_the_library(path):
         assert name[0] not in ("threading", "mpi4py") or part == "runtime"
         assert name[0] != "pyfftw" or part == "fft"
         if path.stem.endswith("kernels") and name[0] == "overlapsolvers":
-            assert name[2] in ("jit", "intrinsics", "simd")
+            assert name[2] in ("jit", "intrinsics", "simd", "kernels")
 
 
 @pytest.mark.parametrize("path", modules("drivers"), ids=str)

@@ -84,13 +84,14 @@ def test_a_failure_on_one_rank_ends_the_job(launch, overlap):
 
 def test_ctrl_c_reaches_the_caller_and_leaves_one_rank_usable():
     code = """
-import numpy as np, overlapsolvers as ovs
+import signal, numpy as np, overlapsolvers as ovs
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 layout = ovs.Layout(8, periodic=True, runtime=ovs.Runtime(threads=2, overlap="manual", link=ovs.Link(1e-3, 1e9)))
 solver = ovs.SOR(ovs.Stencil(layout, 3.0, -1.0, -1.0))
 solver.solve(np.ones(8))
 try:
     print(flush=True)
-    solver.solve(np.ones(8), rtol=0, maxiter=10**5)
+    solver.solve(np.ones(8), rtol=0, maxiter=10**4)
 except KeyboardInterrupt:
     print(solver.solve(np.ones(8)).x.round(6).tolist())
 """

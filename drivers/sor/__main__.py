@@ -80,7 +80,8 @@ def main(args: argparse.Namespace) -> None:
     about = ""
     if "ranks" in wanted:
         results["ranks"] = experiments.sweep_ranks(args, timelines)
-        tables.ranks(results["ranks"])
+        if WORLD.rank == 0:
+            tables.ranks(results["ranks"])
         about = f"{WORLD.size} rank(s), link: {results['ranks'][0]['link_name']}"
     if "threads" in wanted:
         results["threads"] = experiments.sweep_threads(args, timelines)

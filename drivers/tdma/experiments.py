@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ from . import systems
 METHODS = ("a2a", "shift", "reduced")
 
 
-class PaperRow(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class PaperRow:
     """Of Table 3."""
 
     name: str
@@ -113,7 +115,7 @@ def compare(
     }
     return {
         **link_setting(link),
-        "paper": paper and paper._asdict(),
+        "paper": paper and dataclasses.asdict(paper),
         "methods": methods,
         "a2a_over_tdma": spread(run.communication / (run.total - run.communication) for run in a2a),
         "bandwidth": spread(run.nbytes / run.communication if run.communication else 0 for run in a2a),
