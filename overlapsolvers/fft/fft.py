@@ -45,8 +45,8 @@ class FFT:
     layout, target : Layout
         Of the vector and of its spectrum. They are the same for a complex transform in natural order.
     method : {"six-step", "bluestein"}
-        Bluestein's method serves lengths without two factors within about 256 times each other. It takes about
-        five times as long, and its spectrum is always in natural order.
+        Bluestein's method serves lengths without two factors within about 256 times each other. It takes two
+        transforms of about twice the length, and its spectrum is always in natural order.
     factors : tuple of int
         The two lengths that FFTW transforms.
 
