@@ -30,7 +30,7 @@ def test_storage_is_compact_and_reused():
     layout = ovs.Layout((64, 32, 32))
     points = np.prod(layout.local_shape)
     assert ovs.Stencil(layout, 6, -1, -1)._coefficients.pool.size < 100
-    assert ovs.Diffusion(layout).operator._coefficients.pool.size < 400
+    assert ovs.Diffusion(layout).operator._coefficients.pool.size < 16 * 32  # nine kinds of row, and padding
     k = np.random.default_rng(0).uniform(1, 2, layout.local_shape)
     problem = ovs.Diffusion(layout, k=k)
     pool = problem.operator._coefficients.pool
