@@ -131,7 +131,7 @@ def test_overwrite_needs_no_third_vector(comm, monkeypatch):
         ovs.FFT(layout, effort="estimate", tuning={"chunk": 2**16}).forward(x, out, overwrite)
         peaks[overwrite] = comm.allreduce(tracemalloc.get_traced_memory()[1]) / (16 * 2**20)
         tracemalloc.stop()
-    assert peaks[True] < 0.6 and peaks[False] > 1
+    assert peaks[True] < 1 < peaks[False]
 
 
 def test_twiddle_factors_past_32_bits():

@@ -239,10 +239,11 @@ def hard_problem(name, runtime):
 @pytest.mark.parametrize(
     "name", ["one wall", "closed", "periodic", "stretched", "jump", "helmholtz", "flow", "fast flow"]
 )
-def test_automatic_omega_is_near_the_best(name, alone):
+def test_automatic_omega_is_near_the_best(comm, name, alone):
     A, b = hard_problem(name, alone), np.random.default_rng(0).random((40, 40))
-    runs = [ovs.SOR(A, w, incompatible="project").solve(b, maxiter=2500) for w in 2 - np.geomspace(0.01, 1.5, 24)]
-    best = min(run.iterations for run in runs if run.converged)
+    tried = (2 - np.geomspace(0.01, 1.5, 24))[comm.rank :: comm.size]
+    runs = [ovs.SOR(A, w, incompatible="project").solve(b, maxiter=2500) for w in tried]
+    best = min(comm.allgather(min((run.iterations for run in runs if run.converged), default=math.inf)))
     A = hard_problem(name, None)
     result = ovs.SOR(A, incompatible="project").solve(b[A.layout.slices])
     assert result.converged and result.iterations <= 1.5 * best
