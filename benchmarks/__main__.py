@@ -2,11 +2,12 @@
 
 import argparse
 
-from . import fft, harness, sor, tdma
+from . import channel, fft, harness, sor, tdma
 
 BENCHMARKS = {
     f"{run.__module__.split('.')[-1]}.{run.__name__}": run
-    for run in (*sor.BENCHMARKS, *fft.BENCHMARKS, *tdma.BENCHMARKS)
+    for suite in (sor, fft, tdma, channel)
+    for run in suite.BENCHMARKS
 }
 
 if __name__ == "__main__":

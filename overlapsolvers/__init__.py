@@ -3,6 +3,8 @@
 from .convergence import ConvergenceWarning, Result
 from .fft.fft import FFT
 from .fft.poisson import FourierPoisson
+from .flows.channel.channel import ChannelFlow
+from .flows.flow import BlowUpError
 from .layout.halo import Halo
 from .layout.layout import Layout
 from .layout.redistribute import Redistribute, Transpose
@@ -18,6 +20,8 @@ from .tridiagonal.tridiagonal import Tridiagonal
 __all__ = [
     "FFT",
     "SOR",
+    "BlowUpError",
+    "ChannelFlow",
     "ConvergenceWarning",
     "Diffusion",
     "Dirichlet",

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LEVELS = {"runtime": 0, "layout": 1, "convergence": 2, "stencil": 3, "tridiagonal": 3, "fft": 4, "__init__": 9}
+ORDER = ["runtime", "layout", "convergence", "stencil tridiagonal sparse", "fft krylov", "flows", "__init__"]
+LEVELS = {part: level for level, parts in enumerate(ORDER) for part in parts.split()}
 
 
 def modules(package):
@@ -31,7 +32,7 @@ def test_the_library(path):
         assert name[0] not in ("threading", "mpi4py") or part == "runtime"
         assert name[0] != "pyfftw" or part == "fft"
         if path.stem.endswith("kernels") and name[0] == "overlapsolvers":
-            assert name[2] in ("jit", "intrinsics", "simd", "kernels")
+            assert name[-2] in ("jit", "intrinsics", "simd", "kernels")
 
 
 @pytest.mark.parametrize("path", modules("drivers"), ids=str)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -91,8 +90,7 @@ class FFT:
         self.method = "six-step" if shape else "bluestein"
         self.target, self.factors = self._method.target, self._method.shape
         self._scales = {"backward": (1.0, 1 / n), "ortho": (1 / math.sqrt(n),) * 2, "forward": (1 / n, 1.0)}[norm]
-        for message in planner.warnings:
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        planner.warn()
 
     def forward(self, x: ArrayLike, out: np.ndarray | None = None, overwrite: bool = False) -> np.ndarray:
         """This rank's block of the spectrum, in `target`.

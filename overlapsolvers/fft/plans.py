@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -50,6 +51,13 @@ class Planner:
         space[...] = wave[...] = 0
         return forward.execute, backward.execute
 
+    def along_last(self, source: np.ndarray, target: np.ndarray, length: int, way: str) -> Callable[[], None]:
+        """A complex transform, "forward" or "backward", of the start of each row. It keeps its input."""
+        options = {"direction": f"FFTW_{way.upper()}", "flags": (f"FFTW_{self.effort.upper()}",), "threads": 1}
+        made = _fftw().FFTW(source[..., :length], target[..., :length], **options)
+        source[...] = target[...] = 0
+        return made.execute
+
     def plan(self, call: Calls, make: Callable[[], T]) -> T:
         """Call ``make``, which calls `pair`. Rank 0 measures, and the others take its plans. Collective."""
         if self.effort == "estimate":
@@ -66,6 +74,11 @@ class Planner:
             return made
         _fftw().import_wisdom(wisdom)
         return make()
+
+    def warn(self) -> None:
+        """Tell the constructor's caller of trouble with wisdom. Do it outside the call, as a warning may raise."""
+        for message in self.warnings:
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _load(self) -> bytes:
         if self._path is None or not self._path.exists():

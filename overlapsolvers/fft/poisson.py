@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -127,8 +126,7 @@ class FourierPoisson:
                 return [(*pair, *planner.pair(*pair, axes=tuple(range(ndim - 1)))) for pair in buffers]
 
             self._planes = planner.plan(call, planes)
-        for message in planner.warnings:
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        planner.warn()
 
     def centers(self) -> tuple[np.ndarray, ...]:
         """The coordinates of this rank's cell centres, as an open grid. Not collective."""

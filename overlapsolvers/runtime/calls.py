@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import hashlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from .engine import Engine
 from .link import Wire
 from .mpi import MPI
 
+T = TypeVar("T")
 Error = TypeVar("Error", bound=BaseException)
 
 _INPUT_ERRORS = (ValueError, TypeError, OverflowError, OSError, MemoryError)
@@ -117,6 +118,12 @@ class Calls:
             # The other ranks may not know, and have gone on. So this is not `agreed`, unless there are none.
             local = _error(name, self.rank, _portable(failure))
             raise (self.agreed(local) if self.size == 1 else local) from None
+
+    def on_root(self, name: str, action: Callable[[], T]) -> T:
+        """Do something on rank 0, such as reading a file. Every rank gets its result, or its error."""
+        with self.checking(name, agree=True):
+            outcome = action() if self.rank == 0 else None
+        return self.comm.bcast(outcome)
 
     def _agree(self, name: str, same: dict[str, Any], failure: BaseException | None) -> None:
         options = {key: repr(value) for key, value in same.items()}

@@ -32,3 +32,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
         os.replace(scratch, os.path.realpath(path))
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Replace a file with this text, once that is on the disk."""
+    with replacing(path) as scratch, open(scratch, "w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())

@@ -135,6 +135,30 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def absolute(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.fabs.{_suffix(vector)}", args[0].type, *args)
+
+    return vector(vector), emit
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """The larger in each lane, and ``b`` if either is a NaN."""
+    return a(a, a), lambda context, builder, signature, args: builder.select(builder.fcmp_ordered(">", *args), *args)
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """The largest lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.vector.reduce.fmax.{_suffix(vector)}", args[0].type.element, *args)
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
 def prefetch(_: Any, source: Any, index: Any) -> Any:
     """Ask for the cache line of ``source[index]``, which need not exist. A scalar needs none."""
 

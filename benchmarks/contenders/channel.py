@@ -1,0 +1,49 @@
+"""A channel step, and the plain FFTs that it is measured in."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .measure import COMM, peak_bytes
+
+
+def _flow(shape: list[int], **options: Any) -> Any:
+    import overlapsolvers as ovs
+
+    flow = ovs.ChannelFlow(nz=shape[0], ny=shape[1], nx=shape[2], re_tau=180, **options)
+    flow.perturb()
+    return flow
+
+
+def ours(shape: list[int], steps: int) -> Callable[[], Any]:
+    flow = _flow(shape)
+    return lambda: flow.run(steps=steps)
+
+
+def plain_ffts(shape: list[int], steps: int) -> Callable[[], Any]:
+    """Three inverse and six forward real transforms for each plane, all on one pair of arrays that stays in cache."""
+    import pyfftw
+
+    ny, nx = (3 * n // 2 for n in shape[1:])
+    space, wave = pyfftw.empty_aligned((ny, nx)), pyfftw.empty_aligned((ny, nx // 2 + 1), complex)
+    options = {"axes": (0, 1), "flags": ("FFTW_MEASURE", "FFTW_DESTROY_INPUT")}
+    plans = [pyfftw.FFTW(wave, space, direction="FFTW_BACKWARD", **options)] * 3
+    plans += [pyfftw.FFTW(space, wave, **options)] * 6
+    space[...] = wave[...] = 0
+
+    def run() -> None:
+        for plan in plans * (steps * math.ceil(shape[0] / COMM.size)):
+            plan.execute()
+
+    return run
+
+
+def footprint(shape: list[int], method: str) -> dict[str, float]:
+    flow = _flow(shape, method=method, lx=16, ly=6.4, statistics_every=1)
+    flow.step()
+    began = time.perf_counter()
+    flow.run(steps=3)
+    return {"seconds": (time.perf_counter() - began) / 3, "bytes": peak_bytes()}

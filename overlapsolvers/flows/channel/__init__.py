@@ -1,0 +1,1 @@
+"""Direct simulation of turbulent channel flow."""

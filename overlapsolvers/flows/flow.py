@@ -1,0 +1,289 @@
+"""`Flow`: what every flow code does in the same way: steps, the run loop, checkpoints and snapshots."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ..layout import arrays
+from ..layout.layout import Layout
+from ..layout.npy import checked_path
+from ..runtime.calls import Calls
+from ..runtime.files import PathLike
+from ..runtime.runtime import Runtime, runtime_or_default
+from . import checkpoint, xdmf
+from . import output as folders
+
+
+class BlowUpError(RuntimeError):
+    """A flow has blown up. Every rank raises it, and the flow then refuses to step or to be saved."""
+
+
+class Flow(abc.ABC):
+    """The base of `ChannelFlow` and `ThermalFlow`. All its methods are collective, unless they say otherwise."""
+
+    layout: Layout
+    _points: Sequence[np.ndarray]
+    """The whole z, y and x axes of the points at which `velocity` is given."""
+    _STATE: tuple[str, ...] = ("time", "steps", "last_dt")
+    """The numbers that a checkpoint holds."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self.time, self.steps, self.last_dt = 0.0, 0, 0.0
+        self.timings: dict[str, float] = collections.defaultdict(float)
+        self._blown_up = ""
+        self._home: Path | None = None
+
+    # What a flow code provides.
+
+    @abc.abstractmethod
+    def _advance(self, dt: float) -> None: ...
+
+    @abc.abstractmethod
+    def _limits(self) -> dict[str, float]:
+        """By name, the largest step that each stability limit allows."""
+
+    @abc.abstractmethod
+    def _check_health(self) -> None:
+        """Call `_blow_up` if the present fields call for it."""
+
+    @abc.abstractmethod
+    def _arrays(self) -> checkpoint.Arrays: ...
+
+    @abc.abstractmethod
+    def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
+        """What a snapshot shows."""
+
+    def _write_results(self, folder: Path) -> None:  # noqa: B027
+        """Write what goes beside a run's checkpoint."""
+
+    # What users call.
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The constructor's arguments, as a checkpoint holds them. Not collective."""
+        return dict(self._options)
+
+    def centers(self) -> tuple[np.ndarray, ...]:
+        """z, y and x of this rank's block of `velocity`, as an open grid. Not collective."""
+        return np.ix_(*(axis[mine].copy() for axis, mine in zip(self._points, self.layout.slices, strict=True)))
+
+    def stable_dt(self) -> float:
+        """The step that the convective and viscous limits allow now."""
+        with self._call("stable_dt"):
+            return min(self._limits().values())
+
+    def step(self, dt: float | None = None) -> float:
+        """Take one step, and return its size: ``dt``, or else the constructor's, or else `stable_dt`."""
+        with self._call("step", dt=lambda: dt is None or arrays.positive_number(dt, "dt")):
+            dt = self._chosen(dt)
+            self._advance(dt)
+            self.time, self.steps, self.last_dt = self.time + dt, self.steps + 1, dt
+            self._after_step()
+        return dt
+
+    def _after_step(self) -> None:  # noqa: B027
+        """What is done with the new fields."""
+
+    def run(
+        self,
+        *,
+        steps: int | None = None,
+        until: float | None = None,
+        wall_seconds: float | None = None,
+        dt: float | None = None,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+        checkpoint_seconds: float = 600.0,
+        snapshot_every: int | None = None,
+        callback: Callable[[Self], Any] | None = None,
+    ) -> str:
+        """Step until a limit is reached, and return which: "steps", "until", "wall_seconds" or "callback".
+
+        Parameters
+        ----------
+        steps, until, wall_seconds : optional
+            How many more steps to take, the flow's time to end at, and the seconds to run for.
+        dt : float, optional
+            As for `step`. The last two steps are shortened to end at ``until``.
+        output : folder, optional
+            Gets ``checkpoint`` and the results every ``checkpoint_seconds`` and at the end, and ``snapshots`` every
+            ``snapshot_every`` steps.
+        overwrite : bool
+            Allows an ``output`` that is not empty. One that this flow was loaded from, or has run in, needs no leave.
+        callback : function of the flow, optional
+            Called on every rank after every step. True from any rank stops all.
+        """
+
+        def check() -> object:
+            if steps is None and until is None and wall_seconds is None and callback is None:
+                raise ValueError("nothing would end the run: pass steps, until, wall_seconds or callback")
+            if callback is not None and not callable(callback):
+                raise TypeError(f"callback must be a function of the flow, not {callback!r}")
+            if snapshot_every is not None and output is None:
+                raise ValueError("snapshot_every needs an output folder")
+            return (
+                steps is None or arrays.whole_number(steps, "steps"),
+                until is None or arrays.finite_number(until, "until"),
+                wall_seconds is None or arrays.positive_number(wall_seconds, "wall_seconds"),
+                dt is None or arrays.positive_number(dt, "dt"),
+                output is None or checked_path(output),
+                arrays.positive_number(checkpoint_seconds, "checkpoint_seconds"),
+                snapshot_every is None or arrays.whole_number(snapshot_every, "snapshot_every", 1),
+            )
+
+        with contextlib.ExitStack() as held:
+            with self._call("run", arguments=check) as call:
+                folder = None if output is None else Path(output).absolute()
+                if folder:
+                    ours = folder.resolve() == self._home
+                    claim = folders.claimed(folder, ours=ours, overwrite=overwrite, snapshots=bool(snapshot_every))
+                    call.on_root(self._name("run"), lambda: held.enter_context(claim))
+                    self._home = folder.resolve()
+            began = saved = time.monotonic()
+            last = math.inf if steps is None else self.steps + steps
+            asked = late = False
+            while True:
+                left = math.inf if until is None else until - self.time
+                ends = {"callback": asked, "steps": self.steps >= last, "until": left <= 1e-9 * self.last_dt}
+                if reason := next((name for name, met in (ends | {"wall_seconds": late}).items() if met), ""):
+                    break
+                with self._call("run"):
+                    size = self._chosen(dt)
+                    # Equal shares of what is left, as a multistep method dislikes one tiny step.
+                    self.step(size if left > 2 * size else left / math.ceil(left / size - 1e-6) if left > size else left)
+                if folder and snapshot_every and self.steps % snapshot_every == 0:
+                    self.snapshot(folders.snapshot_name(folder, self.steps))
+                wish, now = bool(callback and callback(self)), time.monotonic()
+                flags = [wish, now - began >= (wall_seconds or math.inf), now - saved >= checkpoint_seconds]
+                with self.layout.runtime._calls as call:
+                    asked, late, due = map(bool, call.engine.reduce(flags))
+                if folder and due:
+                    self._write(folder)
+                    saved = time.monotonic()
+            if folder:
+                self._write(folder)
+        return reason
+
+    def save(self, path: PathLike) -> None:
+        """Write a checkpoint: a folder, which takes the place of an earlier one whole or not at all."""
+        with self._call("save", path=lambda: checked_path(path)) as call:
+            self._check_health()
+            state = {name.lstrip("_"): getattr(self, name) for name in self._STATE}
+            contents = {"flow": self._kind(), "options": self._options, "state": state}
+            checkpoint.save(call, self._name("save"), Path(path), contents, self._arrays())
+
+    @classmethod
+    def load(cls, path: PathLike, runtime: Runtime | None = None, **changes: Any) -> Self:
+        """The flow that `save` wrote, on any number of ranks. ``changes`` replace constructor arguments."""
+        runtime, name = runtime_or_default(runtime), cls._name("load")
+        with runtime._calls as call:
+            with call.checking(name, agree=True) as same:
+                same["path"] = folder = Path(checked_path(path))
+            manifest = call.on_root(name, lambda: checkpoint.read_manifest(folder, cls._kind()))
+            damaged = f"{name}: {folder / checkpoint.MANIFEST} is damaged"
+            options, state = manifest["options"] | changes, manifest["state"]
+            sizes = [options.get(key) for key in ("nx", "ny", "nz")]
+            if all(type(n) is int for n in sizes) and math.prod(sizes) > manifest["bytes"]:
+                raise call.agreed(ValueError(f"{damaged}, or its arrays are: they are too short for a grid of {sizes}"))
+            try:
+                with call.checked():
+                    flow = cls._rebuilt(options, runtime)
+            except (TypeError, ValueError) as error:
+                raise call.agreed(ValueError(f"{name}: {error}" if changes else f"{damaged}: {error}")) from None
+            for key in cls._STATE:
+                value, kind = state.get(key.lstrip("_")), type(getattr(flow, key))
+                if type(value) not in (int, kind) or not math.isfinite(value):
+                    raise call.agreed(ValueError(f'{damaged}: it has no number for "{key.lstrip("_")}"'))
+                setattr(flow, key, kind(value))
+            checkpoint.fill(call, name, folder, manifest, flow._arrays())
+            flow._restored()
+        if folder.resolve().name in (folders.CHECKPOINT, folders.UNSTABLE):
+            flow._home = folder.resolve().parent
+        return flow
+
+    def snapshot(self, path: PathLike) -> None:
+        """Write the fields for ParaView: ``path``, which ends in ``.xmf``, and a ``.npy`` file for each beside it."""
+
+        def check() -> str:
+            if Path(checked_path(path)).suffix.lower() not in (".xmf", ".xdmf"):
+                raise ValueError(f"path must end in .xmf, by which ParaView knows it, but is {path}")
+            return checked_path(path)
+
+        with self._call("snapshot", path=check) as call:
+            xdmf.save(call, self._name("snapshot"), Path(path), self.layout, self.time, self._points, self._fields())
+
+    # What the flow codes use.
+
+    @classmethod
+    def _rebuilt(cls, options: dict[str, Any], runtime: Runtime) -> Self:
+        return cls(**options, runtime=runtime)  # type: ignore[call-arg]
+
+    def _restored(self) -> None:  # noqa: B027
+        """Work out what a checkpoint does not hold from what it does."""
+
+    @classmethod
+    def _kind(cls) -> str:
+        return next(base for base in cls.__mro__ if Flow in base.__bases__).__name__
+
+    @classmethod
+    def _name(cls, method: str) -> str:
+        return f"{cls._kind()}.{method}"
+
+    @contextlib.contextmanager
+    def _call(self, method: str, **checks: Callable[[], object]) -> Iterator[Calls]:
+        """Enter a public method. Each check raises, or returns what the ranks must agree on."""
+        with self.layout.runtime._calls as call:
+            if self._blown_up:
+                raise call.agreed(BlowUpError(self._blown_up))
+            if checks:
+                with call.checking(self._name(method)) as same:
+                    same.update({key: check() for key, check in checks.items()})
+            yield call
+
+    @contextlib.contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.timings[stage] += time.perf_counter() - began
+
+    def _blow_up(self, sign: str, dt: float, limits: dict[str, float]) -> BlowUpError:
+        """The error to raise on every rank. ``limits`` are those from before the trouble."""
+        limit, allowed = min(limits.items(), key=lambda item: item[1])
+        if dt > allowed * (1 + 1e-9):
+            cause = f"dt = {dt:.3g} is above the {limit} limit of {allowed:.3g}. Restart with a smaller dt, or with none"
+        else:
+            cause = "The steps were within the limits, so restart with a smaller cfl, or start again on a finer grid"
+        self._blown_up = f"the flow blew up at t = {self.time:.6g}, step {self.steps}: {sign}. {cause}"
+        return Calls.agreed(BlowUpError(self._blown_up))
+
+    def _chosen(self, dt: float | None) -> float:
+        if math.isinf(size := float(dt or self._options["dt"] or min(self._limits().values()))):
+            raise Calls.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
+        return size
+
+    def _write(self, folder: Path) -> None:
+        """Fields from steps that are known to be unstable may look sound, so they get a checkpoint of their own."""
+        with self._call("run"):
+            doubtful = self._unstable()
+            self.save(folder / (folders.UNSTABLE if doubtful else folders.CHECKPOINT))
+            if not doubtful:
+                self._write_results(folder)
+        if doubtful:
+            message = f"dt = {self.last_dt:.3g} is unstable, so the checkpoint went to {folder / folders.UNSTABLE}"
+            warnings.warn(f"{message}: the limit is {self.stable_dt():.3g}", RuntimeWarning, stacklevel=3)
+
+    def _unstable(self) -> bool:
+        """Whether the last step was past the limits by more than their margins."""
+        limits = self._limits()
+        return self.last_dt > min(1.25 * limits["viscous"], 3 * limits["convective"])

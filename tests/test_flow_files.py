@@ -1,0 +1,146 @@
+"""The run loop, checkpoints and snapshots, which the flows share."""
+
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from test_channel import channel, whole
+
+import overlapsolvers as ovs
+
+pytestmark = pytest.mark.mpi
+
+
+def turbulent(**options):
+    flow = channel(statistics_every=2, **options)
+    flow.perturb()
+    return flow
+
+
+def on_root(comm, action):
+    comm.Barrier()
+    return comm.bcast(action() if comm.rank == 0 else None)
+
+
+@pytest.mark.parametrize("options", [{}, {"bulk_velocity": 15.0, "method": "a2a"}])
+def test_a_restart_on_other_ranks_changes_nothing(comm, folder, options):
+    straight, first = turbulent(**options), turbulent(**options)
+    straight.run(steps=10)
+    first.run(steps=5, output=folder)
+    part = comm.Split(int(comm.rank == 0))
+    with ovs.Runtime(part, threads=1) as runtime:
+        second = ovs.ChannelFlow.load(folder / "checkpoint", runtime)
+        second.run(steps=5)
+        assert (second.steps, second.samples) == (10, 5) and second.time == pytest.approx(straight.time, rel=1e-13)
+        np.testing.assert_allclose(whole(second), whole(straight), atol=1e-12)
+        for name, value in straight.statistics().items():
+            np.testing.assert_allclose(second.statistics()[name], value, atol=1e-11)
+    part.Free()
+
+
+@pytest.mark.parametrize("survivors", [0, 3, 8])
+def test_a_failed_save_leaves_the_last_one_whole(comm, folder, monkeypatch, survivors):
+    flow = turbulent()
+    flow.save(folder)
+    before, saved, save = whole(flow), [], ovs.Layout.save
+    flow.step()
+
+    def failing(layout, path, block):
+        if len(saved) < 8:
+            save(layout, path if len(saved) < survivors else folder / "gone" / "a", block)
+        saved.append(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ovs.Layout, "save", failing)
+        patch.setattr("overlapsolvers.flows.checkpoint.write_text", lambda path, text: open(folder / "gone" / "a"))  # noqa: SIM115
+        with pytest.raises(OSError):
+            flow.save(folder)
+    np.testing.assert_array_equal(whole(ovs.ChannelFlow.load(folder)), before)
+    flow.save(folder)
+    assert on_root(comm, lambda: len(list(folder.iterdir()))) == 9 and ovs.ChannelFlow.load(folder).steps == 1
+
+
+def edit(name, change):
+    return lambda folder: (path := next(folder.glob(name))).write_bytes(change(path.read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (edit("u.*", lambda data: data[:-8]), "truncated"),
+        (edit("w_history.*", lambda data: data[:-1] + b"\x3f"), "checksum"),
+        (lambda folder: next(folder.glob("v.*")).unlink(), "missing"),
+        (edit("*.json", lambda data: data[:300]), "not JSON"),
+        (edit("*.json", lambda data: data.replace(b'"version": 1', b'"version": 2')), "upgrade"),
+        (edit("*.json", lambda data: data.replace(b'"nx": 8', b'"nx": 80000')), "too short"),
+        (edit("*.json", lambda data: data.replace(b'"lx"', b'"LX"')), "damaged.*LX"),
+        (edit("*.json", lambda data: data.replace(b'"time"', b'"t"')), "no number for .time"),
+        (edit("*.json", lambda data: data.replace(b'"file": "u.', b'"file": "../u.')), "names no file"),
+        (edit("*.json", lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n")), None),
+    ],
+)
+def test_a_damaged_checkpoint(comm, folder, damage, words):
+    turbulent().save(folder)
+    on_root(comm, lambda: damage(folder))
+    if words:
+        with pytest.raises((ValueError, OSError), match=words):
+            ovs.ChannelFlow.load(folder)
+    else:
+        assert ovs.ChannelFlow.load(folder, re_tau=100).options["re_tau"] == 100
+
+
+def test_folders_in_use_are_not_overwritten_unasked(comm, folder):
+    first = turbulent()
+    first.run(steps=2, output=folder, snapshot_every=1)
+    first.run(steps=1, output=folder)
+    with pytest.raises(FileExistsError, match="in use"):
+        turbulent().run(steps=1, output=folder)
+    with pytest.raises(FileExistsError, match="other files"):
+        first.save(folder)
+    ovs.ChannelFlow.load(folder / "checkpoint").run(steps=1, output=folder)
+    assert ovs.ChannelFlow.load(folder / "checkpoint").steps == 4
+
+    def intrude(_):
+        with pytest.raises(FileExistsError, match="another job"):
+            turbulent().run(steps=1, output=folder, overwrite=True)
+        return comm.rank == 0
+
+    assert turbulent().run(callback=intrude, output=folder, overwrite=True) == "callback"
+    assert ovs.ChannelFlow.load(folder / "checkpoint").steps == 1 and not list((folder / "snapshots").iterdir())
+
+
+def test_the_run_stops_by_the_clock_and_the_time():
+    flow = turbulent()
+    assert flow.run(wall_seconds=1e-9) == "wall_seconds" and flow.steps == 1
+    end = flow.time + 3.01e-3
+    assert flow.run(until=end, dt=1e-3) == "until" and flow.steps == 5 and flow.last_dt > 5e-4
+    assert flow.time == pytest.approx(end, rel=1e-14) and flow.run(until=end) == "until" and flow.steps == 5
+
+
+@pytest.mark.filterwarnings("ignore:dt = .* is unstable")
+@pytest.mark.parametrize(("nz", "dt", "cause"), [(12, 0.05, "convective"), (64, 2e-3, "viscous"), (12, 1e300, "")])
+def test_a_blow_up_spares_the_checkpoint(folder, nz, dt, cause):
+    flow = turbulent(nz=nz)
+    flow.run(steps=2, output=folder)
+    with pytest.raises(ovs.BlowUpError, match=f"blew up at t = .*{cause} limit.*smaller dt"):
+        flow.run(steps=500, dt=dt, output=folder, checkpoint_seconds=0.02)
+    with pytest.raises(ovs.BlowUpError):
+        flow.save(folder / "checkpoint")
+    assert ovs.ChannelFlow.load(folder / "checkpoint").steps == 2
+
+
+def test_a_snapshot_reads_back_as_its_xdmf_describes(folder):
+    flow = turbulent()
+    flow.step()
+    flow.snapshot(path := folder / "a <b> & c:d.xmf")
+    grid = ElementTree.parse(path).find("Domain/Grid")
+    x, _, z = (np.array(item.text.split(), float) for item in grid.find("Geometry"))
+    assert len(x) == 8 and np.allclose(z, (flow.z_faces[1:] + flow.z_faces[:-1]) / 2)
+    fields = dict(zip("uvwp", whole(flow, [*flow.velocity(), flow.pressure()]), strict=True))
+    for attribute in grid.iter("Attribute"):
+        item = attribute[0]
+        data = np.fromfile(folder / item.text, offset=int(item.get("Seek")))
+        shape = [*map(int, item.get("Dimensions").split())]
+        np.testing.assert_array_equal(data.reshape(shape), fields.pop(attribute.get("Name")))
+    assert not fields
