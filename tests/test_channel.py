@@ -75,7 +75,7 @@ def test_two_steps_equal_numpys(shape, threads, overlap, method, always_threaded
         stir(flow)
         velocity, rates = whole(flow), []
         for dt, weights in ((1e-3, [1]), (2e-3, [-1, 2])):
-            rate, pressure = rate_of_change(velocity, flow.z_faces, (3, 2), 1 / 50)
+            rate = rate_of_change(velocity, flow.z_faces, (3, 2), 1 / 50)[0]
             rate[0] += 0.7
             rates.append(rate)
             velocity = velocity + dt * np.tensordot(weights, rates, 1)

@@ -1,6 +1,5 @@
 """The run loop, checkpoints and snapshots, which the flows share."""
 
-import json
 from xml.etree import ElementTree
 
 import numpy as np

@@ -140,11 +140,12 @@ def require_memory(nbytes: int, what: str, *, on_one_rank: bool = False) -> None
 
 
 @contextlib.contextmanager
-def first_ranks(count: int) -> Iterator[MPI.Intracomm | None]:
-    """A communicator of the first ranks. The others get None, and then sleep until those are done."""
-    comm = WORLD.Split(int(WORLD.rank >= count))
+def first_ranks(count: int, stride: int = 1) -> Iterator[MPI.Intracomm | None]:
+    """A communicator of the first ranks, ``stride`` apart. The others get None, and sleep until those are done."""
+    member = WORLD.rank in range(0, count * stride, stride)
+    comm = WORLD.Split(int(not member))
     assert isinstance(comm, MPI.Intracomm)
-    yield comm if WORLD.rank < count else None
+    yield comm if member else None
     done = WORLD.Ibarrier()
     while not done.Test():
         time.sleep(0.05)

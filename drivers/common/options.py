@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import overlapsolvers as ovs
+
+from . import text
 
 MODELS = ("original", "schedule", "manual", "nonblocking", "dynamic")
 
@@ -29,10 +32,25 @@ class Parser(argparse.ArgumentParser):
 
 
 def count(least: int, most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text) <= most):
-            raise argparse.ArgumentTypeError(f"must be a whole number from {least} to {most}, not {text!r}")
-        return int(text)
+    def parse(word: str) -> int:
+        if not (word.isdecimal() and least <= int(word) <= most):
+            raise argparse.ArgumentTypeError(f"must be a whole number from {least} to {most}, not {word!r}")
+        return int(word)
+
+    return parse
+
+
+def number(least: float, most: float = math.inf, *, above: bool = True) -> Callable[[str], float]:
+    """A parser of finite numbers above ``least``, or else from it on."""
+
+    def parse(word: str) -> float:
+        with contextlib.suppress(ValueError):
+            if math.isfinite(value := text.number(word)) and least <= value <= most and not (above and value == least):
+                return value
+        limit = f" and at most {most:g}" if most < math.inf else ""
+        raise argparse.ArgumentTypeError(
+            f"must be a number {'above' if above else 'of at least'} {least:g}{limit}, not {word!r}"
+        )
 
     return parse
 
@@ -40,11 +58,11 @@ def count(least: int, most: int) -> Callable[[str], int]:
 def grid(presets: Mapping[str, str]) -> Callable[[str], tuple[int, ...]]:
     """A parser of sizes written XxYxZ, or N for a cube, into shapes (nz, ny, nx)."""
 
-    def parse(text: str) -> tuple[int, ...]:
-        parts = re.split(r"\s*[x,*\u00d7]\s*", presets.get(text.lower(), text).strip().lower())
+    def parse(word: str) -> tuple[int, ...]:
+        parts = re.split(r"\s*[x,*\u00d7]\s*", presets.get(word.lower(), word).strip().lower())
         if len(parts) not in (1, 3) or not all(part.isdecimal() and int(part) > 0 for part in parts):
             names = "".join(f", {name}" for name in presets)
-            raise argparse.ArgumentTypeError(f"must be XxYxZ (such as 96x64x64){names} or N for a cube, not {text!r}")
+            raise argparse.ArgumentTypeError(f"must be XxYxZ (such as 96x64x64){names} or N for a cube, not {word!r}")
         return tuple(int(part) for part in reversed(parts * (3 // len(parts))))
 
     return parse
@@ -118,3 +136,9 @@ def parser(name: str, description: str, examples: str, *, repeat: int = 5) -> Pa
     add("--plot", type=Path, metavar="FILE", help="draw them (.png, .pdf or .svg)")
     add("--trace", type=Path, metavar="FILE", help="write a timeline in Chrome trace format")
     return made
+
+
+def runtime(args: argparse.Namespace, comm: Any = None, threads: int | None = None) -> ovs.Runtime:
+    """The runtime that the common options ask for."""
+    link = args.links[0] if args.links else None
+    return ovs.Runtime(comm, threads=threads or args.threads, overlap=args.overlap or "auto", link=link)

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from ..common import text
+
 MOST_BYTES = 2**20
 
 
@@ -16,13 +18,7 @@ class Input(NamedTuple):
 
 def read(path: Path, ranks: int) -> Input:
     """After its titles the file is read by position: each line has its values, and then any comment."""
-    if not path.is_file() or path.stat().st_size > MOST_BYTES:
-        raise ValueError(
-            f"{path} must be a file of at most {MOST_BYTES} bytes" if path.exists() else f"{path} does not exist"
-        )
-    raw = path.read_bytes()
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")]
+    lines = text.lines(path, MOST_BYTES)
     # The values begin at "device out": the first of two lines in a row that start with a whole number.
     numeric = [bool(re.match(r"\d+([\s,;]|$)", line)) for _, line in lines]
     lines = lines[next((n for n in range(len(lines) - 1) if numeric[n] and numeric[n + 1]), len(lines)) :]
@@ -32,7 +28,7 @@ def read(path: Path, ranks: int) -> Input:
     def values(position: int, name: str, count: int = 1, *, whole: bool = True, least: int = 1) -> list[float]:
         number, line = lines[position]
         try:
-            found = [float(word.lower().replace("d", "e")) for word in re.split(r"[\s,;]+", line)[:count]]
+            found = [text.number(word) for word in text.words(line)[:count]]
         except ValueError:
             found = []
         if len(found) < count or not all(abs(v) < 2**31 and (not whole or (v >= least and v % 1 == 0)) for v in found):

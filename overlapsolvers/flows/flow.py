@@ -161,7 +161,9 @@ class Flow(abc.ABC):
                 with self._call("run"):
                     size = self._chosen(dt)
                     # Equal shares of what is left, as a multistep method dislikes one tiny step.
-                    self.step(size if left > 2 * size else left / math.ceil(left / size - 1e-6) if left > size else left)
+                    self.step(
+                        size if left > 2 * size else left / math.ceil(left / size - 1e-6) if left > size else left
+                    )
                 if folder and snapshot_every and self.steps % snapshot_every == 0:
                     self.snapshot(folders.snapshot_name(folder, self.steps))
                 wish, now = bool(callback and callback(self)), time.monotonic()
@@ -261,7 +263,9 @@ class Flow(abc.ABC):
         """The error to raise on every rank. ``limits`` are those from before the trouble."""
         limit, allowed = min(limits.items(), key=lambda item: item[1])
         if dt > allowed * (1 + 1e-9):
-            cause = f"dt = {dt:.3g} is above the {limit} limit of {allowed:.3g}. Restart with a smaller dt, or with none"
+            cause = (
+                f"dt = {dt:.3g} is above the {limit} limit of {allowed:.3g}. Restart with a smaller dt, or with none"
+            )
         else:
             cause = "The steps were within the limits, so restart with a smaller cfl, or start again on a finer grid"
         self._blown_up = f"the flow blew up at t = {self.time:.6g}, step {self.steps}: {sign}. {cause}"

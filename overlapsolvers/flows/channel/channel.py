@@ -125,6 +125,7 @@ class ChannelFlow(Flow):
             self._projection = Projection(call.engine, grid, self._velocity, method, tuning)
             self._momentum = Momentum(call, grid, self._velocity, self._viscosity, planner)
             self._sums, self._samples, self._weight = statistics.Sums(grid), 0, 0.0
+            self._history_dt = self._rate = self._calm_rate = self._ceiling = 0.0
             self._gradient: float = options["pressure_gradient"]
 
             profile = starts.mean_profile(grid, start, options["re_tau"], self._gradient or 1.0)

@@ -56,7 +56,7 @@ class Momentum:
         def run(part: int, parts: int, slot: int) -> list[tuple[tuple[int, int], tuple[float, float]]]:
             mine = ranges[part::parts]
             if len(ranges) == 1:
-                (start, stop), (first, last) = ranges[0], span(ranges[0][1] - ranges[0][0], part, parts)
+                start, (first, last) = ranges[0][0], span(ranges[0][1] - ranges[0][0], part, parts)
                 mine = [(start + first, start + last)] * (first < last)
             return [(ends, self._sweep(slot, ends, weights)) for ends in mine]
 
@@ -76,5 +76,7 @@ class Momentum:
             if weights and stepping:
                 fields = self._velocity, self.history, products.modes, (products.offset, len(grid.ky))
                 scratch = self._carries[slot], self._aside[ends]
-                kernels.advance(*fields, *scratch, grid.metric, grid.wavenumbers, self._viscosity, weights, *cells, ends)
-        return tuple(products.extremes)
+                kernels.advance(
+                    *fields, *scratch, grid.metric, grid.wavenumbers, self._viscosity, weights, *cells, ends
+                )
+        return products.extremes[0], products.extremes[1]

@@ -43,7 +43,9 @@ class Projection:
 
     def subtract_gradient(self) -> None:
         bottom, exchange = 1 + self._grid.open_below, self._potential_from_below
-        self._overlapped(exchange, kernels.subtract_gradient, self.potential, (bottom, self._grid.count + 1), (1, bottom))
+        self._overlapped(
+            exchange, kernels.subtract_gradient, self.potential, (bottom, self._grid.count + 1), (1, bottom)
+        )
 
     def _overlapped(
         self,

@@ -23,7 +23,7 @@ def mean_profile(grid: ChannelGrid, start: str, re_tau: float, pressure_gradient
 def add_noise(grid: ChannelGrid, velocity: np.ndarray, seed: int, rms: float) -> None:
     """Add large eddies with no divergence, which vanish at the walls. ``rms`` is that of a component, on average."""
     columns, top = (
-        max(np.count_nonzero((k > 0) & (k <= most)), min(np.count_nonzero(k > 0), 2))
+        max(int(((k > 0) & (k <= most)).sum()), min(int((k > 0).sum()), 2))
         for k, most in zip((grid.kx, grid.ky), _WAVENUMBERS, strict=True)
     )
     kx, rows = grid.kx[: columns + 1, None], slice(grid.top - top, grid.top + top + 1)

@@ -74,7 +74,9 @@ def write(folder: Path, found: dict[str, Any], viscosity: float, lengths: tuple[
 
     def table(name: str, columns: dict[str, np.ndarray], *notes: str) -> None:
         text, values = io.StringIO(), np.column_stack([c.ravel() for c in np.broadcast_arrays(*columns.values())])
-        np.savetxt(text, values, "%15.7e", header="\n".join([*header, *notes, " ".join(f"{c:>15}" for c in columns)[2:]]))
+        np.savetxt(
+            text, values, "%15.7e", header="\n".join([*header, *notes, " ".join(f"{c:>15}" for c in columns)[2:]])
+        )
         write_text(folder / name, text.getvalue())
 
     folder.mkdir(parents=True, exist_ok=True)

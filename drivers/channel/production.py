@@ -1,0 +1,134 @@
+"""Turbulence at Re_tau 180, against Moser, Kim and Mansour (Phys. Fluids 11, 943, 1999)."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import overlapsolvers as ovs
+
+from ..common import job, options, report, runs
+from ..common.job import WORLD, say
+from . import plots, reference
+
+SIZE = (96, 64, 64)
+OPTIONS = ("statistics_from", "constant_flow_rate", "seed", "reference")
+PUBLISHED = {
+    "bulk_velocity": (15.68, 0.02),
+    "centerline_velocity": (18.30, 0.02),
+    "peak_u_rms": (2.66, 0.05),
+    "peak_v_rms": (1.09, 0.05),
+    "peak_w_rms": (0.84, 0.05),
+}
+"""In wall units, each with the error that a sound run stays within. v is spanwise, and w wall-normal."""
+
+_STREAK_HEIGHT = 15  # wall units
+
+
+def _flow(args: argparse.Namespace, runtime: ovs.Runtime) -> ovs.ChannelFlow:
+    given = {"method": args.method, "statistics_from": args.statistics_from, "dt": args.dt}
+    given["bulk_velocity"] = PUBLISHED["bulk_velocity"][0] if args.constant_flow_rate else None
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if checkpoint := runs.checkpoint_to_load(args, Path("channel-re180")):
+        flow = ovs.ChannelFlow.load(checkpoint, runtime, **changes)
+        if args.size not in (None, flow.layout.shape):
+            raise ValueError(f"--size differs from the {options.size_text(flow.layout.shape)} of {checkpoint}")
+        if args.statistics_from is not None and args.statistics_from >= flow.time:
+            flow.reset_statistics()
+        return flow
+    nz, ny, nx = shape = args.size or SIZE
+    job.require_memory(120 * math.prod(shape), f"--size {options.size_text(shape)}")
+    changes.setdefault("statistics_from", 6.0)
+    flow = ovs.ChannelFlow(nx=nx, ny=ny, nz=nz, re_tau=180, runtime=runtime, **changes)
+    flow.perturb(args.seed or 0)
+    return flow
+
+
+def _profiles(flow: ovs.ChannelFlow) -> dict[str, Any]:
+    """The two halves folded together, in wall units."""
+    found = flow.statistics()
+    u_tau, half = found["u_tau"], (len(found["z"]) + 1) // 2
+    re_tau = u_tau * flow.options["re_tau"]
+    profiles = {"z+": re_tau * (1 + found["z"][:half])}
+    for name in ("U", "uu", "vv", "ww", "uw"):
+        both = found[name] + found[name][::-1] * (-1 if name == "uw" else 1)
+        profiles[name] = both[:half] / 2 / u_tau ** len(name)
+    figures = {name: found[name] / u_tau for name in ("bulk_velocity", "centerline_velocity")}
+    figures |= {f"peak_{c}_rms": math.sqrt(profiles[c * 2].max()) for c in "uvw"}
+    return figures | {"re_tau": re_tau, "profiles": {name: values.tolist() for name, values in profiles.items()}}
+
+
+def _streaks(flow: ovs.ChannelFlow) -> dict[str, Any] | None:
+    """On rank 0: u less its mean, in the plane where it varies most."""
+    settings, u = flow.options, flow.velocity()[0]
+    heights = settings["re_tau"] * (1 + (flow.z_faces[1:] + flow.z_faces[:-1]) / 2)
+    k = int(np.abs(heights - _STREAK_HEIGHT).argmin())
+    planes = WORLD.gather(u[k - flow.layout.slices[0].start] if k in flow.layout.indices()[0] else 0)
+    if planes is None:
+        return None
+    plane = np.array(sum(planes))
+    return {
+        "u": plane - plane.mean(),
+        "z+": heights[k],
+        "lengths": [settings["re_tau"] * settings[n] for n in ("lx", "ly")],
+    }
+
+
+def main(args: argparse.Namespace) -> None:
+    runs.refuse(args, "re")
+    references = job.on_root(lambda: [reference.read(path) for path in args.reference or ()])
+    with options.runtime(args) as runtime:
+        flow, until, history = _flow(args, runtime), args.until or 16.0, []
+        results: dict[str, Any] = {"machine": runtime.describe(), "size": options.size_text(flow.layout.shape)}
+        first = flow.options["statistics_from"]
+        say(
+            results["machine"],
+            f"problem: {results['size']} at Re_tau 180, from t = {flow.time:g} to {until:g}, averaged from {first:g}",
+            f"output:  {args.output}",
+        )
+
+        def watch() -> tuple[str, bool]:
+            history.append(now := {"time": flow.time} | flow.diagnostics())
+            shown = {"bulk": now["bulk_velocity"], "shear": now["wall_shear"], "k": now["turbulent_energy"]}
+            return ", ".join([f"dt {flow.last_dt:.1e}", *(f"{name} {x:.3f}" for name, x in shown.items())]), False
+
+        results["stopped_by"] = runs.run(flow, args, until, watch)
+        watch()
+        results |= {"time": flow.time, "steps": flow.steps, "samples": flow.samples, "divergence": flow.divergence()}
+        results |= (_profiles(flow) if flow.samples else {}) | {"history": history}
+        streaks = _streaks(flow) if args.plot else None
+        timeline = runs.trace_a_step(flow) if args.trace else None
+
+    say("", f"Stopped by {results['stopped_by']} at t = {results['time']:.4g}, after {results['steps']} steps in all.")
+    judged = results["time"] - first >= 8 and all(n >= m for n, m in zip(flow.layout.shape, SIZE, strict=True))
+    worst = _compare(results, judged)
+    report.write_json(args.json, results)
+    report.write_plot(args.plot, lambda figure: plots.turbulence(figure, results, references, streaks))
+    if timeline:
+        report.write_trace(args.trace, timeline, "one step")
+    if not results["divergence"] < 1e-8 or (judged and worst > 2):
+        raise RuntimeError(f"wrong answer: the divergence is {results['divergence']:.1e}, and the errors are as above")
+    say(f"Checked: the divergence is {results['divergence']:.0e}.")
+
+
+def _compare(results: dict[str, Any], judged: bool) -> float:
+    """Print the table, and return the largest error as a multiple of its allowance."""
+    if not results["samples"]:
+        say("The averaging has not begun: go on with --restart, or lower --statistics-from.")
+        return 0.0
+    errors = {name: results[name] / value - 1 for name, (value, _) in PUBLISHED.items()}
+    say(f"{results['samples']} samples, at a measured Re_tau of {results['re_tau']:.1f}. In wall units:")
+    report.table(
+        ["", "here", "Moser, Kim & Mansour", "error", "allowed"],
+        [
+            [name.replace("_", " "), f"{results[name]:.3f}", f"{value:.2f}", f"{errors[name]:+.1%}", f"{allowed:.0%}"]
+            for name, (value, allowed) in PUBLISHED.items()
+        ],
+    )
+    if not judged:
+        say("  Not judged: that takes at least 64x64x96 points, and 8 units of time averaged.")
+    return max(abs(errors[name]) / allowed for name, (_, allowed) in PUBLISHED.items())

@@ -1,0 +1,26 @@
+"""Reading small text files as people really save them."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+
+def lines(path: Path, most_bytes: int) -> list[tuple[int, str]]:
+    """The lines that are not blank, stripped, each with its number."""
+    if not path.is_file() or path.stat().st_size > most_bytes:
+        raise ValueError(
+            f"{path} must be a file of at most {most_bytes} bytes" if path.exists() else f"{path} does not exist"
+        )
+    raw = path.read_bytes()
+    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    return [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;\xa0\x1a")]
+
+
+def words(line: str) -> list[str]:
+    return [word.strip('"') for word in re.split(r"[\s,;]+", line) if word]
+
+
+def number(word: str) -> float:
+    """Fortran's ``1.d0`` too."""
+    return float(word.lower().replace("d", "e").replace("\u2212", "-"))
