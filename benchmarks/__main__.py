@@ -2,11 +2,11 @@
 
 import argparse
 
-from . import channel, fft, harness, sor, tdma
+from . import cg, channel, fft, harness, sor, tdma
 
 BENCHMARKS = {
     f"{run.__module__.split('.')[-1]}.{run.__name__}": run
-    for suite in (sor, fft, tdma, channel)
+    for suite in (sor, fft, tdma, channel, cg)
     for run in suite.BENCHMARKS
 }
 

@@ -127,10 +127,14 @@ def race(contenders: Mapping[str, Contender]) -> Samples:
     return {name: [answers[name] for answers in rounds] for name in contenders}
 
 
-def same_answers(samples: Samples, names: Iterable[str]) -> None:
+def same_answers(samples: Samples, names: Iterable[str], tolerance: float = 1e-9) -> None:
     checks = [run["check"] for name in names for run in samples[name]]
-    if not max(checks) - min(checks) <= 1e-9 * max(checks):
+    if not max(checks) - min(checks) <= tolerance * max(checks):
         raise RuntimeError(f"the contenders' answers differ: their checksums are {checks}")
+
+
+def fastest(samples: Samples, names: Iterable[str]) -> str | None:
+    return min(names, key=lambda name: statistics.median(run["seconds"] for run in samples[name]), default=None)
 
 
 def figure(values: Iterable[float], form: str = ".2f") -> str:

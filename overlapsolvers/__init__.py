@@ -5,12 +5,14 @@ from .fft.fft import FFT
 from .fft.poisson import FourierPoisson
 from .flows.channel.channel import ChannelFlow
 from .flows.flow import BlowUpError
+from .krylov.cg import CG
 from .layout.halo import Halo
 from .layout.layout import Layout
 from .layout.redistribute import Redistribute, Transpose
 from .runtime.link import Link
 from .runtime.runtime import Runtime
 from .runtime.timeline import Timeline
+from .sparse.matrix import SparseMatrix
 from .stencil.diffusion import Diffusion
 from .stencil.sor import SOR
 from .stencil.stencil import Stencil
@@ -18,6 +20,7 @@ from .stencil.walls import Dirichlet, Neumann, Robin
 from .tridiagonal.tridiagonal import Tridiagonal
 
 __all__ = [
+    "CG",
     "FFT",
     "SOR",
     "BlowUpError",
@@ -34,6 +37,7 @@ __all__ = [
     "Result",
     "Robin",
     "Runtime",
+    "SparseMatrix",
     "Stencil",
     "Timeline",
     "Transpose",

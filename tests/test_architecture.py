@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-ORDER = ["runtime", "layout", "convergence", "stencil tridiagonal sparse", "fft krylov", "flows", "__init__"]
+ORDER = ["runtime", "layout", "convergence solver", "stencil tridiagonal sparse", "fft krylov", "flows", "__init__"]
 LEVELS = {part: level for level, parts in enumerate(ORDER) for part in parts.split()}
 
 

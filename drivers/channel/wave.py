@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from tqdm import tqdm
 
 import overlapsolvers as ovs
 
 from ..common import job, options, report, runs
 from ..common.job import WORLD, say
+from ..common.timing import progress
 from . import plots, production
 
 _AMPLITUDE = 1e-6
@@ -55,7 +55,7 @@ def measure(
     duration = min(duration, 10 / abs(exact.imag))  # a wave that dies quickly must not drown in round-off
     times, amplitudes = np.linspace(0, duration, _SAMPLES + 1), []
     dt = min(flow.stable_dt(), 0.05 / centerline)
-    for time in tqdm(times, desc="wave", leave=False, disable=True if WORLD.rank else None):
+    for time in progress(times, "wave"):
         flow.run(until=time / centerline, dt=dt)
         amplitudes.append(WORLD.allreduce((weights * flow.velocity(staggered=True)[2]).sum()))
     ratios = np.array(amplitudes) / amplitudes[0]

@@ -65,7 +65,7 @@ def on_root(action: Callable[[], T]) -> T:
 
 def _output_problem(args: argparse.Namespace) -> str | None:
     """Why an output could not be written, found now and not after the measurements."""
-    paths = {f"--{name}": path for name in ("json", "plot", "trace") if (path := getattr(args, name))}
+    paths = {f"--{name}": path for name in ("json", "plot", "trace", "solution") if (path := getattr(args, name, None))}
     if len({path.resolve() for path in paths.values()}) < len(paths):
         return f"{' and '.join(paths)} must name different files"
     for option, path in paths.items():
@@ -109,7 +109,7 @@ def _fail(error: BaseException, failures: MPI.Intracomm) -> NoReturn:
     sys.exit(status)
 
 
-def _free_memory() -> float:
+def free_memory() -> float:
     """Bytes that this host can still give, within the job's control group."""
     limits = [float(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))]
     with contextlib.suppress(OSError, ValueError, IndexError):
@@ -124,12 +124,12 @@ def _free_memory() -> float:
 
 def fits_on_one_rank(nbytes: int) -> bool:
     """Whether rank 0 alone could hold this much. Collective."""
-    return WORLD.bcast(nbytes < _free_memory())
+    return WORLD.bcast(nbytes < free_memory())
 
 
 def require_memory(nbytes: int, what: str, *, on_one_rank: bool = False) -> None:
     """Refuse a job whose ``nbytes``, spread over the ranks or all on one, do not fit. Collective."""
-    hosts = WORLD.allgather((MPI.Get_processor_name(), _free_memory()))
+    hosts = WORLD.allgather((MPI.Get_processor_name(), free_memory()))
     for host, free in dict(hosts).items():
         needed = min(nbytes, 10**30) * (on_one_rank or sum(name == host for name, _ in hosts) / WORLD.size)
         if needed > free:

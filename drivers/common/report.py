@@ -24,7 +24,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     say(*("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
-def _write_whole(path: Path, write: Callable[[Path], object]) -> None:
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
     target = path.resolve()
     scratch = target.with_name(f".{os.getpid()}.part{path.suffix}")
     try:
@@ -37,7 +37,7 @@ def _write_whole(path: Path, write: Callable[[Path], object]) -> None:
 
 def write_json(path: Path | None, results: dict[str, Any]) -> None:
     if path and WORLD.rank == 0:
-        _write_whole(path, lambda scratch: scratch.write_text(json.dumps(results, indent=1) + "\n"))
+        write_whole(path, lambda scratch: scratch.write_text(json.dumps(results, indent=1) + "\n"))
 
 
 def write_plot(path: Path | None, draw: Callable[[Figure], None]) -> None:
@@ -46,7 +46,7 @@ def write_plot(path: Path | None, draw: Callable[[Figure], None]) -> None:
 
         figure = Figure(layout="constrained")
         draw(figure)
-        _write_whole(path, lambda scratch: figure.savefig(scratch, dpi=110))
+        write_whole(path, lambda scratch: figure.savefig(scratch, dpi=110))
 
 
 def write_trace(path: Path | None, timeline: ovs.Timeline, about: str) -> None:

@@ -26,6 +26,10 @@ def in_turn(variants: Mapping[str, Callable[[], T]], repeat: int, label: str) ->
     return samples
 
 
+def progress(items: Iterable[T], label: str) -> Iterable[T]:
+    return tqdm(items, desc=label, leave=False, disable=True if WORLD.rank else None)
+
+
 def timed(comm: MPI.Intracomm, action: Callable[[], T]) -> tuple[T, float]:
     """What an action returned, and the slowest rank's seconds."""
     comm.Barrier()

@@ -119,12 +119,14 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def switches(tuning: Any, *names: str) -> dict[str, int]:
+def switches(tuning: Any, *names: str, least: int = 1) -> dict[str, int]:
     """A checked ``tuning`` argument."""
     if not isinstance(tuning, Mapping | None):
         raise TypeError(f"tuning must be a dictionary, not {type(tuning).__name__}")
     return {
-        one_of(name, "each key of tuning", *names): whole_number(value, f"tuning[{name!r}]", 1)
+        one_of(name, "each key of tuning", *names): whole_number(
+            int(value) if isinstance(value, bool) and not least else value, f"tuning[{name!r}]", least
+        )
         for name, value in sorted((tuning or {}).items())
     }
 

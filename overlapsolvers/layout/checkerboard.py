@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..runtime.engine import Work, span
+from ..runtime.engine import Work
 from ..runtime.transfers import Exchange, Message
 from . import arrays, boxes
 from . import checkerboard_kernels as kernels
 from .boxes import Box
 from .ghosts import Route, routes
 from .layout import Layout
+from .vectors import Storage
 
 RED, BLACK = 0, 1
 """A point is red if the sum of its global indexes is even."""
@@ -44,16 +45,17 @@ def over_boxes(name: str, region: Sequence[Box], run: Callable[[np.ndarray], Any
     return Work(name, lambda part, parts, slot: run(table(part, parts)), boxes.volume(*region))
 
 
-class Checkerboard:
+class Checkerboard(Storage):
     """The storage in which a sweep over one colour reads and writes with unit stride.
 
     Point ``(k, j, i)`` of a block stands at ``field[k + 1, colour, j + 1, i // 2 + 1]``, with one layer of
     ghosts all round. An axis that the layout lacks has length 1 and no ghosts.
     """
 
+    lead = 1
+
     def __init__(self, layout: Layout, dtype: np.dtype) -> None:
-        self.layout, self.dtype = layout, dtype
-        self.engine = layout.runtime._engine
+        super().__init__(layout, dtype)
         self.box = layout._local(layout._box)
         self.block_shape = nz, ny, nx = lift(layout.local_shape, 1)
         self.parity = sum(start for start, _ in layout._box) % 2
@@ -62,15 +64,6 @@ class Checkerboard:
         vector = 32 // dtype.itemsize
         self.shape = (nz + 2 * gz, 2, ny + 2 * gy, -(-((nx + 1) // 2 + 2) // vector) * vector)
         self._routes = routes(layout, 1)
-
-    def allocate(self) -> np.ndarray:
-        return self.engine.zeros(self.shape, self.dtype, aligned=1)
-
-    def clear(self, field: np.ndarray) -> None:
-        def run(part: int, parts: int, slot: int) -> None:
-            field[slice(*span(len(field), part, parts))] = 0
-
-        self.engine.compute(Work("clear", run, field.size / 2))
 
     def split(self, block: np.ndarray, field: np.ndarray) -> float:
         """Copy a clean block into a field. Return this rank's sum of squares."""

@@ -54,12 +54,17 @@ class Calls:
         try:
             if error is not None and not getattr(error, "_agreed", False):
                 self._fail(error)
-            elif self.depth == self._outermost:
+            elif self.outermost:
                 self.engine.rest(failed=False)
                 self.engine.network.free()  # requests that were dropped may hold the caller's arrays
         finally:
             self.depth -= 1
             self._entered.release()
+
+    @property
+    def outermost(self) -> bool:
+        """Whether the user made the call that is under way."""
+        return self.depth == self._outermost
 
     def _fail(self, error: BaseException) -> None:
         network = self.engine.network
@@ -111,7 +116,7 @@ class Calls:
         except _INPUT_ERRORS as error:
             failure = error
         if agree is None:
-            agree = self.check and self.depth == self._outermost
+            agree = self.check and self.outermost
         if agree and self.size > 1:
             self._agree(name, same, failure)
         elif failure is not None:

@@ -71,6 +71,20 @@ def load(_: Any, source: Any, index: Any) -> Any:
 
 
 @intrinsic
+def gather(_: Any, source: Any, indexes: Any) -> Any:
+    """``source[indexes[:LANES]]``, of two rows."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        for n in range(LANES):
+            at = context.cast(builder, builder.load(builder.gep(args[1], [_I64(n)])), indexes.dtype, types.int64)
+            values = builder.insert_element(values, builder.load(builder.gep(args[0], [at])), _I32(n))
+        return values
+
+    return Vector(source.dtype)(source, indexes), emit
+
+
+@intrinsic
 def store(_: Any, target: Any, index: Any, vector: Any, count: Any) -> Any:
     """Write the first ``count`` lanes, or all of them, from ``target[index]`` on."""
 
@@ -118,6 +132,16 @@ def widen(_: Any, vector: Any) -> Any:
         return builder.fpext(args[0], context.get_value_type(signature.return_type))
 
     return Vector(types.float64)(vector), emit
+
+
+@intrinsic
+def narrow(_: Any, vector: Any, like: Any) -> Any:
+    """The lanes in the precision of a row or an array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fptrunc(args[0], context.get_value_type(signature.return_type))
+
+    return Vector(like.dtype)(vector, like), emit
 
 
 @intrinsic

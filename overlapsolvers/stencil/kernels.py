@@ -89,9 +89,12 @@ def _relax_run(center: Any, c: Any, v: Any, b: Any, omega: Any, count: int) -> f
 
 
 @inline
-def _multiply_run(center: Any, c: Any, v: Any, y: Any, count: int) -> None:
+def _multiply_run(center: Any, c: Any, v: Any, y: Any, count: int, dot: Any) -> Any:
     for m in range(0, count, LANES):
-        store(y, m, _product(center, c, v, m), count - m)
+        product = _product(center, c, v, m)
+        store(y, m, product, count - m)
+        dot = dot + head(widen(product) * widen(load(v[0], m)), count - m)
+    return dot
 
 
 @inline
@@ -149,8 +152,9 @@ def relax(
 @kernel
 def multiply(
     x: np.ndarray, y: np.ndarray, pool: np.ndarray, offsets: np.ndarray, form: int, parity: int, boxes: np.ndarray
-) -> None:
-    """``y = A x`` in the boxes."""
+) -> float:
+    """``y = A x`` in the boxes. Returns their part of ``x . y``."""
+    dot = load(0.0, 0)
     for n in range(len(boxes)):
         box = boxes[n]
         for k in range(box[0], box[1]):
@@ -162,8 +166,9 @@ def multiply(
                     v, out = _neighbours(x, colour, k, j, first, odd), _own(y, colour, k, j, first)
                     at = _offsets(offsets, k, j, odd)
                     if form == CONSTANT:
-                        _multiply_run(pool[at[0]], _scalars(pool, at), v, out, count)
+                        dot = _multiply_run(pool[at[0]], _scalars(pool, at), v, out, count, dot)
                     elif form == VARYING_CENTER:
-                        _multiply_run(row(pool, at[0] + first), _scalars(pool, at), v, out, count)
+                        dot = _multiply_run(row(pool, at[0] + first), _scalars(pool, at), v, out, count, dot)
                     else:
-                        _multiply_run(row(pool, at[0] + first), _rows(row(pool, first), at), v, out, count)
+                        dot = _multiply_run(row(pool, at[0] + first), _rows(row(pool, first), at), v, out, count, dot)
+    return total(dot)

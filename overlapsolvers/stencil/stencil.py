@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,8 @@ from ..layout.checkerboard import BLACK, RED, Checkerboard, over_boxes
 from ..layout.ghosts import extended, open_sides
 from ..layout.layout import Layout, checked_layout
 from ..layout.precision import working_dtype
+from ..layout.vectors import Product, multiplier
 from ..runtime.calls import Calls
-from ..runtime.engine import Work
-from ..runtime.transfers import Exchange
 from . import kernels
 from .coefficients import Coefficients
 from .survey import survey
@@ -65,7 +64,7 @@ class Stencil:
             self.dtype = (
                 arrays.real_dtype(dtype) if dtype is not None else working_dtype(call.engine, *given, real=True)
             )
-            self._board = Checkerboard(layout, self.dtype)
+            self._storage = self._board = Checkerboard(layout, self.dtype)
             self._coefficients = Coefficients(self._board)
             self._store(call, "Stencil", given)
 
@@ -80,25 +79,29 @@ class Stencil:
         with self.layout.runtime._calls as call:
             with call.checking("Stencil @ x"):
                 block = arrays.clean(x, "x", self.layout.local_shape, self.dtype)
-            source, target, exchange, interior, boundary = self._product
-            self._board.split(block, source)
-            call.engine.start(exchange, interior.cost)
-            call.engine.compute(interior)
-            call.engine.finish(exchange)
-            call.engine.compute(boundary)
-            return self._board.merge(target)
+            return self._multiplier(block)
 
     @functools.cached_property
-    def _product(self) -> tuple[np.ndarray, np.ndarray, Exchange, Work, Work]:
-        board, coefficients = self._board, self._coefficients
-        source, target = board.allocate(), board.allocate()
+    def _multiplier(self) -> Callable[[np.ndarray], np.ndarray]:
+        return multiplier(self._board, self._product)
 
-        def run(table: np.ndarray) -> None:
-            kernels.multiply(source, target, *coefficients.arguments, table)
+    def _product(self, source: np.ndarray, target: np.ndarray) -> Product:
+        board, coefficients = self._board, self._coefficients
+
+        def run(table: np.ndarray) -> float:
+            return kernels.multiply(source, target, *coefficients.arguments, table)
 
         boundary, interior = boxes.peel(board.box, open_sides(self.layout, 1))
         works = over_boxes("interior", [interior], run), over_boxes("boundary", boundary, run)
-        return source, target, board.exchange(source, RED, BLACK), *works
+        return Product(board.engine, board.exchange(source, RED, BLACK), *works)
+
+    def _diagonal(self) -> np.ndarray:
+        return self._stored(0)
+
+    def _check_center(self, call: Calls, solver: str) -> None:
+        zero = self._survey.zero_diagonal
+        if zero is not None and not (self.singular and max(self.layout.shape) == 1):
+            raise call.agreed(ValueError(f"{solver} divides by center, which is zero at point {zero}"))
 
     def _listed(self, center: Any, lower: Any, upper: Any) -> list[Any]:
         ndim = self.layout.ndim
@@ -124,6 +127,7 @@ class Stencil:
         self._coefficients.store(center, lower, upper)
         self._survey = survey(layout, center, lower, upper)
         self.singular = self._survey.singular
+        self._version = object()
 
     def _transposed(self) -> Stencil | None:
         """The transpose, in double precision, or None if it is this operator."""
@@ -139,3 +143,10 @@ class Stencil:
         if not layout.runtime._engine.reduce([differs])[0]:
             return None
         return Stencil(layout, self._stored(0), lower, upper, dtype=np.float64)
+
+
+def checked_stencil(A: object) -> Stencil:
+    if not isinstance(A, Stencil):
+        hint = ": pass its .operator" if hasattr(A, "operator") else ""
+        raise TypeError(f"A must be a Stencil, not {type(A).__name__}{hint}")
+    return A

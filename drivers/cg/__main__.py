@@ -1,0 +1,98 @@
+"""``mpiexec -n 2 python -m drivers.cg``."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+from ..common import job, options, report
+from ..common.job import WORLD, say
+from . import cache, course_files, overlap, plots, solving, user_matrix
+from .problem import Problem
+
+DESCRIPTION = """\
+Jacobi-preconditioned CG on a finite-volume Poisson problem, after Nakajima's lecture (University of Tokyo).
+
+  solve     solves it by every variant (the default if a problem is named; else 32 cells a side)
+  variants  times the variants just below, at and above --size for each rank (default: 64)
+  cache     times the remedies for cache conflicts at --size (default: 128) and one more, and sweeps strides
+
+With no problem named, it runs all three. With --matrix, it solves your own system instead."""
+
+EXAMPLES = """\
+  mpiexec -n 2 python -m drivers.cg --plot cg.png
+  mpiexec -n 2 python -m drivers.cg --size 128
+  mpiexec -n 12 python -m drivers.cg --input INPUT.DAT --mesh mesh.inp
+  mpiexec -n 2 python -m drivers.cg --matrix A.mtx.gz --rhs b.mtx --solution x.mtx --plot convergence.png"""
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = options.parser("cg", DESCRIPTION, EXAMPLES)
+    add = parser.add_argument
+    add("--experiment", type=str.lower, choices=("solve", "variants", "cache"))
+    add("--size", type=options.grid({}), help="XxYxZ, or N for a cube")
+    add("--input", type=Path, metavar="INPUT.DAT", help="the course's file of sizes, spacings and tolerance")
+    add("--mesh", type=Path, metavar="mesh.inp", help="the course's file of sizes and partitions")
+    add = parser.add_argument_group("for a solve").add_argument
+    add("--variant", type=str.lower, choices=solving.VARIANTS, help="only this one")
+    add("--ordering", type=str.lower, choices=("natural", "cuthill-mckee"), default="natural")
+    add("--preconditioner", type=str.lower, choices=("jacobi", "multigrid", "none"), default="jacobi")
+    add("--pipelined", action="store_true", help="the form with one hidden reduction")
+    add("--rtol", type=options.number(0, 1), help="(default: 1e-8, or the input file's)")
+    add("--maxiter", type=options.count(0, 10**9), metavar="N")
+    add = parser.add_argument_group("for your own system").add_argument
+    add("--matrix", type=Path, metavar="FILE", help="in Matrix Market format, plain or gzipped")
+    add("--rhs", type=Path, metavar="FILE", help="in that format, or a number on each line (default: A times ones)")
+    add("--solution", type=Path, metavar="FILE", help=".mtx, .npy or text (default: NAME-solution.mtx)")
+    return parser
+
+
+def _problem(args: argparse.Namespace) -> tuple[Problem, tuple[int, ...] | None]:
+    """The sizes are those of --size, or else of the mesh, or else of the input file."""
+    shape, procs = course_files.read_mesh(args.mesh) if args.mesh else (None, None)
+    if procs and math.prod(procs) != WORLD.size:
+        raise ValueError(
+            f"{args.mesh} has {options.size_text(procs)} partitions, and there are {WORLD.size} rank(s): start this "
+            f"with mpiexec -n {math.prod(procs)}, or change its second line"
+        )
+    shape = args.size or shape
+    problem = course_files.read_input(args.input, shape) if args.input else Problem(shape or (32, 32, 32))
+    return Problem(problem.shape, problem.spacing, args.rtol or problem.tolerance), procs
+
+
+def main(args: argparse.Namespace) -> None:
+    named = args.size or args.input or args.mesh
+    if args.matrix and (named or args.experiment or args.variant == "stencil"):
+        raise ValueError("--matrix goes with none of --size, --input, --mesh, --experiment and --variant stencil")
+    if not args.matrix and (args.rhs or args.solution):
+        raise ValueError("--rhs and --solution go with --matrix")
+    if args.experiment in ("variants", "cache") and (args.input or args.mesh or args.trace):
+        raise ValueError("--input, --mesh and --trace go with --experiment solve")
+    chosen = [args.experiment] if args.experiment else ["solve"] if named else ["solve", "variants", "cache"]
+    with options.runtime(args) as runtime:
+        results: dict[str, Any] = {"machine": runtime.describe()}
+        say(results["machine"])
+        if args.matrix:
+            chosen, (found, timeline) = [], user_matrix.solve(args, runtime)
+            results |= found
+        if "solve" in chosen:
+            found, timeline = solving.solve(args, runtime, *job.on_root(lambda: _problem(args)))
+            results |= found
+        if "variants" in chosen:
+            say("", f"Times are the median of {args.repeat} run(s) taken in turn, and their range.")
+            results["variants"] = overlap.measure(args, runtime, args.size or (64, 64, 64))
+    if "cache" in chosen:
+        if args.size and len(set(args.size)) > 1:
+            raise ValueError("--experiment cache takes a cube, such as --size 128")
+        results["cache"] = cache.remedies(args, args.size[0] if args.size else 128)
+        results["strides"] = cache.strides(args.repeat)
+    report.write_json(args.json, results)
+    report.write_plot(args.plot, lambda figure: plots.draw(figure, results))
+    if args.trace:
+        report.write_trace(args.trace, timeline, "three iterations")
+
+
+if __name__ == "__main__":
+    job.run(make_parser(), main)

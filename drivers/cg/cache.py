@@ -1,0 +1,142 @@
+"""The lecture's cache experiment, and a sweep that shows this machine's own set conflicts. One rank runs them."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import importlib.util
+import time
+from typing import Any
+
+import numba
+import numpy as np
+
+import overlapsolvers as ovs
+
+from ..common import job, report
+from ..common.job import WORLD, say
+from ..common.timing import in_turn, overlapping, spread, spread_text
+from .problem import Problem
+from .solving import BYTES_PER_CELL, operator
+
+REMEDIES: dict[str, tuple[str, dict[str, int]]] = {
+    "plain": ("natural", {"padding": 0}),
+    "split loop": ("natural", {"padding": 0, "split_loops": 1}),
+    "padded": ("natural", {"padding": 128}),
+    "Cuthill-McKee": ("cuthill-mckee", {"padding": 0}),
+    "Cuthill-McKee, padded": ("cuthill-mckee", {"padding": 128}),
+}
+LECTURE = {"plain": 19.50, "Cuthill-McKee": 10.15, "Cuthill-McKee, padded": 9.69, "next size": 9.15}
+"""Seconds at 128^3, and plain at 129^3."""
+
+ITERATIONS, LINES = 10, 32
+
+
+def remedies(args: argparse.Namespace, side: int) -> dict[str, Any]:
+    """Nanoseconds for a cell in an iteration, by remedy, at this side and the next."""
+    job.require_memory(3 * BYTES_PER_CELL * (side + 1) ** 3, f"a side of {side}", on_one_rank=True)
+    found = None
+    with job.first_ranks(1) as comm:
+        if comm:
+            with ovs.Runtime(comm, threads=args.threads) as runtime:
+                runs = {f"{n} {name}": run for n in (side, side + 1) for name, run in _solvers(runtime, n).items()}
+                samples = in_turn(runs, args.repeat, "cache")
+            found = {
+                str(n): {name: spread(samples[f"{n} {name}"]) for name in REMEDIES if f"{n} {name}" in samples}
+                for n in (side, side + 1)
+            }
+    found = WORLD.bcast(found)
+    _show(found, side)
+    return found
+
+
+def _solvers(runtime: ovs.Runtime, side: int) -> dict[str, Any]:
+    problem, layout = Problem((side,) * 3), ovs.Layout((side,) * 3, runtime=runtime)
+    orderings = ["natural", *["cuthill-mckee"] * bool(importlib.util.find_spec("scipy"))]
+    matrices = {ordering: operator(problem, layout, "contiguous", ordering) for ordering in orderings}
+    b, x = problem.rhs(layout.indices()), np.empty(layout.local_shape)
+
+    def run(solver: ovs.CG) -> float:
+        """Between the first callback and the last, so that copying in and out does not count."""
+        clock: list[float] = []
+        solver.solve(b, out=x, rtol=0, maxiter=ITERATIONS + 1, callback=lambda *_: clock.append(time.perf_counter()))
+        return 1e9 * (clock[-1] - clock[0]) / max(len(clock) - 1, 1) / side**3
+
+    solvers = {
+        name: ovs.CG(matrices[how], tuning=tuning) for name, (how, tuning) in REMEDIES.items() if how in matrices
+    }
+    residuals = [solver.solve(b, rtol=0, maxiter=2).residual for solver in solvers.values()]
+    if max(residuals) - min(residuals) > 1e-9 * max(*residuals, 1):
+        raise RuntimeError(f"wrong answer: the remedies' residuals differ: {residuals}")
+    return {name: functools.partial(run, solver) for name, solver in solvers.items()}
+
+
+def _show(found: dict[str, Any], side: int) -> None:
+    at, above = found[str(side)], found[str(side + 1)]
+    say("", "Nanoseconds for a cell in an iteration, on one rank")
+    report.table(
+        ["", f"{side}^3", f"{side + 1}^3", f"over plain {side + 1}^3", "the lecture"],
+        [
+            [
+                name,
+                spread_text(at[name], ".1f"),
+                spread_text(above[name], ".1f"),
+                f"{at[name]['median'] / above['plain']['median']:.2f}" + "*" * overlapping(at[name], above["plain"]),
+                f"{LECTURE[name] / LECTURE['next size'] * (129 / 128) ** 3:.2f}" if name in LECTURE else "",
+            ]
+            for name in at
+        ],
+    )
+    say("  * within the noise.")
+    if len(at) < len(REMEDIES):
+        say("  Cuthill-McKee needs SciPy, which is not installed.")
+    if at["plain"]["median"] < 1.25 * above["plain"]["median"] or overlapping(at["plain"], above["plain"]):
+        say(
+            "  The lecture's doubling does not appear here. Its cache had two ways, fewer than the loops have streams;",
+            "  most caches today have eight or more. The sweep below overfills a set on purpose.",
+        )
+
+
+@numba.njit
+def _chase(links: np.ndarray, count: int) -> int:
+    at = 0
+    for _ in range(count):
+        at = links[at]
+    return at
+
+
+def strides(repeat: int) -> dict[str, Any]:
+    """Nanoseconds for a load, going round and round a few cache lines that lie a stride apart."""
+
+    def latency(stride: int) -> dict[str, Any]:
+        places = np.r_[0, 1 + np.random.default_rng(0).permutation(LINES - 1)] * (stride // 8)
+        links = np.zeros(LINES * stride // 8, np.int64)
+        links[places] = np.roll(places, -1)  # in a random order, which no prefetcher follows
+        clock = []
+        for _ in range(repeat + 2):
+            clock.append(time.perf_counter())
+            _chase(links, 200_000)
+        return spread(np.diff(clock)[1:] * 1e9 / 200_000)
+
+    def sweep() -> dict[str, Any]:
+        return {
+            name: {str(2**n): latency(2**n + more) for n in range(6, 19)}
+            for name, more in (("plain", 0), ("padded", 64))
+        }
+
+    with job.first_ranks(1) as comm:
+        found = sweep() if comm else None
+    found = WORLD.bcast(found)
+    say("", f"Nanoseconds for a load, among {LINES} cache lines a stride apart")
+    report.table(
+        ["stride, bytes", *list(found["plain"])[::2]],
+        [
+            [label, *(f"{figure['median']:.1f}" for figure in list(found[name].values())[::2])]
+            for name, label in (("plain", "as it is"), ("padded", "plus one line"))
+        ],
+    )
+    slow = [
+        stride for stride, figure in found["plain"].items() if figure["min"] > 1.5 * found["padded"][stride]["median"]
+    ]
+    say(f"  From {slow[0]} bytes on, the lines crowd into too few sets." if slow else "  No conflict shows here.")
+    return found

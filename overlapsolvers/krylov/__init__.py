@@ -1,0 +1,1 @@
+"""Conjugate gradients, for any operator."""

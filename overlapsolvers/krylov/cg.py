@@ -1,0 +1,186 @@
+"""`CG`: conjugate gradients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..convergence import Monitor
+from ..layout import arrays
+from ..layout.layout import Layout, checked_layout
+from ..layout.vectors import combine
+from ..runtime.calls import Calls
+from ..solver import Solver
+from ..sparse.matrix import SparseMatrix
+from ..stencil.stencil import Stencil
+from .operators import Function, Operator, Scaling, UserOperator, UserPreconditioner, checked_diagonal, probe
+from .recurrences import Breakdown, Classic, Pipelined, Preconditioner
+
+_MOST_PADDING = 2**20
+
+
+class CG(Solver):
+    """Preconditioned conjugate gradients, for a symmetric positive definite operator. Collective, as is `solve`.
+
+    An operator that is not symmetric, or turns out not to be positive definite, raises ValueError.
+
+    Parameters
+    ----------
+    A : Stencil, SparseMatrix or function
+        A function is ``f(x, out)``, which fills ``out`` with this rank's block of ``A x``. It may call MPI and other
+        solvers, and needs ``layout``.
+    preconditioner : {"jacobi", "multigrid", None} or function
+        ``"multigrid"`` is for a `Stencil`. A function is ``f(r, out)``, and must be symmetric and positive definite
+        too. If ``A`` is a function its diagonal is unknown, so ``"jacobi"`` comes down to None.
+    pipelined : bool
+        Whether to take the form with one reduction, which the product hides. It moves twice the bytes, so it pays
+        only where reductions are slow.
+    layout : Layout, optional
+    dtype : {float64, float32}, optional
+        If ``A`` is a function; by default double.
+    incompatible : {"raise", "project"}
+        As for `SOR`.
+    tuning : dict, optional
+        ``"padding"``: the entries between one work vector and the next; by default enough to keep them out of each
+        other's cache sets. ``"split_loops"``: true to run each of the classic form's fused passes as two.
+
+    References
+    ----------
+    Nakajima, Introduction to Parallel Programming for Multicore/Manycore Clusters, Part II-5, University of Tokyo.
+    Ghysels and Vanroose, Parallel Computing 40, 224-238, 2014.
+
+    Examples
+    --------
+    >>> A = Stencil(Layout(3), center=2.0, lower=-1.0, upper=-1.0)
+    >>> CG(A).solve([1, 1, 1]).x.round(6)
+    array([1.5, 2. , 1.5])
+    """
+
+    _NAME, _IF_DIVERGED = "CG", "scale A and b, whose products overflow"
+
+    def __init__(
+        self,
+        A: Stencil | SparseMatrix | Function,
+        preconditioner: str | Function | None = "jacobi",
+        *,
+        pipelined: bool = False,
+        layout: Layout | None = None,
+        dtype: DTypeLike | None = None,
+        incompatible: str = "raise",
+        tuning: Mapping[str, int] | None = None,
+    ) -> None:
+        known = A if isinstance(A, Stencil | SparseMatrix) else None
+        if not known and not callable(A):
+            hint = ": pass its .operator" if hasattr(A, "operator") else ": wrap it" * hasattr(A, "tocsr")
+            raise TypeError(
+                f"A must be a Stencil, a SparseMatrix or a function f(x, out), not {type(A).__name__}{hint}"
+            )
+        self.A, own = A, known.layout if known else checked_layout(layout, "as A is a function, layout")
+        with own.runtime._calls as call:
+            with call.checking("CG") as same:
+                super().__init__(own, incompatible)
+                precision = arrays.real_dtype(dtype if dtype is not None else known.dtype if known else float)
+                if known and (precision != known.dtype or (layout and layout._identity != own._identity)):
+                    raise ValueError("layout and dtype are for an A that is a function: this A has its own")
+                kind = "function" if callable(preconditioner) else preconditioner
+                if not (kind is None or callable(preconditioner) or kind in ("jacobi", "multigrid")):
+                    raise ValueError(f"preconditioner must be 'jacobi', 'multigrid', None or a function, not {kind!r}")
+                if kind == "multigrid" and not isinstance(A, Stencil):
+                    raise TypeError(f"preconditioner='multigrid' needs a Stencil, not a {type(A).__name__}")
+                self._tuning = arrays.switches(tuning, "padding", "split_loops", least=0)
+                if self._tuning.get("padding", 0) > _MOST_PADDING:
+                    raise ValueError(f"tuning['padding'] must be at most {_MOST_PADDING}")
+                same.update(layout=own._identity, preconditioner=kind, pipelined=bool(pipelined), dtype=precision)
+                same.update(incompatible=incompatible, A=type(known))
+            self._operator: Operator = known or UserOperator(A, own, precision)  # type: ignore[arg-type]
+            self._preconditioner, self._pipelined = preconditioner, bool(pipelined)
+            self._version: object = None
+            self._allocate()
+            self._refresh(call)
+
+    def _allocate(self) -> None:
+        A, padding = self._operator, self._tuning.get("padding")
+        self._form: Classic | Pipelined
+        if self._pipelined:
+            hide = not (isinstance(A, UserOperator) or callable(self._preconditioner))
+            self._form = Pipelined(A, padding=padding, hide=hide)
+        else:
+            diagonal, split = self._preconditioner in ("jacobi", None), bool(self._tuning.get("split_loops"))
+            self._form = Classic(A, diagonal=diagonal, padding=padding, split=split)
+        self._storage, self._x, self._b = A._storage, self._form.x.stored, self._form.b.stored
+
+    def _refresh(self, call: Calls) -> None:
+        A = self._operator
+        if A._version is self._version:
+            return
+        if A._storage is not self._storage:
+            self._allocate()
+        form = self._form
+        if (call.check and call.outermost) or isinstance(A, UserOperator):
+            probe(call, A, form.p, form.s, form.r, form.a_p)
+        diagonal = None if isinstance(A, UserOperator) else checked_diagonal(call, A)
+        M: Preconditioner
+        if callable(self._preconditioner):
+            M = UserPreconditioner(self._storage, self._preconditioner)
+        else:
+            M = Scaling(self._storage, diagonal if self._preconditioner else None)
+        form.adopt(M)
+        count = math.prod(self.layout.shape)
+        self._weights = np.full((1,) * self.layout.ndim, count**-0.5) if A.singular else None
+        self._version = A._version
+
+    def _restart(self, meanwhile: Callable[[], float] = float) -> tuple[float, float]:
+        return meanwhile(), self._form.true_residual()
+
+    def _solve(self, *arguments: Any) -> Any:
+        sound = False
+        try:
+            result = super()._solve(*arguments)
+            sound = math.isfinite(result.residual)
+            return result
+        finally:
+            if not sound:
+                self._form.wipe()
+
+    def _iterate(self, monitor: Monitor, *, from_zero: bool) -> tuple[str, float]:
+        """Run until the estimate meets the tolerance. If the true residual then does not, go on from that."""
+        form, eps = self._form, float(np.finfo(self._x.dtype).eps)
+        if from_zero:
+            combine(self._engine, form.r, 1.0, form.b, 0.0, form.b)
+        residual, goal = monitor.estimates[0], max(monitor.tolerance, eps * monitor.estimates[0])
+        while True:
+            reason = self._descend(monitor, goal) if residual else "exact"
+            form.settle()
+            before, residual = residual, self._relative(form.true_residual())
+            if reason == "exact":
+                monitor.estimates += [0.0] * (monitor.maxiter + 1 - len(monitor.estimates))
+            if len(monitor.estimates) > monitor.maxiter or reason == "callback" or not math.isfinite(residual):
+                return reason if reason == "callback" else "maxiter", residual
+            if not monitor.fixed_count and (residual <= monitor.tolerance or residual > 0.7 * before):
+                return "stagnated", residual
+            goal = max(min(monitor.tolerance, residual / 2), residual / 100)
+
+    def _descend(self, monitor: Monitor, goal: float) -> str:
+        estimates = monitor.estimates
+        try:
+            for norm in self._form.steps():
+                estimates.append(estimate := norm / self._norm)
+                if monitor.any_callback and monitor.stop_asked(len(estimates) - 1, estimate):
+                    return "callback"
+                if not estimate > goal or len(estimates) > monitor.maxiter:
+                    break
+        except Breakdown as error:
+            culprit, value = error.args
+            if math.isfinite(value) and estimates[-1] < 100 * np.finfo(self._x.dtype).eps:
+                estimates.append(estimates[-1])  # at the floor of round-off, a sum's sign means nothing
+                return "goal"
+            problem = "is not positive definite: CG met a vector v with v . A v = " if culprit == "A" else ""
+            problem = problem or "is not positive definite: CG met a residual r with r . M r = "
+            problem = problem if math.isfinite(value) else "gave a NaN, or numbers too large: a sum came to "
+            message = f"CG.solve: {culprit} {problem}{value:.3g}, in iteration {len(estimates)}"
+            raise Calls.agreed(ValueError(message)) from None
+        return "goal"

@@ -1,0 +1,48 @@
+"""Passes over flat vectors. ``start`` and ``stop`` count SIMD vectors, and sums are in double precision."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..runtime.intrinsics import row
+from ..runtime.jit import kernel
+from ..runtime.simd import LANES, fma, load, narrow, store, total, widen
+
+
+@kernel
+def dot(a: np.ndarray, b: np.ndarray, start: int, stop: int) -> float:
+    sums = load(0.0, 0)
+    for i in range(LANES * start, LANES * stop, LANES):
+        sums = fma(widen(load(row(a, 0), i)), widen(load(row(b, 0), i)), sums)
+    return total(sums)
+
+
+@kernel
+def combine(out: np.ndarray, a: float, x: np.ndarray, b: float, y: np.ndarray, start: int, stop: int) -> float:
+    sums = load(0.0, 0)
+    for i in range(LANES * start, LANES * stop, LANES):
+        values = fma(load(a, 0), widen(load(row(x, 0), i)), load(b, 0) * widen(load(row(y, 0), i)))
+        store(row(out, 0), i, narrow(values, out), LANES)
+        sums = fma(values, values, sums)
+    return total(sums)
+
+
+@kernel
+def share(rows: np.ndarray, slots: np.ndarray, index: np.ndarray) -> int:
+    """Move the distinct rows to the front, and count them. A hash table remembers the recent ones, which is enough."""
+    count = 0
+    for n in range(len(rows)):
+        key = np.uint64(0)
+        for lane in range(LANES):
+            key = (key ^ (key >> np.uint64(29)) ^ np.uint64(rows[n, lane])) * np.uint64(0x9E3779B97F4A7C15)
+        slot = (key >> np.uint64(40)) & np.uint64(len(slots) - 1)
+        known = slots[slot] < count
+        for lane in range(LANES):
+            known = known and rows[slots[slot], lane] == rows[n, lane]
+        if not known:
+            for lane in range(LANES):
+                rows[count, lane] = rows[n, lane]
+            slots[slot] = count
+            count += 1
+        index[n] = slots[slot]
+    return count

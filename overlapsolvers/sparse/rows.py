@@ -1,0 +1,71 @@
+"""One rank's compressed rows: checking the caller's, and putting them in another order. Nothing here communicates."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..layout import arrays
+from ..layout.layout import Layout
+from . import kernels
+
+MOST_ENTRIES = 2**31 - 64
+"""On one rank, as local indexes have 32 bits."""
+
+
+class Rows(NamedTuple):
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    def reordered(self, order: np.ndarray, places: np.ndarray) -> Rows:
+        """Row i is row ``order[i]``, and column j becomes ``places[j]``."""
+        new = Rows(*(np.empty(array.shape, array.dtype) for array in self))
+        kernels.renumber(*self, order, places, tuple(new))
+        return new
+
+
+def checked(rows: Any, layout: Layout) -> Rows:
+    """The caller's arrays, with 64-bit global columns. They may be views of the caller's."""
+    if getattr(rows, "format", "csr") != "csr" and hasattr(rows, "tocsr"):
+        rows = rows.tocsr()  # SciPy's CSC has the same attributes, and means the transpose
+    if not all(hasattr(rows, name) for name in ("indptr", "indices", "data")):
+        raise TypeError(f"rows must have indptr, indices and data, as SciPy's CSR does, but is a {type(rows).__name__}")
+    count, width = math.prod(layout.local_shape), math.prod(layout.shape)
+    starts, columns, values = (arrays.numeric(getattr(rows, n), f"rows.{n}") for n in ("indptr", "indices", "data"))
+    if any(array.ndim != 1 for array in (starts, columns, values)):
+        raise ValueError("rows.indptr, rows.indices and rows.data must each have one axis")
+    if any(array.dtype.kind not in "iu" and array.size for array in (starts, columns)):
+        raise TypeError("rows.indptr and rows.indices must hold integers")
+    if values.dtype.kind == "c":
+        raise TypeError("rows.data is complex, but must be real")
+    if len(starts) != count + 1 or tuple(getattr(rows, "shape", (count, width))) != (count, width):
+        raise ValueError(
+            f"rows has shape {getattr(rows, 'shape', (len(starts) - 1, '?'))}, but must be this rank's {count} rows "
+            f"of {width} columns: in one dimension, matrix[layout.slices[0]]"
+        )
+    if starts[0] or (starts[1:] < starts[:-1]).any() or starts[-1] > min(len(columns), len(values)):
+        raise ValueError("rows.indptr must start at 0, never fall, and end within rows.indices and rows.data")
+    if max(count, int(starts[-1])) > MOST_ENTRIES:
+        raise ValueError(f"rows has more than {MOST_ENTRIES} entries on one rank: use more ranks")
+    columns, values = columns[: starts[-1]], values[: starts[-1]]
+    if columns.size and not 0 <= columns.min() <= columns.max() < width:
+        raise ValueError(
+            f"rows.indices runs from {columns.min()} to {columns.max()}, but columns are global, from 0 to {width - 1}"
+        )
+    return Rows(starts.astype(np.uint32), arrays.frozen(np.require(columns, np.int64, ["C", "A"])), values)
+
+
+def cuthill_mckee(rows: Rows) -> np.ndarray:
+    """The rows in order of their distance, in the graph, from one of least degree."""
+    try:
+        from scipy.sparse import csgraph, csr_array
+    except ImportError:
+        raise ValueError("ordering='cuthill-mckee' needs SciPy: pip install scipy") from None
+    if not (count := len(rows.starts) - 1):
+        return np.zeros(0, np.uint32)
+    own = np.minimum(rows.columns, count).astype(np.int32)
+    graph = csr_array((np.ones(len(own), bool), own, rows.starts.astype(np.int32)), (count, count + 1))[:, :count]
+    return csgraph.reverse_cuthill_mckee(graph)[::-1].astype(np.uint32)

@@ -1,0 +1,93 @@
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+
+from drivers.cg import course_files, market
+from drivers.cg.problem import Problem
+
+DATA = Path(__file__).parents[2] / "shared/data"
+CG = ["-m", "drivers.cg"]
+MATRIX = "%%MatrixMarket matrix coordinate real symmetric\n% note\n3 3 4\n1 1 2.5e+00\n2 1 -1\n2 2 2\n3 3 4\n"
+INPUT = "4 6 8    NX NY NZ\n1.0e-0 0.5 0    DX/DY/DZ\n1.0e-08   EPS\n48\n"
+
+needs_data = pytest.mark.skipif(not DATA.exists(), reason="../shared/data is absent")
+
+
+def saved_by_people(text):
+    windows = "\ufeff" + text.replace("\n", " \r\n\r\n")
+    others = text.upper(), text.replace("e+", "D+").replace("e-", "d-"), text.replace(" ", ", "), text.rstrip()
+    return [windows.encode(), windows[1:].encode("utf-16"), *(other.encode() for other in others)]
+
+
+def test_the_course_files_solve(launch, tmp_path):
+    (tmp_path / "INPUT.DAT").write_text(INPUT)
+    (tmp_path / "mesh.inp").write_text("4 6 8\n2 1 1\npcube\n")
+    files = ["--input", "INPUT.DAT", "--mesh", "mesh.inp", "--json", "a.json", "--trace", "t.json"]
+    done = launch(*CG, *files, ranks=2)
+    assert done.returncode == 0, done.stderr
+    solves = json.loads((tmp_path / "a.json").read_text())["solves"]
+    assert len(solves) == 6 and np.ptp([run["last_cell"] for run in solves.values()]) < 1e-8
+    assert "mpiexec -n 2" in launch(*CG, *files).stderr
+
+
+@pytest.mark.parametrize(("experiment", "words"), [("variants", "emulated"), ("cache", "Cuthill-McKee, padded")])
+def test_the_experiments(launch, tmp_path, experiment, words):
+    done = launch(*CG, "--experiment", experiment, "--size", "8", "--repeat", "1", "--plot", "a.svg", ranks=2)
+    assert done.returncode == 0 and words in done.stdout and (tmp_path / "a.svg").exists(), done.stderr
+
+
+def test_a_users_matrix(launch, tmp_path):
+    (tmp_path / "a.mtx.gz").write_bytes(gzip.compress(MATRIX.encode()))
+    (tmp_path / "b.txt").write_text("0.5\n3\n1.2d1\n")
+    done = launch(*CG, "--matrix", "a.mtx.gz", "--rhs", "b.txt", ranks=4)
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_allclose(scipy.io.mmread(tmp_path / "a-solution.mtx").ravel(), [1, 2, 3])
+
+
+@needs_data
+def test_the_public_files(launch):
+    for name in ("1138_bus", "bcsstk03", "gr_30_30", "nos4", "west0067"):
+        path = DATA / f"matrices/{name}.mtx"
+        assert abs(market.read_matrix(path, 1e9) - scipy.io.mmread(path)).max() == 0
+    for name, words in (("karate", "pattern"), ("bcsstk01_no_banner", "no banner")):
+        with pytest.raises(ValueError, match=words):
+            market.read_matrix(DATA / f"matrices/{name}.mtx", 1e9)
+    assert launch(*CG, "--matrix", DATA / "matrices/1138_bus.mtx", ranks=2).returncode == 0
+    assert "not symmetric" in launch(*CG, "--matrix", DATA / "matrices/west0067.mtx").stderr
+    assert course_files.read_input(DATA / "lecture/INPUT_128_5line.DAT") == Problem((128, 128, 128))
+    assert course_files.read_mesh(DATA / "lecture/mesh.inp") == [(256, 256, 384), (2, 2, 3)]
+
+
+def test_files_as_people_save_them(tmp_path):
+    path = tmp_path / "a"
+    for data in saved_by_people(MATRIX):
+        path.write_bytes(data)
+        assert market.read_matrix(path, 1e9).toarray().tolist() == [[2.5, -1, 0], [-1, 2, 0], [0, 0, 4]]
+    for data in saved_by_people(INPUT):
+        path.write_bytes(data)
+        assert course_files.read_input(path) == Problem((8, 6, 4), (0.125, 0.5, 1.0), 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("3 3 4\n1", "3000000000000 3000000000000 4\n1", "limit"),
+        ("3 3 4\n1", "2000000000 2000000000 4\n1", "only 4 entries"),
+        ("3 3 4\n1", "3 3 400000000000\n1", "too short"),
+        ("2 2 2\n", "", "cut short"),
+        ("2 2 2\n", "2 2 2\n3 1 1\n", "has more"),
+        ("2 2 2", "1 2 -1", "both triangles"),
+        ("2 2 2", "0 2 2", "from 1 to 3"),
+        ("2 2 2", "2 2 2,5", "line 6"),
+        ("2 2 2", "2 2 nan", "not finite"),
+        ("real", "complex", "complex"),
+    ],
+)
+def test_bad_matrix_files(tmp_path, old, new, words):
+    (path := tmp_path / "a").write_text(MATRIX.replace(old, new))
+    with pytest.raises(ValueError, match=words):
+        market.read_matrix(path, 1e9)

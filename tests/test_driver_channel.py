@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from drivers.channel import reference
+
+DATA = Path(__file__).parents[2] / "shared/data/channel"
+CHANNEL = ["-m", "drivers.channel"]
+PROFILE = "# Their header\n#  y  y+  Umean  dUmean/dy\n0 0 0 180\n1.0e-01 1.8e+01 1.2e+01 40\n"
+
+
+def test_the_benchmark(launch, tmp_path):
+    done = launch(*CHANNEL, "--size", "8x6x9", "--steps", "10", "--repeat", "1", "--json", "a.json", ranks=2)
+    assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "a.json").read_text())
+    assert {row["method"] for row in results["runs"]} == set(results["peak_bytes"]) == {"a2a", "shift", "reduced"}
+    assert "flat MPI" in done.stdout and results["wave_error"] < 0.01
+
+
+def test_the_waves_growth_rate_is_of_second_order(launch, tmp_path):
+    errors = []
+    for nz in (48, 96):
+        done = launch(*CHANNEL, "--case", "orr-sommerfeld", "--size", f"4x1x{nz}", "--json", "a.json")
+        assert done.returncode == 0, done.stderr
+        found = json.loads((tmp_path / "a.json").read_text())
+        errors.append(complex(found["phase_speed"], found["growth_rate"]) - (0.24989154 + 0.00223498j))
+    assert (found["exact_phase_speed"], found["exact_growth_rate"]) == pytest.approx((0.24989154, 0.00223498), abs=1e-8)
+    assert errors[0].imag / errors[1].imag == pytest.approx(4, rel=0.1) and abs(errors[1]) < 1e-3
+
+
+def test_a_production_run_and_its_restart(launch, tmp_path):
+    run = [*CHANNEL, "--case", "re180", "--size", "8x8x12", "--steps", "20", "--json", "a.json"]
+    assert launch(*run, "--statistics-from", "0", ranks=2).returncode == 0
+    refused = launch(*run)
+    assert refused.returncode and "--overwrite" in refused.stderr
+    done = launch(*run, "--restart", "--reference", "channel-re180/profiles.txt", "--plot", "a.png")
+    assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "a.json").read_text())
+    assert (results["steps"], results["samples"]) == (40, 4) and (tmp_path / "a.png").exists()
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="../shared/data is absent")
+def test_the_published_profiles():
+    names = "chan180.means", "chan180.reystress", "LM_Channel_0550_mean_prof.dat", "LM_Channel_0550_vel_fluc_prof.dat"
+    means, stresses, higher, more = (reference.read(DATA / name).columns for name in names)
+    assert means["U"][-1] == pytest.approx(18.30, abs=0.005) and len(higher["U"]) == len(more["uw"]) == 192
+    assert [np.sqrt(stresses[c].max()) for c in ("uu", "vv", "ww")] == pytest.approx([2.66, 1.09, 0.84], abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("\ufeff" + PROFILE.upper().replace("\n", "\r\n\r\n").replace("E+0", "D+0"), None),
+        (PROFILE.replace("#  ", "").replace("  ", " ").replace(" ", ","), None),
+        (PROFILE.replace(".", ","), "decimal commas"),
+        (PROFILE[:-4], "cut short"),
+        (PROFILE.replace("y+", "h"), "names the columns"),
+        ("", "no rows"),
+    ],
+)
+def test_profiles_as_people_save_them(tmp_path, text, words):
+    (path := tmp_path / "a").write_text(text, encoding="utf-8")
+    if words:
+        with pytest.raises(ValueError, match=words):
+            reference.read(path)
+    else:
+        assert {name: list(c) for name, c in reference.read(path).columns.items()} == {"z+": [0, 18], "U": [0, 12]}
