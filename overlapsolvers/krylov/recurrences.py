@@ -164,7 +164,7 @@ class Pipelined(Recurrence):
 
     def _during_product(self, sums: list[float]) -> list[float]:
         """The user's functions may call MPI, so nothing is in flight beside them."""
-        engine, reduction = self._engine, Reduction(np.array(sums))
+        engine, reduction = self._engine, Reduction(np.array(sums, float))
         if self._hide:
             engine.start(reduction, 3 * len(self.x.flat))
         else:
