@@ -2,11 +2,11 @@
 
 import argparse
 
-from . import cg, channel, fft, harness, sor, tdma
+from . import cg, channel, fft, harness, multigrid, sor, tdma
 
 BENCHMARKS = {
     f"{run.__module__.split('.')[-1]}.{run.__name__}": run
-    for suite in (sor, fft, tdma, channel, cg)
+    for suite in (sor, fft, tdma, channel, cg, multigrid)
     for run in suite.BENCHMARKS
 }
 

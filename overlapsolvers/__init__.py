@@ -14,6 +14,7 @@ from .runtime.runtime import Runtime
 from .runtime.timeline import Timeline
 from .sparse.matrix import SparseMatrix
 from .stencil.diffusion import Diffusion
+from .stencil.multigrid.multigrid import Multigrid
 from .stencil.sor import SOR
 from .stencil.stencil import Stencil
 from .stencil.walls import Dirichlet, Neumann, Robin
@@ -32,6 +33,7 @@ __all__ = [
     "Halo",
     "Layout",
     "Link",
+    "Multigrid",
     "Neumann",
     "Redistribute",
     "Result",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -74,8 +75,9 @@ def petsc(side: int, kind: str, storage: str, iterations: int) -> Callable[[], A
 
 def on_this_link(block: list[int], rounds: int) -> dict[str, Any]:
     import overlapsolvers as ovs
-    from drivers.cg.overlap import Variants
+    from drivers.cg.overlap import Variants, compare
 
     with ovs.Runtime() as runtime:
         models = {"original": ("original", "original")} | {m: ("reordered", m) for m in ("manual", "nonblocking")}
-        return Variants(runtime, tuple(block), ("original", "reordered")).compare(models, rounds)
+        variants = Variants(runtime, tuple(block), ("original", "reordered"))
+        return compare({name: functools.partial(variants.run, *how) for name, how in models.items()}, rounds)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,12 @@ from .solving import BYTES_PER_CELL, LECTURE_VARIANTS, operator
 LECTURE = {127: (33.0, 33.0, 38.7, 34.0), 128: (78.1, 78.0, 87.3, 36.3), 129: (35.7, 35.5, 41.7, 46.8)}
 """Seconds for a whole solve on 64 ranks, by the side of a rank's cube."""
 
-ITERATIONS = 30
+ITERATIONS = 20
 _LATENCY = 5e-6
+
+
+Run = tuple[float, float, float]
+"""For each iteration: the seconds, those of them in communication, and the most bytes that a rank sent."""
 
 
 class Variants:
@@ -38,8 +43,7 @@ class Variants:
         if max(residuals) - min(residuals) > 1e-9 * max(*residuals, 1):
             raise RuntimeError(f"wrong answer: the variants' residuals differ: {residuals}")
 
-    def run(self, name: str, model: str) -> tuple[float, float, float]:
-        """For each iteration: the seconds, those of them in communication, and the most bytes that a rank sent."""
+    def run(self, name: str, model: str) -> Run:
         runtime = self.runtime
         runtime.overlap, before = model, runtime.totals
         seconds = timed(WORLD, lambda: self.solvers[name].solve(self._b, out=self._x, rtol=0, maxiter=ITERATIONS))[1]
@@ -47,14 +51,18 @@ class Variants:
         found = seconds, WORLD.allreduce(waited, MPI.MIN), WORLD.allreduce(sent, MPI.MAX)
         return found[0] / ITERATIONS, found[1] / ITERATIONS, found[2] / ITERATIONS
 
-    def compare(self, models: dict[str, tuple[str, str]], repeat: int) -> dict[str, Any]:
-        """``models`` gives each column its variant and overlap model. The first is the original."""
-        samples = in_turn({key: functools.partial(self.run, *how) for key, how in models.items()}, repeat, "variants")
-        seconds = {key: spread(run[0] for run in runs) for key, runs in samples.items()}
-        original, *_ = samples
-        waited = float(np.median([run[1] for run in samples[original]]))
-        hidden = {key: hidden_share(seconds[original], waited, figure) for key, figure in seconds.items()}
-        return {"seconds": seconds, "communication": waited / seconds[original]["median"], "hidden": hidden}
+
+def compare(runs: Mapping[str, Callable[[], Run]], repeat: int) -> dict[str, Any]:
+    """The first of the runs is the original."""
+    return _summary(in_turn(runs, repeat, "variants"))
+
+
+def _summary(samples: Mapping[str, list[Run]]) -> dict[str, Any]:
+    seconds = {key: spread(run[0] for run in runs) for key, runs in samples.items()}
+    original, *_ = samples
+    waited = float(np.median([run[1] for run in samples[original]]))
+    hidden = {key: hidden_share(seconds[original], waited, figure) for key, figure in seconds.items()}
+    return {"seconds": seconds, "communication": waited / seconds[original]["median"], "hidden": hidden}
 
 
 def _third(variants: Variants) -> ovs.Link:
@@ -65,17 +73,17 @@ def _third(variants: Variants) -> ovs.Link:
 
 def measure(args: argparse.Namespace, runtime: ovs.Runtime, block: tuple[int, ...]) -> list[dict[str, Any]]:
     names, model, cases = (*LECTURE_VARIANTS, "auto"), args.overlap or "manual", []
-    job.require_memory(2 * BYTES_PER_CELL * WORLD.size * math.prod(n + 1 for n in block), "this size for each rank")
-    links = args.links
-    for step in (-1, 0, 1):
-        shape = tuple(max(n + step, 1) for n in block)
-        runtime.link = None
-        variants = Variants(runtime, shape, names)
-        links = links or [None, *([_third(variants)] if WORLD.size > 1 else [])]
-        for link in links:
-            runtime.link = link
-            found = variants.compare({name: (name, model) for name in names}, args.repeat)
-            cases.append(found | options.link_setting(link) | {"block": options.size_text(shape), "step": step})
+    job.require_memory(6 * BYTES_PER_CELL * WORLD.size * math.prod(n + 1 for n in block), "this size for each rank")
+    runtime.link = None
+    shapes = {step: tuple(max(n + step, 1) for n in block) for step in (-1, 0, 1)}
+    sizes = {step: Variants(runtime, shape, names) for step, shape in shapes.items()}
+    runs = {f"{step} {name}": functools.partial(sizes[step].run, name, model) for step in sizes for name in names}
+    for link in args.links or [None, *([_third(sizes[0])] if WORLD.size > 1 else [])]:
+        runtime.link = link
+        samples = in_turn(runs, args.repeat, "variants")
+        for step, shape in shapes.items():
+            found = _summary({name: samples[f"{step} {name}"] for name in names}) | options.link_setting(link)
+            cases.append(found | {"block": options.size_text(shape), "step": step})
     runtime.link, runtime.overlap = args.links and args.links[0], args.overlap or "auto"
     _show(cases, model)
     return cases

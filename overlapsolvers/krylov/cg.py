@@ -16,6 +16,7 @@ from ..layout.vectors import combine
 from ..runtime.calls import Calls
 from ..solver import Solver
 from ..sparse.matrix import SparseMatrix
+from ..stencil.multigrid.hierarchy import Hierarchy
 from ..stencil.stencil import Stencil
 from .operators import Function, Operator, Scaling, UserOperator, UserPreconditioner, checked_diagonal, probe
 from .recurrences import Breakdown, Classic, Pipelined, Preconditioner
@@ -98,6 +99,7 @@ class CG(Solver):
                 same.update(incompatible=incompatible, A=type(known))
             self._operator: Operator = known or UserOperator(A, own, precision)  # type: ignore[arg-type]
             self._preconditioner, self._pipelined = preconditioner, bool(pipelined)
+            self._hierarchy: Hierarchy | None = None
             self._version: object = None
             self._allocate()
             self._refresh(call)
@@ -126,6 +128,9 @@ class CG(Solver):
         M: Preconditioner
         if callable(self._preconditioner):
             M = UserPreconditioner(self._storage, self._preconditioner)
+        elif self._preconditioner == "multigrid" and isinstance(A, Stencil):
+            M = self._hierarchy = self._hierarchy or Hierarchy(A)
+            self._hierarchy.refresh()
         else:
             M = Scaling(self._storage, diagonal if self._preconditioner else None)
         form.adopt(M)

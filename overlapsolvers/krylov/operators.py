@@ -53,6 +53,9 @@ def probe(
     call: Calls, A: Operator, source: Vector, target: Vector, spare: Vector, product: Callable[[], float]
 ) -> None:
     """Refuse an operator for which ``u . A v`` differs from ``v . A u`` on two random vectors."""
+    eps = float(np.finfo(A.dtype).eps)
+    if isinstance(A, Stencil) and not A._mirrored(max(1e-7, 30 * eps)):
+        return  # its coefficients tell sooner
     storage, engine, random = A._storage, call.engine, np.random.default_rng(call.rank)
     u, v = (random.random(A.layout.local_shape, A.dtype) - 0.5 for _ in range(2))
     storage.clear(spare.stored)
@@ -67,7 +70,6 @@ def probe(
         source.stored[...] = 1
         product()
     one_way, other_way, size, of_ones = engine.reduce([*sums, dot(engine, target, target)])
-    eps = float(np.finfo(A.dtype).eps)
     if isinstance(A, UserOperator):
         if not math.isfinite(size):
             raise call.agreed(ValueError("CG: A gave a NaN, or a number too large, for a vector of small numbers"))

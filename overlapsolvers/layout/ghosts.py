@@ -24,11 +24,13 @@ class Route(NamedTuple):
     """The sum over the axes of how far the indexes jump at a periodic edge."""
 
 
-def routes(layout: Layout, width: int, *, corners: bool = False) -> tuple[list[Route], list[Route]]:
+def routes(
+    layout: Layout, width: int, *, corners: bool = False, only: int | None = None
+) -> tuple[list[Route], list[Route]]:
     """What this rank sends, and what it receives, each in an order that the other end shares.
 
     Ghosts are found by intersecting boxes, so any tiling works, with blocks that are empty or thinner
-    than the halo.
+    than the halo. ``only`` picks one axis.
     """
     sends: list[Route] = []
     receives: list[Route] = []
@@ -39,6 +41,8 @@ def routes(layout: Layout, width: int, *, corners: bool = False) -> tuple[list[R
     mine = table[layout.runtime.rank]
     for side in itertools.product((-1, 0, 1), repeat=layout.ndim):
         if not any(side) or (not corners and np.count_nonzero(side) > 1):
+            continue
+        if only is not None and not side[only]:
             continue
         ghosts = table.copy()  # every rank's ghost box on this side
         for axis, step in enumerate(side):
@@ -77,14 +81,14 @@ def extended(layout: Layout, coefficient: np.ndarray, axis: int) -> np.ndarray:
     """
     whole = np.broadcast_to(coefficient, layout.local_shape)
     ends = {-1: whole[arrays.along(axis, None, 1)].copy(), 1: whole[arrays.along(axis, -1, None)].copy()}
-    sends, receives = ([route for route in way if route.side[axis]] for way in routes(layout, 1))
-    engine = layout.runtime._engine
-    outgoing = [(route.rank, whole[boxes.slices(route.box)].copy()) for route in sends]
-    incoming = [
-        (route.rank, ends[route.side[axis]][boxes.slices(boxes.with_range(route.box, axis, 0, 1))])
-        for route in receives
-    ]
-    engine.move(Exchange(engine.network, outgoing, incoming))
+    if any(open_sides(layout, 1)[axis]):
+        (sends, receives), engine = routes(layout, 1, only=axis), layout.runtime._engine
+        outgoing = [(route.rank, whole[boxes.slices(route.box)].copy()) for route in sends]
+        incoming = [
+            (route.rank, ends[route.side[axis]][boxes.slices(boxes.with_range(route.box, axis, 0, 1))])
+            for route in receives
+        ]
+        engine.move(Exchange(engine.network, outgoing, incoming))
     if not whole.size:
         return np.ones((1,) * whole.ndim, whole.dtype)
     parts = [arrays.squeezed(part) for part in (ends[-1], coefficient, ends[1])]

@@ -199,6 +199,17 @@ class Layout:
         other.periodic = tuple(flags)
         return other
 
+    def _with_table(self, shape: tuple[int, ...], table: np.ndarray) -> Layout:
+        other = copy.copy(self)
+        other._adopt(self.runtime, shape, table, self.periodic)
+        return other
+
+    def _merged(self, axis: int, edges: np.ndarray) -> Layout:
+        """With the points from each of ``edges`` to the next as one. No such run may cross ranks."""
+        table = self._table.copy()
+        table[:, axis] = np.searchsorted(edges, table[:, axis]).clip(max=len(edges) - 1)
+        return self._with_table((*self.shape[:axis], len(edges) - 1, *self.shape[axis + 1 :]), table)
+
     def _box_of(self, rank: int) -> Box:
         return boxes.as_box(self._table[rank])
 

@@ -122,11 +122,12 @@ def relax(
     form: int,
     parity: int,
     omega: float,
+    flip: int,
     stacks: np.ndarray,
     tile: int,
     sums: np.ndarray,
 ) -> None:
-    """Take several half-sweeps in one pass: half-sweep ``h`` over the box ``stacks[n, h]``, red if h is even.
+    """Take several half-sweeps in one pass: half-sweep ``h`` over the box ``stacks[n, h]``, red if h + flip is even.
 
     Each follows one plane and one row behind the one before it, and so finds its neighbours both new and
     still in cache. They take turns by ``tile`` rows: single rows are too short for the CPU's prefetcher.
@@ -146,7 +147,7 @@ def relax(
                     box = row(stacks, (n, h, 0))
                     if box[0] <= k - h < box[1]:
                         for j in range(max(top - h, box[2]), min(top + tile - h, box[3])):
-                            sums[h] += _relax_row(x, b, matrix, weight, h & 1, k - h, j, box[4], box[5])
+                            sums[h] += _relax_row(x, b, matrix, weight, (h + flip) & 1, k - h, j, box[4], box[5])
 
 
 @kernel
@@ -172,3 +173,78 @@ def multiply(
                     else:
                         dot = _multiply_run(row(pool, at[0] + first), _rows(row(pool, first), at), v, out, count, dot)
     return total(dot)
+
+
+@inline
+def _add_residuals(center: Any, c: Any, v: Any, b: Any, sums: Any, count: int) -> None:
+    for m in range(0, count, LANES):
+        store(sums, m, load(sums, m) + (load(b, m) - _product(center, c, v, m)), LANES)
+
+
+@kernel
+def restrict(
+    x: np.ndarray,
+    b: np.ndarray,
+    pool: np.ndarray,
+    offsets: np.ndarray,
+    form: int,
+    parity: int,
+    coarse: np.ndarray,
+    edges: tuple[np.ndarray, np.ndarray, np.ndarray],
+    halves: np.ndarray,
+    rows: tuple[tuple[int, int], tuple[int, int]],
+) -> None:
+    """Sum ``b - A x`` over the cells of some rows of a plain coarse block. ``halves`` is for even and odd points."""
+    along, nx, zero = row(edges[2], 0), edges[2][-1], load(x.dtype.type(0), 0)
+    for plane in range(*rows[0]):
+        for line in range(*rows[1]):
+            for odd in range(2):
+                sums, count = row(halves, (odd, 0)), (nx + 1 - odd) >> 1
+                for m in range(0, count, LANES):
+                    store(sums, m, zero, LANES)
+                for k in range(edges[0][plane], edges[0][plane + 1]):
+                    for j in range(edges[1][line], edges[1][line + 1]):
+                        colour, at = (odd + parity + k + j) & 1, _offsets(offsets, k, j, odd)
+                        v, rhs = _neighbours(x, colour, k, j, 0, odd), _own(b, colour, k, j, 0)
+                        if form == CONSTANT:
+                            _add_residuals(pool[at[0]], _scalars(pool, at), v, rhs, sums, count)
+                        elif form == VARYING_CENTER:
+                            _add_residuals(row(pool, at[0]), _scalars(pool, at), v, rhs, sums, count)
+                        else:
+                            _add_residuals(row(pool, at[0]), _rows(row(pool, 0), at), v, rhs, sums, count)
+            out, even, odds = row(coarse, (plane, line, 0)), row(halves, (0, 0)), row(halves, (1, 0))
+            if 2 * coarse.shape[2] == nx:
+                for n in range(coarse.shape[2]):
+                    out[n] = even[n] + odds[n]
+                continue
+            for n in range(coarse.shape[2]):
+                out[n] = 0
+                for i in range(along[n], along[n + 1]):
+                    out[n] += row(halves, (i & 1, i >> 1))[0]
+
+
+@kernel
+def prolong(
+    x: np.ndarray,
+    parity: int,
+    coarse: np.ndarray,
+    edges: tuple[np.ndarray, np.ndarray, np.ndarray],
+    halves: np.ndarray,
+    rows: tuple[tuple[int, int], tuple[int, int]],
+) -> None:
+    """Add each value in some rows of a plain coarse block to its fine cells."""
+    along, nx = row(edges[2], 0), edges[2][-1]
+    for plane in range(*rows[0]):
+        for line in range(*rows[1]):
+            even = odds = values = row(coarse, (plane, line, 0))
+            if 2 * coarse.shape[2] != nx:
+                even, odds = row(halves, (0, 0)), row(halves, (1, 0))
+                for n in range(coarse.shape[2]):
+                    for i in range(along[n], along[n + 1]):
+                        row(halves, (i & 1, i >> 1))[0] = values[n]
+            for k in range(edges[0][plane], edges[0][plane + 1]):
+                for j in range(edges[1][line], edges[1][line + 1]):
+                    for odd in range(2):
+                        own, count = _own(x, (odd + parity + k + j) & 1, k, j, 0), (nx + 1 - odd) >> 1
+                        for m in range(0, count, LANES):
+                            store(own, m, load(own, m) + load(odds if odd else even, m), count - m)

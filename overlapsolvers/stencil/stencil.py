@@ -129,8 +129,8 @@ class Stencil:
         self.singular = self._survey.singular
         self._version = object()
 
-    def _transposed(self) -> Stencil | None:
-        """The transpose, in double precision, or None if it is this operator."""
+    def _mirrored(self, rtol: float) -> tuple[list[np.ndarray], list[np.ndarray]] | None:
+        """The transpose's lower and upper, or None if they are this operator's."""
         layout, ndim = self.layout, self.layout.ndim
         lower, upper, differs = [], [], False
         for axis, (length, sides) in enumerate(zip(layout.local_shape, open_sides(layout, 1), strict=True)):
@@ -139,10 +139,13 @@ class Stencil:
             upper.append(arrays.window(extended(layout, low, axis), axis, 2, length + 2))
             if (coupled := length - 1 + sides[1]) > 0 and all(layout.local_shape):
                 mine, theirs = (arrays.window(c, axis, 0, coupled) for c in (high, upper[-1]))
-                differs |= not np.allclose(mine, theirs, rtol=4 * np.finfo(self.dtype).eps, atol=0)
-        if not layout.runtime._engine.reduce([differs])[0]:
-            return None
-        return Stencil(layout, self._stored(0), lower, upper, dtype=np.float64)
+                differs |= not np.allclose(mine, theirs, rtol=rtol, atol=0)
+        return (lower, upper) if layout.runtime._engine.reduce([differs])[0] else None
+
+    def _transposed(self) -> Stencil | None:
+        """The transpose, in double precision, or None if it is this operator."""
+        sides = self._mirrored(4 * float(np.finfo(self.dtype).eps))
+        return sides and Stencil(self.layout, self._stored(0), *sides, dtype=np.float64)
 
 
 def checked_stencil(A: object) -> Stencil:

@@ -54,8 +54,8 @@ class _Stage(NamedTuple):
 class Sweeps:
     """Relaxes the field ``x`` towards the solution of ``A x = b``. The constructor is collective."""
 
-    def __init__(self, board: Checkerboard, coefficients: Coefficients) -> None:
-        self.x, self.b = board.allocate(), board.allocate()
+    def __init__(self, board: Checkerboard, coefficients: Coefficients, fields: Sequence[np.ndarray] = ()) -> None:
+        self.x, self.b = fields or [vector.stored for vector in board.vectors(2)]
         self._engine = board.engine
         self._relax = relax = _Relax(self.x, self.b, coefficients)
         self._exchanges = [board.exchange(self.x, colour) for colour in (RED, BLACK)]
@@ -70,6 +70,9 @@ class Sweeps:
         self.stride = int(self._engine.reduce([mine if boxes.volume(board.box) else MOST_ITERATIONS], MPI.MIN)[0])
         """The most iterations that `iterate` can take at once, on every rank."""
         self._passes = [_Pass(board, relax, 2 * n) for n in range(1, self.stride + 1)] if fused else []
+        self._alone = not (large or len(groups) > 1 or any(map(any, open_sides(board.layout, 1))))
+        self._stack = functools.cache(lambda count: _table([dict.fromkeys(range(2 * count), board.box)]))
+        self._groups = len(groups)
         self._plain = [
             _Stage(
                 colour,
@@ -79,19 +82,21 @@ class Sweeps:
             for colour, group in itertools.product((RED, BLACK), groups)
         ]
 
-    def iterate(self, omega: float, count: int = 1, beside: Transfer | None = None) -> np.ndarray:
+    def iterate(
+        self, omega: float, count: int = 1, beside: Transfer | None = None, *, backward: bool = False
+    ) -> np.ndarray:
         """Take ``count`` iterations. ``beside`` is a transfer to carry out along with the first exchange.
 
         Returns, for each iteration and colour, this rank's sum of the squared residuals that the points had
         when they were relaxed.
         """
         engine = self._engine
-        self._relax.omega = omega
         fused = self._passes[count - 1] if self._passes else None
-        stages = fused.stages if fused else self._plain * count
+        self._relax.omega, self._relax.flip = omega, int(backward and bool(fused))
+        stages = fused.stages if fused else self._plain[:: -1 if backward else 1] * count
         sums = np.zeros(2 * MOST_ITERATIONS)
         for stage in stages:
-            exchange, interior = self._exchanges[stage.colour], stage.interior
+            exchange, interior = self._exchanges[stage.colour ^ self._relax.flip], stage.interior
             parts = engine.compute(stage.boundary)
             engine.start(exchange, interior.cost)
             if beside:
@@ -106,6 +111,18 @@ class Sweeps:
         for seam in fused.seams() if fused else ():
             sums += sum(engine.compute(seam))
         return sums.reshape(-1, 2)[:count]
+
+    def smooth(self, omega: float, count: int, *, backward: bool = False) -> None:
+        """Take iterations for multigrid. ``backward`` mirrors their order, and follows a change to all of x."""
+        if self._alone:  # a small block with no neighbour takes them in one call
+            self._relax.omega, self._relax.flip = omega, int(backward)
+            table = self._stack(count)
+            self._engine.compute(Work("smooth", lambda part, *_: part or self._relax.run(table), self.x.size > 0))
+            return
+        for exchange in self._exchanges[: self._groups] if backward else ():
+            self._engine.move(exchange)
+        for done in range(0, count, self.stride):
+            self.iterate(omega, min(self.stride, count - done), backward=backward)
 
     def restart(self, meanwhile: Callable[[], float] = float) -> tuple[float, float]:
         """Fill the ghosts of a new ``x``, hidden behind ``meanwhile()``, which may fill ``b``.
@@ -164,11 +181,11 @@ class _Relax:
     def __init__(self, x: np.ndarray, b: np.ndarray, coefficients: Coefficients) -> None:
         self._x, self._b, self._coefficients = x, b, coefficients
         self._tile = max(_TILE_BYTES // (2 * x.strides[2]), 2)
-        self.omega = 1.0
+        self.omega, self.flip = 1.0, 0
 
     def run(self, table: np.ndarray) -> np.ndarray:
         sums = np.zeros(2 * MOST_ITERATIONS)
-        kernels.relax(self._x, self._b, *self._coefficients.arguments, self.omega, table, self._tile, sums)
+        kernels.relax(self._x, self._b, *self._coefficients.arguments, self.omega, self.flip, table, self._tile, sums)
         return sums
 
     def work(self, name: str, region: Sequence[Box], *levels: int) -> Work:

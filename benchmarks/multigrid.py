@@ -1,0 +1,40 @@
+"""Multigrid's benchmarks."""
+
+from __future__ import annotations
+
+from . import harness
+from .harness import CORES, PEERS, Contender, figure, launcher, once, report
+
+SIDE = 128
+SETTINGS = {"red-black, skipping": [2, 1, 1], "red-black": [2, 1, 0], "Jacobi, skipping": [1, 1, 1]}
+"""PFMG's relaxation type, its non-Galerkin coarse operator, and whether it skips relaxation on some levels."""
+
+
+def speed() -> None:
+    """CG with multigrid against hypre's CG with PFMG, on the course's 128^3 problem, set-up included"""
+    python = harness.peers_python("hypre")
+    flags = f"-I{PEERS}/include", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib", "-lHYPRE", "-lmpi"
+    library = python and harness.compile_c("hypre.c", "hypre", *flags)
+    peers = {
+        f"hypre, {name}": Contender("multigrid", "hypre", [SIDE, library, settings], python=python)
+        for name, settings in SETTINGS.items()
+        if python and library
+    }
+    ours = {f"ours, {ranks} rank(s)": Contender("multigrid", "ours", [SIDE], ranks) for ranks in (CORES, 1)}
+    samples = harness.race(peers | ours)
+    harness.same_answers(samples, samples, 1e-7)
+    for name, runs in samples.items():
+        report(f"{name}: {runs[0]['iterations']} iterations, s", figure((run["seconds"] for run in runs), ".3f"))
+        if name in ours:
+            report("    of which set-up", figure((1 - run["solving"] / run["seconds"] for run in runs), ".0%"))
+            if best := harness.fastest(samples, peers):
+                report(f"    times {best}", harness.speed_up(samples, name, best))
+
+
+def iterations() -> None:
+    """Iterations against the size"""
+    for side in (32, 64, 128, 256):
+        report(f"{side}^3", str(once(launcher(CORES), "multigrid", "iterations", side)["iterations"]))
+
+
+BENCHMARKS = [speed, iterations]

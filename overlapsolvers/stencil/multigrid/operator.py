@@ -1,0 +1,153 @@
+"""An operator as conductances, and the coarse operator that merging cells makes of it. All of it is collective.
+
+Summing the rows and columns of merged cells (Galerkin's rule, for constant interpolation) keeps seven points, and is
+right for flow and for sinks. For diffusion it is too stiff, as the centres have moved apart. So each face's diffusion
+is put in series with what lies between the old centres and the new.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...layout import arrays
+from ...layout.ghosts import extended
+from ...layout.layout import Layout
+from ...layout.redistribute import Redistribute
+from ..stencil import Stencil
+
+
+class Conductances(NamedTuple):
+    """``(A x)[i] = excess[i] x[i] + the sum over its faces of lower or upper times (x[i] - x[beyond])``.
+
+    Arrays broadcast to the block, and are zero at walls. An operator with a negative center is taken times -1.
+    """
+
+    layout: Layout
+    excess: np.ndarray
+    lower: list[np.ndarray]
+    upper: list[np.ndarray]
+
+    def center(self) -> np.ndarray:
+        center = self.excess + sum(a + b for a, b in zip(self.lower, self.upper, strict=True))
+        return np.where(center == 0, 1.0, center)  # a cell that is cut off from all others needs no correction
+
+    def couplings(self, sign: float) -> list[list[np.ndarray]]:
+        """Lower and upper, as a `Stencil` takes them. The walls' zeros would keep a constant from being one."""
+        layout, found = self.layout, [[-sign * c for c in side] for side in (self.lower, self.upper)]
+        for axis, own in enumerate(layout.slices):
+            for side, at_wall in enumerate((own.start == 0, own.stop == layout.shape[axis])):
+                layers = np.moveaxis(found[side][axis], axis, 0)
+                if at_wall and not layout.periodic[axis] and len(layers) > 1:
+                    layers[-side] = layers[1 - 3 * side]
+        return found
+
+    def moved(self, move: Redistribute) -> Conductances:
+        def moved(array: np.ndarray) -> np.ndarray:
+            return arrays.squeezed(move(np.broadcast_to(array, self.layout.local_shape)))
+
+        return Conductances(move.target, moved(self.excess), [*map(moved, self.lower)], [*map(moved, self.upper)])
+
+    def dense(self) -> np.ndarray:
+        """The matrix, on a rank that holds all of it."""
+        shape = self.layout.local_shape
+        number = np.arange(np.prod(shape)).reshape(shape)
+        matrix = np.diag(np.broadcast_to(self.center(), shape).ravel())
+        for axis, pair in enumerate(zip(self.lower, self.upper, strict=True)):
+            for step, conductance in zip((1, -1), pair, strict=True):
+                matrix[number, np.roll(number, step, axis)] -= conductance
+        return matrix
+
+
+def of_stencil(A: Stencil, sign: float) -> Conductances:
+    layout, ndim = A.layout, A.layout.ndim
+    lower, upper = (
+        [-sign * A._stored(1 + side * ndim + axis).astype(float) for axis in range(ndim)] for side in (0, 1)
+    )
+    for axis, index in enumerate(layout.indices()):
+        if not layout.periodic[axis] and all(layout.local_shape):
+            lower[axis], upper[axis] = lower[axis] * (index > 0), upper[axis] * (index < layout.shape[axis] - 1)
+    excess = np.zeros((1,) * ndim)
+    if not A.singular:
+        sides = sum(a + b for a, b in zip(lower, upper, strict=True))
+        excess = (A._stored(0) if sign > 0 else -A._stored(0)) - sides
+        sides *= 4 * np.finfo(A.dtype).eps
+        excess *= (excess > sides) | (excess < -sides)
+    return _without_loops(Conductances(layout, arrays.squeezed(excess), lower, upper))
+
+
+def _without_loops(operator: Conductances) -> Conductances:
+    """On an axis of one cell there is nothing to conduct to."""
+    for axis in np.flatnonzero(np.equal(operator.layout.shape, 1)):
+        operator.lower[axis] = operator.upper[axis] = np.zeros((1,) * operator.layout.ndim)
+    return operator
+
+
+def merged(fine: Conductances, axis: int, edges: np.ndarray, widths: np.ndarray) -> Conductances:
+    """Coarse cell n of one axis is the one or two cells from ``edges[n]`` on. ``widths`` are those of all the cells."""
+    layout = fine.layout._merged(axis, edges)
+    own, length = layout.slices[axis], layout.shape[axis]
+    if not all(layout.local_shape):
+        return Conductances(layout, *_nothing(layout.ndim))
+
+    def along(values: np.ndarray) -> np.ndarray:
+        return arrays.squeezed(values.reshape([-1 if other == axis else 1 for other in range(layout.ndim)]))
+
+    first, last = (ends[own] - fine.layout.slices[axis].start for ends in (edges[:-1], edges[1:] - 1))
+    paired = along(1.0 * (last > first))
+
+    def pick(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return array if array.shape[axis] == 1 else array.take(index, axis)
+
+    def summed(array: np.ndarray) -> np.ndarray:
+        return pick(array, first) + pick(array, last) * paired
+
+    # The resistances from the centre of a coarse cell to that of its first fine cell, and of its last.
+    whole, low, high = np.add.reduceat(widths, edges[:-1]), widths[edges[:-1]], widths[edges[1:] - 1]
+    inside = paired / np.maximum(np.minimum(pick(fine.upper[axis], first), pick(fine.lower[axis], last)), 1e-150)
+    to_low, to_high = (arrays.squeezed(inside * along((share / whole)[own])) for share in (high, low))
+    above, below = (extended(layout, resistance, axis) for resistance in (to_low, to_high))
+    count = own.stop - own.start
+    least = (high + np.roll(low, -1)) / (whole + np.roll(whole, -1))  # at each upper face: the old gap over the new
+
+    def in_series(conductance: np.ndarray, resistance: np.ndarray, least: np.ndarray) -> np.ndarray:
+        """No softer than distance alone makes it: constant interpolation would overshoot."""
+        return conductance * np.maximum(1 / (1 + conductance * resistance), least)
+
+    lower, upper = [*map(summed, fine.lower)], [*map(summed, fine.upper)]
+    lower[axis], upper[axis] = pick(fine.lower[axis], first), pick(fine.upper[axis], last)
+    # What both cells of a face have is diffusion. The rest is flow.
+    opposite = _opposite(layout, lower[axis], upper[axis], axis)
+    resistances = to_low + arrays.window(below, axis, 0, count), to_high + arrays.window(above, axis, 2, count + 2)
+    for side, theirs, resistance, limit in zip(
+        (lower, upper), opposite, resistances, (np.roll(least, 1), least), strict=True
+    ):
+        diffusion = np.maximum(np.minimum(side[axis], theirs), 0)
+        side[axis] = (side[axis] - diffusion) + in_series(diffusion, resistance, along(limit[own]))
+
+    # What a cell at a wall has in excess of its neighbour leaks through the wall, which is now further away.
+    excess = summed(fine.excess)
+    for n, at_wall, near, far, resistance in (
+        (0, own.start == 0, (first, low), (last, high), to_low),
+        (-1, own.stop == length, (last, high), (first, low), to_high),
+    ):
+        if at_wall and length > 1 and not layout.periodic[axis] and fine.excess.shape[axis] > 1:
+            sink = pick(fine.excess, far[0][[n]]) * (near[1][n] / far[1][n])
+            leak = np.maximum(pick(fine.excess, near[0][[n]]) - sink, 0)
+            change = in_series(leak, pick(resistance, np.array([n])), near[1][n] / whole[n]) - leak
+            if change.any():
+                excess = np.broadcast_to(excess, np.broadcast_shapes(excess.shape, change.shape)).copy()
+                excess[arrays.along(axis, n, n + 1 or None)] += change
+    return _without_loops(Conductances(layout, excess, lower, upper))
+
+
+def _opposite(layout: Layout, lower: np.ndarray, upper: np.ndarray, axis: int) -> list[np.ndarray]:
+    """What the cell beyond each lower face, and each upper face, has for that face."""
+    count = layout.local_shape[axis]
+    return [arrays.window(extended(layout, c, axis), axis, at, at + count) for c, at in ((upper, 0), (lower, 2))]
+
+
+def _nothing(ndim: int) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    zero = np.zeros((1,) * ndim)
+    return zero, [zero] * ndim, [zero] * ndim
