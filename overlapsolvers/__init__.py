@@ -5,6 +5,8 @@ from .fft.fft import FFT
 from .fft.poisson import FourierPoisson
 from .flows.channel.channel import ChannelFlow
 from .flows.flow import BlowUpError
+from .flows.thermal.boundaries import Inflow, Outflow, Wall
+from .flows.thermal.thermal import ThermalFlow
 from .krylov.cg import CG
 from .layout.halo import Halo
 from .layout.layout import Layout
@@ -31,17 +33,21 @@ __all__ = [
     "Dirichlet",
     "FourierPoisson",
     "Halo",
+    "Inflow",
     "Layout",
     "Link",
     "Multigrid",
     "Neumann",
+    "Outflow",
     "Redistribute",
     "Result",
     "Robin",
     "Runtime",
     "SparseMatrix",
     "Stencil",
+    "ThermalFlow",
     "Timeline",
     "Transpose",
     "Tridiagonal",
+    "Wall",
 ]

@@ -75,9 +75,11 @@ def petsc(side: int, kind: str, storage: str, iterations: int) -> Callable[[], A
 
 def on_this_link(block: list[int], rounds: int) -> dict[str, Any]:
     import overlapsolvers as ovs
-    from drivers.cg.overlap import Variants, compare
+    from drivers.cg.overlap import Variants
+    from drivers.common.timing import against_the_first, in_turn
 
     with ovs.Runtime() as runtime:
         models = {"original": ("original", "original")} | {m: ("reordered", m) for m in ("manual", "nonblocking")}
         variants = Variants(runtime, tuple(block), ("original", "reordered"))
-        return compare({name: functools.partial(variants.run, *how) for name, how in models.items()}, rounds)
+        runs = {name: functools.partial(variants.run, *how) for name, how in models.items()}
+        return against_the_first(in_turn(runs, rounds, "models"))

@@ -6,20 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..common.report import plot_bars
+
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-
-def _bars(ax: Axes, groups: dict[str, dict[str, Any]], scale: float) -> None:
-    names = list(next(iter(groups.values())))
-    for n, name in enumerate(names):
-        median, *ends = (scale * np.array([g[name][key] for g in groups.values()]) for key in ("median", "min", "max"))
-        places = np.arange(len(groups)) + 0.8 * ((n + 0.5) / len(names) - 0.5)
-        ax.bar(places, median, 0.8 / len(names), yerr=np.abs(ends - median), label=name)
-    ax.set_xticks(range(len(groups)), list(groups))
-    ax.margins(y=0.3)
-    ax.legend(frameon=False, ncols=3, fontsize="small")
 
 
 def draw(figure: Figure, results: dict[str, Any]) -> None:
@@ -30,11 +20,13 @@ def draw(figure: Figure, results: dict[str, Any]) -> None:
     figure.set_size_inches(6 * columns, 3.8 * rows)
     axes = (figure.add_subplot(rows, columns, n + 1) for n in range(count))
     for link in links:
-        _bars(ax := next(axes), {case["block"]: case["seconds"] for case in cases if case["link_name"] == link}, 1e3)
+        plot_bars(
+            ax := next(axes), {case["block"]: case["seconds"] for case in cases if case["link_name"] == link}, 1e3
+        )
         ax.set(xlabel="cells in each rank", ylabel="ms an iteration")
         ax.set_title(f"link: {link}", fontsize="medium")
     if "cache" in results:
-        _bars(ax := next(axes), {f"{side}^3": found for side, found in results["cache"].items()}, 1)
+        plot_bars(ax := next(axes), {f"{side}^3": found for side, found in results["cache"].items()}, 1)
         ax.set(ylabel="ns for a cell in an iteration", title="Remedies for cache conflicts")
         ax = next(axes)
         for name, label in (("plain", "a power of two"), ("padded", "plus one cache line")):

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import overlapsolvers as ovs
 
 from .job import WORLD, say
@@ -66,3 +68,15 @@ def plot_sweep(ax: Axes, seconds: dict[str, Any], label: str) -> None:
     ax.set_ylabel("ms")
     ax.update_datalim([(settings[0], 0)])
     ax.legend(frameon=False)
+
+
+def plot_bars(ax: Axes, groups: dict[str, dict[str, Any]], scale: float = 1.0) -> None:
+    """Medians and ranges, in groups that have the same names."""
+    names = list(next(iter(groups.values())))
+    for n, name in enumerate(names):
+        median, *ends = (scale * np.array([g[name][key] for g in groups.values()]) for key in ("median", "min", "max"))
+        places = np.arange(len(groups)) + 0.8 * ((n + 0.5) / len(names) - 0.5)
+        ax.bar(places, median, 0.8 / len(names), yerr=np.abs(ends - median), label=name)
+    ax.set_xticks(range(len(groups)), list(groups))
+    ax.margins(y=0.3)
+    ax.legend(frameon=False, ncols=3, fontsize="small")

@@ -86,7 +86,7 @@ def run(flow: Any, args: argparse.Namespace, until: float, watch: Callable[[], t
             raise FileExistsError(f"{error} (--restart, --output, --overwrite)") from None
 
 
-def trace_a_step(flow: ovs.ChannelFlow, dt: float | None = None) -> ovs.Timeline:
+def trace_a_step(flow: ovs.ChannelFlow | ovs.ThermalFlow, dt: float | None = None) -> ovs.Timeline:
     with flow.layout.runtime.record() as timeline:
         flow.step(dt)
     return timeline

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 from tqdm import tqdm
 
+import overlapsolvers as ovs
+
 from .job import WORLD
 
 T = TypeVar("T")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    communication: float
+    """The seconds in it of the rank that has fewest, as the others also wait for that rank's computing."""
+    nbytes: float
+    """The most that a rank sent."""
 
 
 def in_turn(variants: Mapping[str, Callable[[], T]], repeat: int, label: str) -> dict[str, list[T]]:
@@ -36,6 +46,31 @@ def timed(comm: MPI.Intracomm, action: Callable[[], T]) -> tuple[T, float]:
     began = time.perf_counter()
     result = action()
     return result, comm.allreduce(time.perf_counter() - began, MPI.MAX)
+
+
+def costed(runtime: ovs.Runtime, action: Callable[[], object]) -> Cost:
+    before = runtime.totals
+    seconds = timed(runtime.comm, action)[1]
+    waited, sent = (runtime.totals[key] - before[key] for key in ("communication", "bytes"))
+    return Cost(seconds, runtime.comm.allreduce(waited, MPI.MIN), runtime.comm.allreduce(sent, MPI.MAX))
+
+
+def link_for_a_third(native: Cost) -> ovs.Link:
+    """An emulated link on which communication is about a third of the time of what cost this much."""
+    return ovs.Link(5e-6, float(f"{max(2 * native.nbytes / (native.seconds - native.communication), 1e5):.2g}"))
+
+
+def against_the_first(samples: Mapping[str, list[Cost]], scale: float = 1.0) -> dict[str, Any]:
+    """Each variant's seconds, the first one's share of communication, and how much of that each hides."""
+    seconds = {name: spread(scale * run.seconds for run in runs) for name, runs in samples.items()}
+    original, *_ = samples
+    waited = scale * float(np.median([run.communication for run in samples[original]]))
+    hidden = {name: hidden_share(seconds[original], waited, figure) for name, figure in seconds.items()}
+    return {"seconds": seconds, "communication": waited / seconds[original]["median"], "hidden": hidden}
+
+
+def hidden_text(hidden: Mapping[str, Any]) -> str:
+    return f"{hidden['share']['median']:.0%}" if hidden["share"] else hidden["why"]
 
 
 def spread(samples: Iterable[float]) -> dict[str, Any]:

@@ -35,14 +35,17 @@ def box_table(region: Iterable[Box]) -> np.ndarray:
     return np.array([lift(box, (0, 1)) for box in region if boxes.volume(box)], np.int64).reshape(-1, 6)
 
 
-def over_boxes(name: str, region: Sequence[Box], run: Callable[[np.ndarray], Any]) -> Work:
-    """Work that calls ``run`` with a table of boxes: each part takes its share of every box."""
+def over_boxes(name: str, region: Sequence[Box], run: Callable[[np.ndarray], Any], each: float = 1) -> Work:
+    """Work that calls ``run`` with a table of boxes: each part takes its share of every box.
+
+    ``each`` is the cost of a point.
+    """
 
     @functools.cache
     def table(part: int, parts: int) -> np.ndarray:
         return box_table(boxes.cut(box, part, parts) for box in region)
 
-    return Work(name, lambda part, parts, slot: run(table(part, parts)), boxes.volume(*region))
+    return Work(name, lambda part, parts, slot: run(table(part, parts)), each * boxes.volume(*region))
 
 
 class Checkerboard(Storage):

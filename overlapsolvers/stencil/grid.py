@@ -30,7 +30,7 @@ class Grid:
                 ends, widths = (0.0, 1.0), np.array([1 / length])
                 centers = (np.arange(own.start, own.stop) + 0.5) / length
             else:
-                positions = _checked(given, axis, length)
+                positions = checked_faces(given, axis, length)
                 ends, widths = (positions[0], positions[-1]), np.diff(positions)
                 centers = (positions[:-1] + widths / 2)[own]
                 if np.ptp(widths) <= 8 * np.finfo(float).eps * np.abs(ends).max():
@@ -52,7 +52,7 @@ class Grid:
         return self.area(0) * self.widths[0]
 
 
-def _checked(faces: Any, axis: int, length: int) -> np.ndarray:
+def checked_faces(faces: Any, axis: int, length: int) -> np.ndarray:
     positions = arrays.numeric(faces, f"faces[{axis}]", real=True).astype(float)
     if positions.shape != (length + 1,):
         raise ValueError(

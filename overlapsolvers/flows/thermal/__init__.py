@@ -1,0 +1,1 @@
+"""Low-Mach flow of a gas whose density follows its temperature."""

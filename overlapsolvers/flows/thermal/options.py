@@ -1,0 +1,42 @@
+"""Checking `ThermalFlow`'s arguments."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...layout import arrays
+from ...runtime.runtime import Runtime
+from ...stencil.grid import checked_faces
+from .boundaries import Boundary, assigned, kind_of
+
+
+def checked_options(given: dict[str, Any], runtime: Runtime) -> tuple[dict[str, Any], dict[str, Boundary]]:
+    """The arguments as plain numbers and strings, and the boundaries. Not collective."""
+    options = dict(given)
+    for name in ("nx", "ny", "nz"):
+        options[name] = arrays.whole_number(given[name], name, 1)
+    arrays.check_memory(400 * math.prod(options[n] for n in ("nx", "ny", "nz")) // runtime.size, "this grid")
+    for name in ("lx", "ly", "lz", "viscosity", "prandtl", "gamma", "cfl", "tolerance"):
+        options[name] = arrays.positive_number(given[name], name)
+    for name in ("sutherland", "dt", "omega"):
+        options[name] = None if given[name] is None else arrays.positive_number(given[name], name)
+    arrays.one_of(given["solver"], "solver", "multigrid", "sor")
+    gravity = (
+        given["gravity"] if np.iterable(given["gravity"]) else (0, 0, -arrays.real_number(given["gravity"], "gravity"))
+    )
+    options["gravity"] = [arrays.finite_number(g, "gravity") for g in gravity]
+    if len(options["gravity"]) != 3:
+        raise ValueError(f"gravity must be a number, for a pull towards -z, or a vector (x, y, z), not {gravity!r}")
+    if not isinstance(periodic := given["periodic"], str) or set(periodic.lower()) - set("xyz"):
+        raise ValueError(f"periodic must name the periodic axes, such as 'xy', not {periodic!r}")
+    options["periodic"] = "".join(a for a in "xyz" if a in periodic.lower() or (a == "y" and options["ny"] == 1))
+    options["faces"] = [
+        None if faces is None else checked_faces(faces, axis, options[f"n{'zyx'[axis]}"]).tolist()
+        for axis, faces in enumerate(arrays.per_axis(given["faces"], "faces", 3))
+    ]
+    sides = assigned(given["bc"], [axis for axis in range(3) if "zyx"[axis] not in options["periodic"]])
+    options["bc"] = {name: kind_of(boundary) for name, boundary in sides.items()}
+    return options, sides

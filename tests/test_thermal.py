@@ -1,0 +1,159 @@
+import numpy as np
+import pytest
+from test_channel import whole
+
+import overlapsolvers as ovs
+from drivers.thermal import jet
+from overlapsolvers.flows.thermal import adams
+
+pytestmark = pytest.mark.mpi
+
+
+def fields(flow):
+    return whole(flow, [*flow.velocity(), flow.temperature(), flow.pressure()])
+
+
+def order(errors):
+    return np.log2(errors[0] / errors[1])
+
+
+def test_the_kk_derivative_is_of_third_order():
+    errors = []
+    for n in (16, 32):
+        flow = ovs.ThermalFlow(nx=n, ny=1, nz=1, viscosity=1e-30, periodic="xz", lx=2 * np.pi)
+        f, h = np.sin(x := flow.centers()[2]), 2 * np.pi / n
+        flow.set_velocity(-2.0, w=f, staggered=True)
+        rate = whole(flow, [flow._gas.rates[1].fields[0][flow._cells]])[0, 0, 0]
+        x = h * (np.arange(n) + 0.5)
+        a, b, c, d, e = (np.sin(x + h * m) for m in range(-2, 3))
+        np.testing.assert_allclose(
+            -rate, -2 * (-e + 8 * (d - b) + a) / (12 * h) + 2 * (e - 4 * d + 6 * c - 4 * b + a) / (4 * h), atol=1e-12
+        )
+        errors.append(np.abs(rate - 2 * np.cos(x)).max())
+    assert order(errors) == pytest.approx(3, abs=0.1)
+
+
+def test_the_integrator_is_of_third_order():
+    assert adams.weights(12, 12) == ((0, 18, -6), (5, 8, -1))
+    ends = []
+    for steps in (16, 32, 64):
+        flow = ovs.ThermalFlow(nx=6, ny=1, nz=6, viscosity=0.01, periodic="xz", tolerance=1e-12)
+        flow.set_velocity(0.5, w=0.4)  # so that no velocity changes its sign, where |u| has a kink
+        flow.perturb(rms=0.1)
+        for n in range(steps):
+            flow.step(0.1 / steps * (1.2 if n % 2 else 0.8))
+        ends.append(whole(flow))
+    assert order([np.abs(ends[n] - ends[n + 1]).max() for n in (0, 1)]) == pytest.approx(3, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("model", "solver", "shape"), [("manual", "sor", (7, 6, 12)), ("dynamic", "multigrid", (9, 1, 21))]
+)
+def test_the_jet_balances_and_does_not_depend_on_the_ranks(model, solver, shape, always_threaded):
+    from mpi4py import MPI
+
+    with ovs.Runtime(threads=2, overlap=model) as runtime, ovs.Runtime(MPI.COMM_SELF, threads=1) as alone:
+        flow, single = (jet.started(shape, where, solver=solver, tolerance=1e-10) for where in (runtime, alone))
+        before = flow.diagnostics()["mass"]
+        for one in (flow, single):
+            one.run(steps=3)
+        np.testing.assert_allclose(fields(flow), fields(single), atol=1e-7)
+        single.run(steps=40)
+        now = single.diagnostics()
+        assert (
+            abs(now["mass"] - before) > 0.1
+            and abs(now["mass_imbalance"]) < 1e-12
+            and abs(now["energy_imbalance"]) < 1e-8
+        )
+        assert 1 - 1e-6 < now["min_temperature"] < now["max_temperature"] <= 10 and flow.divergence() < 1e-8
+
+
+def test_a_sharp_front_stays_within_its_bounds():
+    flow = ovs.ThermalFlow(nx=24, ny=1, nz=2, viscosity=1e-9, periodic="xz")
+    flow.set_temperature(1 + 9.0 * (abs(flow.centers()[2] - 0.3) < 0.2))
+    flow.set_velocity(1.0)
+    flow.run(until=0.4)
+    temperature = fields(flow)[3, 0, 0]
+    assert (
+        temperature.min() > 1 - 1e-6 and temperature.max() < 10 + 1e-6 and temperature[16] > 8 > 1.01 > temperature[3]
+    )
+
+
+@pytest.mark.parametrize("axis", "xyz")
+def test_flow_and_heat_between_walls_on_each_axis(axis):
+    """Couette flow, and conduction with Sutherland's law, against their exact solutions."""
+    from scipy.integrate import quad
+
+    n, along = "xyz".index(axis), ("xyz".index(axis) + 1) % 3
+    sizes, faces = {f"n{a}": 6 if a == axis else 2 for a in "xyz"}, [None] * 3
+    faces[2 - n] = np.linspace(0, 1, 7) ** 1.2
+    bc = {f"{axis}-": ovs.Wall(temperature=0.7), f"{axis}+": ovs.Wall(temperature=1.3, velocity=np.eye(3)[along])}
+    long = {f"l{a}": 9 for a in "xyz" if a != axis}
+    flow = ovs.ThermalFlow(
+        **sizes, **long, faces=faces, bc=bc, viscosity=1, periodic="xyz".replace(axis, ""), sutherland=0.4
+    )
+    flow.run(until=0.55)
+    heat, found = quad(lambda t: 1.4 * t**1.5 / (t + 0.4) / 0.71, 0.7, 1.3)[0] * 81, fields(flow)
+    assert flow.diagnostics()["heat_flow"][f"{axis}+"] == pytest.approx(heat, rel=0.01)
+    np.testing.assert_allclose(found[along], (found[3] - 0.7) / 0.6, atol=5e-3)  # by Reynolds' analogy
+    assert flow.diagnostics()["pressure_ratio"] == pytest.approx(
+        1 / (1 / found[3].mean(tuple({0, 1, 2} - {2 - n})) @ np.diff(faces[2 - n]))
+    )
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_duct_develops_poiseuilles_flow(way):
+    bc = dict(zip(("x-", "x+")[::way], (ovs.Inflow(velocity=(way, 0, 0)), ovs.Outflow()), strict=True))
+    flow = ovs.ThermalFlow(nx=8, ny=1, nz=8, lx=4, viscosity=0.2, bc=bc, tolerance=1e-6)
+    flow.run(until=0.8)
+    u, *_, p = fields(flow)[..., 0, ::way]
+    z = (np.arange(8) + 0.5) / 8
+    np.testing.assert_allclose(way * u[:, -1], 6 * z * (1 - z), atol=0.03)
+    np.testing.assert_allclose(p[:, -1], 12 * 0.2 * 0.25, rtol=0.05)
+
+
+def test_a_restart_on_other_ranks_changes_nothing(comm, folder):
+    bc = {
+        "x-": ovs.Wall(temperature=lambda z, y, x: 1.5 + z * y),
+        "z-": ovs.Inflow(velocity=(0, 0, 0.1)),
+        "y": ovs.Wall(slip=True),
+    }
+    straight, first = (
+        ovs.ThermalFlow(nx=5, ny=4, nz=3, viscosity=0.02, gravity=2, bc=bc, tolerance=1e-11) for _ in "ab"
+    )
+    straight.run(steps=6)
+    first.run(steps=3, output=folder, snapshot_every=3)
+    part = comm.Split(int(comm.rank == 0))
+    with ovs.Runtime(part, threads=1) as runtime:
+        second = ovs.ThermalFlow.load(folder / "checkpoint", runtime)
+        second.run(steps=3)
+        np.testing.assert_allclose(fields(second), fields(straight), atol=1e-9)
+        now = second.diagnostics()
+        assert now["pressure_ratio"] > 1.1 and abs(now["mass_imbalance"]) + abs(now["energy_imbalance"]) < 1e-13
+    part.Free()
+    with pytest.raises(ValueError, match="holds a ThermalFlow"):
+        ovs.ChannelFlow.load(folder / "checkpoint")
+
+
+def test_a_blow_up():
+    flow = ovs.ThermalFlow(nx=8, ny=1, nz=8, viscosity=0.1, bc={"z+": ovs.Wall(velocity=(1, 0, 0))})
+    with pytest.raises(ovs.BlowUpError, match="smaller dt"):
+        flow.run(steps=100, dt=0.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"bc": {"y-": ovs.Wall()}, "periodic": "y"}, "no side"),
+        ({"bc": {"x": ovs.Dirichlet()}}, "must be a Wall"),
+        ({"bc": {"z+": ovs.Wall(velocity=(0, 0, 1))}}, "through it"),
+        ({"bc": {"z+": ovs.Wall(temperature=lambda z, y, x: -x)}}, "above zero"),
+        ({"bc": {"x-": ovs.Inflow(velocity=1)}}, r"\(u, v, w\)"),
+        ({"faces": ([0, 1], None, None)}, "faces"),
+        ({"gravity": (0, 1)}, "gravity"),
+        ({"omega": 2.5, "solver": "sor"}, "omega"),
+    ],
+)
+def test_bad_options(options, words):
+    with pytest.raises((ValueError, TypeError), match=words):
+        ovs.ThermalFlow(nx=4, ny=4, nz=4, viscosity=1, **options)
