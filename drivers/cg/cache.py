@@ -14,8 +14,9 @@ import numpy as np
 import overlapsolvers as ovs
 
 from ..common import job, report
+from ..common.figures import overlapping, spread, spread_text
 from ..common.job import WORLD, say
-from ..common.timing import in_turn, overlapping, spread, spread_text
+from ..common.timing import in_turn
 from .problem import Problem
 from .solving import BYTES_PER_CELL, operator
 

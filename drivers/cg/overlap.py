@@ -13,17 +13,9 @@ from mpi4py import MPI
 import overlapsolvers as ovs
 
 from ..common import job, options, report
+from ..common.figures import hidden_text, overlapping, spread_text
 from ..common.job import WORLD, say
-from ..common.timing import (
-    Cost,
-    against_the_first,
-    costed,
-    hidden_text,
-    in_turn,
-    link_for_a_third,
-    overlapping,
-    spread_text,
-)
+from ..common.timing import Cost, against_the_first, costed, in_turn, link_for_a_third
 from .problem import Problem
 from .solving import BYTES_PER_CELL, LECTURE_VARIANTS, operator
 

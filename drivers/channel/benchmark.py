@@ -13,8 +13,9 @@ from mpi4py import MPI
 import overlapsolvers as ovs
 
 from ..common import job, options, report, runs
+from ..common.figures import overlapping, spread, spread_text
 from ..common.job import WORLD, say
-from ..common.timing import in_turn, overlapping, spread, spread_text, timed
+from ..common.timing import in_turn, timed
 from . import plots, production, wave
 
 METHODS = ("a2a", "shift", "reduced")
@@ -83,14 +84,6 @@ def _peak_bytes(args: argparse.Namespace, runtime: ovs.Runtime, method: str) -> 
     return WORLD.allreduce(peak)
 
 
-def _splits(args: argparse.Namespace, runtime: ovs.Runtime) -> list[tuple[int, int]]:
-    """As started, and then with the same cores in fewer ranks, as far as the ranks' affinity allows."""
-    room = 0 if args.threads else WORLD.allreduce(runtime.cores_in_mask, MPI.MIN)
-    threads = WORLD.bcast(runtime.threads)
-    merged = [n for n in range(2, WORLD.size + 1) if WORLD.size % n == 0 and n * threads <= room]
-    return [(WORLD.size // n, n * threads) for n in (1, *merged)]
-
-
 def main(args: argparse.Namespace) -> None:
     runs.refuse(args, "re", *runs.OPTIONS, *production.OPTIONS)
     args.size, args.steps = args.size or production.SIZE, args.steps or 100
@@ -107,7 +100,7 @@ def main(args: argparse.Namespace) -> None:
         results["wave_error"] = max(wave.quick_check(runtime, method) for method in methods)
         timeline = runs.trace_a_step(_started(args, runtime, methods[len(methods) // 2]))
         results["peak_bytes"] = {method: _peak_bytes(args, runtime, method) for method in methods}
-        splits = _splits(args, runtime)
+        splits = job.splits(runtime, fixed=bool(args.threads))
     variants = {f"{r}x{t} {m}": functools.partial(_run, args, r, t, m) for r, t in splits for m in methods}
     samples = in_turn(variants, args.repeat, "steps")
     results["runs"] = [

@@ -139,6 +139,13 @@ def require_memory(nbytes: int, what: str, *, on_one_rank: bool = False) -> None
             )
 
 
+def splits(runtime: ovs.Runtime, *, fixed: bool = False) -> list[tuple[int, int]]:
+    """Ranks and threads: as started, and then the same cores in fewer ranks, as far as their affinity allows."""
+    room, threads = 0 if fixed else WORLD.allreduce(runtime.cores_in_mask, MPI.MIN), WORLD.bcast(runtime.threads)
+    merged = [n for n in range(2, WORLD.size + 1) if WORLD.size % n == 0 and n * threads <= room]
+    return [(WORLD.size // n, n * threads) for n in (1, *merged)]
+
+
 @contextlib.contextmanager
 def first_ranks(count: int, stride: int = 1) -> Iterator[MPI.Intracomm | None]:
     """A communicator of the first ranks, ``stride`` apart. The others get None, and sleep until those are done."""

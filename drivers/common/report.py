@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ import numpy as np
 
 import overlapsolvers as ovs
 
+from . import text
 from .job import WORLD, say
 
 if TYPE_CHECKING:
@@ -27,13 +27,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    target = path.resolve()
-    scratch = target.with_name(f".{os.getpid()}.part{path.suffix}")
-    try:
-        write(scratch)
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
+    text.write_whole(path, write)
     say(f"Wrote {path}")
 
 

@@ -1,8 +1,10 @@
-"""Reading small text files as people really save them."""
+"""Reading small text files as people really save them, and writing files whole."""
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -24,3 +26,14 @@ def words(line: str) -> list[str]:
 def number(word: str) -> float:
     """Fortran's ``1.d0`` too."""
     return float(word.lower().replace("d", "e").replace("\u2212", "-"))
+
+
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    """``write`` is given a scratch name with the same ending."""
+    target = path.resolve()
+    scratch = target.with_name(f".{os.getpid()}.part{path.suffix}")
+    try:
+        write(scratch)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -14,7 +14,8 @@ from mpi4py import MPI
 
 import overlapsolvers as ovs
 
-from ..common.timing import in_turn, spread, timed
+from ..common.figures import spread
+from ..common.timing import in_turn, timed
 from .global_view import six_step
 
 TILES = (4, 8, 16, 32, 64)

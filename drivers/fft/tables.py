@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..common.figures import overlapping, spread_text
 from ..common.job import say
 from ..common.report import table
-from ..common.timing import overlapping, spread_text
 
 STEPS = {
     "pack": "1     pack panels of columns",

@@ -14,9 +14,10 @@ from mpi4py import MPI
 
 import overlapsolvers as ovs
 
+from ..common.figures import hidden_share, spread
 from ..common.job import WORLD, first_ranks
 from ..common.options import MODELS, link_setting
-from ..common.timing import hidden_share, in_turn, spread
+from ..common.timing import in_turn
 from .problem import BYTES_PER_UPDATE, Problem, Timing
 
 _LATENCY = 20e-6

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..common.figures import overlapping, spread_text
 from ..common.job import say
 from ..common.report import table
-from ..common.timing import overlapping, spread_text
 
 PAPER_HIDES = {"schedule": "0-57%", "manual": "60-90%"}
 """The range over the paper's eight cases, on SX-ACE and SX-Aurora TSUBASA."""

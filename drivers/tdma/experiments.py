@@ -11,8 +11,9 @@ from mpi4py import MPI
 
 import overlapsolvers as ovs
 
+from ..common.figures import spread
 from ..common.options import link_setting
-from ..common.timing import in_turn, spread, timed
+from ..common.timing import in_turn, timed
 from . import systems
 
 METHODS = ("a2a", "shift", "reduced")

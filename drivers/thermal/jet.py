@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 import overlapsolvers as ovs
 
-from ..common import job, options, report, runs, timing
+from ..common import figures, job, options, report, runs, timing
 from ..common.job import WORLD, say
 from ..sor.tables import PAPER_HIDES
 from . import plots
@@ -95,7 +95,7 @@ def main(args: argparse.Namespace) -> None:
             jets.shares = []
             samples = timing.in_turn({m: functools.partial(jets.run, m, link) for m in models}, args.repeat, "models")
             case = timing.against_the_first(samples) | options.link_setting(link)
-            results["links"].append(case | {"solver_share": timing.spread(jets.shares)})
+            results["links"].append(case | {"solver_share": figures.spread(jets.shares)})
             _show(results["links"][-1], args.solver, runtime)
         results |= {"iterations": jets.iterations, "errors": jets.errors}
         picture = plots.middle_plane(jets.flow) if args.plot else None
@@ -121,8 +121,8 @@ def _show(case: dict[str, Any], solver: str, runtime: ovs.Runtime) -> None:
         [
             [
                 name + " (shared core)" * (name == "manual" and runtime.threads == 1),
-                timing.spread_text(figure, ".2f"),
-                timing.hidden_text(case["hidden"][name])
+                figures.spread_text(figure, ".2f"),
+                figures.hidden_text(case["hidden"][name])
                 * (name == "manual" or (name != "original" and runtime.threads > 1)),
                 PAPER_HIDES.get(name, ""),
             ]

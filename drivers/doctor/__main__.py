@@ -1,0 +1,179 @@
+"""``mpiexec -n 2 python -m drivers.doctor``."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from typing import TYPE_CHECKING, Any
+
+from mpi4py import MPI
+
+import overlapsolvers as ovs
+
+from ..common import job, options, report
+from ..common.job import WORLD, say
+from ..sor.__main__ import SIZES
+from ..sor.problem import ARRAYS_HELD
+from . import checks, model, probes, trial
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DESCRIPTION = """\
+Checks the set-up, measures memory and the network, and predicts whether a dedicated core pays for red-black SOR.
+
+Start it as you start your jobs: with the same launcher, on the same hosts, with one rank for each core."""
+
+EXAMPLES = """\
+  mpiexec -n 2 python -m drivers.doctor
+  mpiexec -n 2 python -m drivers.doctor --size small --measure
+  python -m drivers.doctor --size large --nodes 4096 --cores-per-node 48 --node-bandwidth 200 --network infiniband"""
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = options.parser("doctor", DESCRIPTION, EXAMPLES)
+    add = parser.add_argument
+    add(
+        "--size",
+        type=options.grid(SIZES),
+        default="256x128x128",
+        help="XxYxZ, or small, medium or large (default: %(default)s)",
+    )
+    add("--measure", action="store_true", help="also time each split into ranks and threads that fits")
+    add = parser.add_argument_group("a cluster to project to").add_argument
+    add("--nodes", type=options.count(1, 10**6), metavar="N")
+    add("--cores-per-node", type=options.count(1, 1024), metavar="C", help="(default: 32)")
+    add("--node-bandwidth", type=options.number(0, 1e6), metavar="GB/S", help="of a node's memory (default: 200)")
+    add("--network", nargs="+", metavar="LINK", help="as for --link (default: infiniband)")
+    return parser
+
+
+def _checks(runtime: ovs.Runtime) -> list[checks.Check]:
+    found = [
+        job.on_root(checks.launcher),
+        checks.binding(runtime),
+        checks.thread_level(),
+        job.on_root(checks.compile_cache),
+    ]
+    say("")
+    for check in found:
+        say(f"  {'FAULT' if check.remedy else 'ok':6}{check.name + ':':15}{check.found}")
+        if check.remedy:
+            say(f"{'':8}{'remedy:':15}{check.remedy}")
+    return found
+
+
+def _network(args: argparse.Namespace, link: ovs.Link | None) -> model.Network:
+    found = probes.network(min(max(model.halo_bytes(args.size, WORLD.size), 2**18), 2**24))
+    where = "between ranks" if WORLD.size > 1 else "from the one rank to itself (start two, to measure a network)"
+    say(
+        f"Network {where}: latency {1e6 * found.latency:.1f} us, {found.bandwidth / 1e6:,.0f} MB/s each way; "
+        f"{found.progress:.0%} of a transfer moves with no call to MPI."
+    )
+    if link is None:
+        return found
+    say(f"  To that, the predictions add the link: {link}.")
+    bandwidth = 1 / (1 / found.bandwidth + 1 / link.bandwidth)
+    return model.Network(found.latency + link.latency, bandwidth, float(link.progress == "offloaded"))
+
+
+def _predictions(
+    args: argparse.Namespace, runtime: ovs.Runtime, memory: dict[int, float], network: model.Network
+) -> Any:
+    rate = probes.update_rate(model.block(args.size, WORLD.size), runtime.threads) * WORLD.size
+    say(f"SOR's kernel: {rate / 1e6:,.0f} million updates a second on all ranks, with no communication.")
+    hosts, found = len(set(WORLD.allgather(MPI.Get_processor_name()))), {}
+    for ranks, threads in job.splits(runtime, fixed=bool(args.threads)):
+        times = model.iteration(
+            args.size, ranks, rate / ranks, model.slowdown(memory, max(ranks // hosts, 1), threads), network
+        )
+        workers = ("manual", "dynamic")[: min(threads, 2)] * (MPI.Query_thread() >= MPI.THREAD_SERIALIZED)
+        found[f"{ranks}x{threads}"] = {name: times[name] for name in ("original", "nonblocking", *workers)}
+    return found
+
+
+def _recommend(predicted: dict[str, dict[str, float]]) -> dict[str, str]:
+    """The first, and so the simplest, that is within a few percent of the fastest."""
+    best = min(seconds for models in predicted.values() for seconds in models.values())
+    split, name = next((s, m) for s, models in predicted.items() for m, t in models.items() if t <= 1.04 * best)
+    gains = [m["original"] / m["manual"] - 1 for s, m in predicted.items() if not s.endswith("x1") and "manual" in m]
+    say(f"  Recommended: {split.replace('x', ' rank(s) of ')} thread(s), with overlap={name!r}.")
+    if gains:
+        say(
+            f"  A dedicated core {'pays' if max(gains) > 0.04 else 'does not pay'}: "
+            f"Manual runs at {1 + max(gains):.2f} times Original's speed."
+        )
+    return {"split": split, "overlap": name}
+
+
+def _table(first: str, rows: dict[Any, dict[str, float]]) -> None:
+    names = ("original", "nonblocking", "manual", "dynamic")
+    cells = [[key, *(f"{1e3 * row[name]:.3g}" if name in row else "-" for name in names)] for key, row in rows.items()]
+    report.table([first, *names], cells)
+
+
+def _project(args: argparse.Namespace, link: ovs.Link, per_core: float) -> list[dict[str, float]]:
+    cores, bandwidth = args.cores_per_node or 32, args.node_bandwidth or 200
+    network = model.Network(link.latency, link.bandwidth, float(link.progress == "offloaded"))
+    rows = model.projection(args.size, args.nodes, cores, per_core, 1e9 * bandwidth, network)
+    say(
+        "",
+        f"PROJECTION, not a measurement: milliseconds an iteration, with one rank on each node of {cores} cores and",
+        f"{bandwidth:g} GB/s, cores like this machine's, "
+        f"and a network of {1e6 * link.latency:g} us and {link.bandwidth / 1e9:g} GB/s",
+    )
+    _table("nodes", {row["nodes"]: row for row in rows})
+    return rows
+
+
+def _draw(figure: Figure, results: dict[str, Any]) -> None:
+    rows = results.get("projection")
+    figure.set_size_inches(13 if rows else 9, 3.8)
+    left, middle, *right = figure.subplots(1, 2 + bool(rows))
+    left.plot(list(results["memory"]), [rate / 1e9 for rate in results["memory"].values()], "o-")
+    left.set(xlabel="threads", xticks=list(results["memory"]), ylabel="GB/s", ylim=(0, None), title="Memory, measured")
+    names = {f"{s}\n{m}": 1e3 * t for s, models in results["predicted"].items() for m, t in models.items()}
+    middle.barh([name.replace("\n", " ") for name in names][::-1], list(names.values())[::-1])
+    middle.set(xlabel="ms an iteration", title=f"Predicted, link: {'emulated' if results['link'] else 'native'}")
+    for ax in right:
+        for name in ("original", "manual"):
+            ax.loglog([row["nodes"] for row in rows or ()], [1e3 * row[name] for row in rows or ()], "o-", label=name)
+        ax.set(xlabel="nodes", ylabel="ms an iteration", title="A projection")
+        ax.legend(frameon=False)
+
+
+def main(args: argparse.Namespace) -> None:
+    if not args.nodes and (args.cores_per_node or args.node_bandwidth or args.network):
+        raise ValueError("a cluster needs --nodes")
+    if args.trace and not args.measure:
+        raise ValueError("--trace needs --measure")
+    if not (cluster := options.parse_link(args.network or ["infiniband"])):
+        raise ValueError("--network must be a preset, or a latency and a bandwidth")
+    size = options.size_text(args.size)
+    if args.measure:
+        job.require_memory(8 * ARRAYS_HELD * WORLD.size.bit_length() * math.prod(args.size), f"--measure at {size}")
+    with options.runtime(args) as runtime:
+        results: dict[str, Any] = {"machine": runtime.describe(), "size": size} | options.link_setting(runtime.link)
+        say(results["machine"])
+        results["checks"] = [dict(zip(("name", "found", "remedy"), check, strict=True)) for check in _checks(runtime)]
+        memory = results["memory"] = probes.memory(WORLD.bcast(runtime.cores_in_mask))
+        say("", "Memory: " + ", ".join(f"{rate / 1e9:.1f} GB/s on {n} thread(s)" for n, rate in memory.items()) + ".")
+        network = _network(args, runtime.link)
+        results["network"], results["predicted"] = (
+            dict(zip(("latency", "bandwidth", "progress"), network, strict=True)),
+            _predictions(args, runtime, memory, network),
+        )
+    say("", f"Predicted, in milliseconds an iteration of {size}")
+    _table("ranks x threads", results["predicted"])
+    results["recommended"] = _recommend(results["predicted"])
+    if args.measure:
+        results["measured"], timeline = trial.measure(args, results["predicted"])
+        report.write_trace(args.trace, timeline, "one solve, as the job was started")
+    if args.nodes:
+        results["projection"] = _project(args, cluster, memory[1])
+    report.write_json(args.json, results)
+    report.write_plot(args.plot, lambda figure: _draw(figure, results))
+
+
+if __name__ == "__main__":
+    job.run(make_parser(), main)

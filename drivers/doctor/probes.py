@@ -1,0 +1,76 @@
+"""What the predictions rest on: memory, the network, and SOR's kernel. Each probe is collective."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+from mpi4py import MPI
+
+import overlapsolvers as ovs
+
+from ..common.job import WORLD, first_ranks
+from ..common.timing import timed
+from ..sor.problem import Problem
+from .model import Network
+
+_TRIAD_POINTS = 2**24  # beyond any cache
+_MOST_POINTS = 2**24  # of the block that SOR is timed on
+_NETWORK_SECONDS = 1.0  # that each probe of the network may take, or a few messages
+
+
+@numba.njit(nogil=True)
+def _triad(a: np.ndarray, b: np.ndarray) -> None:
+    for i in range(len(a)):
+        a[i] += 0.5 * b[i]
+
+
+def memory(cores: int) -> dict[int, float]:
+    """Bytes a second against threads, on rank 0, while the others sleep."""
+    counts, found = sorted({*(2**n for n in range(cores.bit_length())), max(cores - 1, 1), cores}), {}
+    with first_ranks(1) as comm:
+        for threads in counts if comm else ():
+            with ThreadPoolExecutor(threads) as pool:
+                a, b = (list(pool.map(np.ones, [_TRIAD_POINTS // threads] * threads)) for _ in "ab")
+                clock = []
+                for _ in range(12):
+                    list(pool.map(_triad, a, b))
+                    clock.append(time.perf_counter())
+            found[threads] = 24 * _TRIAD_POINTS / float(np.percentile(np.diff(clock), 25))
+    return WORLD.bcast(found)
+
+
+def network(nbytes: int) -> Network:
+    """Between each rank and the one half the job away, all at once and both ways, as a halo exchange goes."""
+    half = WORLD.size // 2
+    peer = WORLD.rank if WORLD.rank >= 2 * half else (WORLD.rank + half) % (2 * half)
+
+    def seconds(size: int, meanwhile: float = 0.0) -> float:
+        outgoing, incoming = np.ones((2, size), np.uint8)
+
+        def exchange() -> None:
+            began, requests = time.perf_counter(), [WORLD.Irecv(incoming, peer), WORLD.Isend(outgoing, peer)]
+            while time.perf_counter() < began + meanwhile:
+                pass
+            MPI.Request.Waitall(requests)
+
+        count = int(np.clip(_NETWORK_SECONDS / min(timed(WORLD, exchange)[1] for _ in range(2)), 3, 50))
+        return statistics.median(timed(WORLD, exchange)[1] for _ in range(count))
+
+    latency, whole = seconds(8), seconds(nbytes)
+    # What is left to wait for after twice the time of a transfer, with no call to MPI, has made no progress.
+    progress = float(np.clip(1 - (seconds(nbytes, 2 * whole) - 2 * whole) / whole, 0, 1))
+    return Network(latency, nbytes / max(whole - latency, whole / 10), progress)
+
+
+def update_rate(block: tuple[int, ...], threads: int) -> float:
+    """SOR's updates a second in a rank, with all ranks at work and none communicating."""
+    while np.prod(block) > _MOST_POINTS:
+        block = tuple(n // 2 if n == max(block) else n for n in block)
+    with ovs.Runtime(MPI.COMM_SELF, threads=threads) as alone:
+        problem = Problem(alone, block, 1, 20)
+        problem.run()
+        return problem.updates / statistics.median(timed(WORLD, problem.run)[1] for _ in range(5))

@@ -1,0 +1,54 @@
+"""``python -m drivers.reproduce``. It starts the jobs, so it is not started by ``mpiexec``, and never starts MPI."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ..common import options, text
+from . import claims, experiments, page
+
+
+def main() -> int:
+    parser = options.Parser(
+        prog="python -m drivers.reproduce",
+        description="Runs every experiment, in under 15 minutes, and writes one self-contained HTML page of verdicts.",
+        epilog="example: python -m drivers.reproduce --quick --output report.html",
+    )
+    add = parser.add_argument
+    add("--quick", action="store_true", help="smaller sizes and fewer runs: under 3 minutes, with more noise")
+    add("--output", type=Path, default=Path("report.html"), metavar="FILE", help="(default: %(default)s)")
+    add("--ranks", type=options.count(2, 4096), default=2, metavar="P", help="at most the cores (default: %(default)s)")
+    add("--only", nargs="+", choices=experiments.ALL, metavar="NAME", help=f"of {', '.join(experiments.ALL)}")
+    add("--mpiexec", default=os.environ.get("MPIEXEC"), metavar="COMMAND", help="the launcher, with any options")
+    args = parser.parse_args()
+    launcher = experiments.launcher(args.mpiexec)
+    if args.output.is_dir() or not os.access(args.output.resolve().parent, os.W_OK):
+        raise ValueError(f"--output {args.output} must name a file in a folder that exists and is writable")
+
+    began, runs = time.monotonic(), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for n, name in enumerate(names := list(dict.fromkeys(args.only or experiments.ALL)), 1):
+            print(f"[{n}/{len(names)}] {name} ... ", end="", flush=True)
+            run = runs[name] = experiments.run(name, launcher, args.ranks, args.quick, Path(folder))
+            print(
+                f"{run.seconds:.0f} s" if run.results else f"FAILED: {run.printed.strip().splitlines()[-1]}", flush=True
+            )
+    sources = claims.judge({name: run.results for name, run in runs.items() if run.results})
+    html = page.document(sources, runs, args.quick, time.monotonic() - began)
+    text.write_whole(args.output, lambda scratch: scratch.write_text(html, encoding="utf-8"))
+    print(f"Wrote {args.output}: {page.tally(sources)}")
+    return int(not all(run.results for run in runs.values()))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (ValueError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        sys.exit(130)
