@@ -3,10 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 RANKS ?= 1 2 3 4
 
-.PHONY: run test lint peers benchmarks clean
+.PHONY: run test lint docs report peers benchmarks clean
 
 run: .venv/.run
 	$(BIN)/mpiexec -n 2 $(BIN)/python -m drivers.sor $(ARGS)
+
+report: .venv/.run
+	$(BIN)/python -m drivers.reproduce $(ARGS)
 
 # `-m mpi4py` and `-x` end the whole job when one rank fails.
 test: .venv/.test
@@ -21,6 +24,9 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: .venv/.test
+	$(BIN)/sphinx-build -q -W docs build/docs
+
 # PETSc, hypre and FFTW-MPI, for the benchmarks.
 peers:
 	micromamba create -y -p ./.peers -c conda-forge python=3.12 mpich petsc4py mpi4py scipy
@@ -33,7 +39,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.run: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[mpich,plot]"
+	$(BIN)/python -m pip install -q -e ".[mpich,plot,sparse]"
 	touch $@
 
 .venv/.test: setup.cfg | $(BIN)/python

@@ -24,6 +24,6 @@ def nanoseconds(n: int, padding: int) -> float:
     return 1e9 * min(timeit.repeat(lambda: transpose(a, b), number=1, repeat=9)) / n**2
 
 
-print(f"Nanoseconds for each entry of a plain transpose\n{'n':>6}{'as it is':>10}{'padded by 24':>14}")
+print(f"Nanoseconds for each entry of a plain transpose\n{'n':>6}{'as it is':>10}{'padded by 16':>14}")
 for n in (500, 512, 520, 1000, 1024, 1040):
-    print(f"{n:6}{nanoseconds(n, 0):10.2f}{nanoseconds(n, 24):14.2f}")
+    print(f"{n:6}{nanoseconds(n, 0):10.2f}{nanoseconds(n, 16):14.2f}")

@@ -25,7 +25,7 @@ def heat(u: np.ndarray, new: np.ndarray, lo: tuple[int, int], hi: tuple[int, int
 figure = Figure(figsize=(9, 7), layout="constrained")
 axes = figure.subplots(5, sharex=True)
 
-with ovs.Runtime(threads=2, link=ovs.Link(latency=2e-3, bandwidth=1e9)) as runtime:
+with ovs.Runtime(threads=2, link=ovs.Link(latency=6e-3, bandwidth=1e9)) as runtime:
     layout = ovs.Layout((1500, 1500), periodic=(True, False), runtime=runtime)
     halo = ovs.Halo(layout)
     j, i = layout.indices()

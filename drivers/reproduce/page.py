@@ -45,7 +45,7 @@ def _experiment(run: Run, claims: list[Claim] | None) -> list[str]:
     if claims is None:
         return [
             *parts,
-            f'<p><b class="no">It failed</b>, so its claims have no verdict.</p><pre>{escape(run.printed)}</pre>',
+            f'<p><b class="no">It failed.</b></p><pre>{escape(run.printed)}</pre>',
         ]
     parts.append('<div class="wide"><table><tr><th>Claim</th><th>The source</th><th>Here</th><th>Verdict</th></tr>')
     parts += [*map(_row, claims), "</table></div>"]

@@ -31,20 +31,20 @@ def middle_plane(flow: ovs.ThermalFlow) -> dict[str, Any] | None:
     return dict(zip(("u", "w", "temperature"), whole, strict=True)) | {"z": z, "x": x, "faces": flow.faces}
 
 
-def _flow(figure: Figure, ax: Axes, plane: Any, values: np.ndarray, label: str, colours: str) -> None:
+def _flow(figure: Figure, ax: Axes, plane: Any, values: np.ndarray, label: str, colours: str, lines: int = 14) -> None:
     """Colours, under lines of the stream function, which in three dimensions are only a guide."""
     z_faces, _, x_faces = plane["faces"]
     figure.colorbar(ax.pcolormesh(x_faces, z_faces, values, cmap=colours), ax=ax, label=label, shrink=0.8)
     stream = np.cumsum(plane["u"] / plane["temperature"] * np.diff(z_faces)[:, None], axis=0)
-    if min(stream.shape) > 1 and np.ptp(stream):
-        ax.contour(plane["x"], z_faces[1:], stream, 14, colors="0.45", linewidths=0.6, linestyles="solid")
+    if lines and np.ptp(stream):
+        ax.contour(plane["x"], z_faces[1:], stream, lines, colors="0.45", linewidths=0.6, linestyles="solid")
     ax.set(xlabel="x", ylabel="z", aspect="equal")
 
 
 def jet(figure: Figure, results: dict[str, Any], plane: Any) -> None:
     figure.set_size_inches(9, 7)
     above, below = figure.subplots(2)
-    _flow(figure, above, plane, plane["temperature"], "temperature / ambient", "inferno")
+    _flow(figure, above, plane, plane["temperature"], "temperature / ambient", "inferno", lines=0)
     above.set_title(f"The jet after {results['steps']} steps, {results['size']}")
     plot_bars(below, {case["link_name"]: case["seconds"] for case in results["links"]})
     below.set(ylabel="seconds", xlabel="link")

@@ -1,0 +1,50 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from drivers.thermal import ghia
+
+TABLE = Path(__file__).parents[2] / "shared/data/cavity/ghia_et_al_1982_lid_driven_cavity.dat"
+
+
+@pytest.fixture
+def thermal(launch, tmp_path):
+    def run(*arguments, ranks=None):
+        done = launch("-m", "drivers.thermal", "--json", "a.json", *arguments, ranks=ranks)
+        assert done.returncode == 0, done.stderr
+        return json.loads((tmp_path / "a.json").read_text())
+
+    return run
+
+
+def test_the_jet(thermal):
+    results = thermal(
+        "--size", "12x6x6", "--steps", "2", "--repeat", "1", "--link", "native", "--plot", "a.png", ranks=2
+    )
+    assert list(results["links"][0]["seconds"]) == ["original", "schedule", "manual"] and results["iterations"] > 0
+
+
+def test_a_coarse_lid_driven_cavity(thermal):
+    results = thermal("--case", "lid", "--size", "16", "--plot", "a.png", *["--reference", TABLE] * TABLE.exists())
+    assert results["steady"] and results["least_u"] == pytest.approx(-0.2109, abs=0.015)
+    assert results.get("largest_difference", 0) < 0.02
+
+
+def test_a_coarse_heated_cube_with_a_restart(thermal):
+    case = ["--case", "heated", "--size", "10x10x10", "--output", "run"]
+    assert not thermal(*case, "--steps", "60", ranks=2)["steady"]
+    assert thermal(*case, "--restart", "--plot", "a.png")["nusselt"] == pytest.approx(2.0542, rel=0.03)
+
+
+def test_a_coarse_cavity_with_a_large_contrast(thermal):
+    results = thermal("--case", "heated", "--ra", "1e6", "--epsilon", "0.6", "--size", "20", "--until", "70")
+    assert (results["nusselt"], results["pressure_ratio"]) == pytest.approx((8.8598, 0.85634), rel=0.04)
+
+
+def test_the_table_as_people_save_it(tmp_path):
+    (path := tmp_path / "a").write_bytes(b"\xef\xbb\xbfy,Re100,Re1000\r\n\r\n0.5,1,2.D-1,3,4,5,0.25,6,7,8,9,10\r\n")
+    assert ghia.read(path, 1000) == {"z": [0.5], "u": [0.2], "x": [0.25], "w": [7]}
+    path.write_text("0,5 1 2 3 4 5 0,25 6 7 8 9 10")
+    with pytest.raises(ValueError, match="decimal points"):
+        ghia.read(path, 100)
