@@ -2,22 +2,36 @@
 PYTHON ?= python3
 BIN := .venv/bin
 RANKS ?= 1 2 3 4
+export MPIEXEC ?= $(CURDIR)/$(BIN)/mpiexec
+# With more ranks than cores, a rank that waits must let the others run.
+YIELD := MPIR_CVAR_ENABLE_HEAVY_YIELD=1 OMPI_MCA_mpi_yield_when_idle=1
 
-.PHONY: run test lint docs report peers benchmarks clean
+.PHONY: run test test-mpi test-jobs test-openmpi lint docs report peers benchmarks clean
 
 run: .venv/.run
-	$(BIN)/mpiexec -n 2 $(BIN)/python -m drivers.sor $(ARGS)
+	$(MPIEXEC) -n 2 $(BIN)/python -m drivers.sor $(ARGS)
 
 report: .venv/.run
 	$(BIN)/python -m drivers.reproduce $(ARGS)
 
+test: test-mpi test-jobs
+
 # `-m mpi4py` and `-x` end the whole job when one rank fails.
-test: .venv/.test
+test-mpi: .venv/.test
 	for n in $(RANKS); do \
 	  docs=$$([ $$n = 1 ] && echo --doctest-modules --doctest-glob='*.rst' overlapsolvers README.rst docs); \
-	  $(BIN)/mpiexec -n $$n $(BIN)/python -m mpi4py -m pytest -q -x --only-mpi -m mpi $$docs tests || exit 1; \
+	  $$([ $$n -gt 2 ] && echo env $(YIELD)) \
+	  $(MPIEXEC) -n $$n $(BIN)/python -m mpi4py -m pytest -q -x --only-mpi -m mpi $$docs tests || exit 1; \
 	done
-	$(BIN)/python -m pytest -q -m "not mpi"
+
+test-jobs: .venv/.test
+	$(YIELD) $(BIN)/python -m pytest -q -m "not mpi" $(ARGS)
+
+# `make test` again, or its TARGETS, on Debian's Open MPI (apt install openmpi-bin).
+TARGETS ?= test
+test-openmpi:
+	MPI4PY_LIBMPI=libmpi.so.40 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+	$(MAKE) $(TARGETS) MPIEXEC="mpiexec.openmpi --oversubscribe --bind-to none"
 
 lint: .venv/.test
 	$(BIN)/ruff check .

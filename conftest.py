@@ -1,6 +1,7 @@
 """Fixtures for the tests. Those marked ``mpi`` run on 1 to 4 ranks; the others must not start MPI."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -50,12 +51,18 @@ def always_threaded(monkeypatch):
 
 
 @pytest.fixture
-def launch(tmp_path):
+def mpiexec():
+    """The launcher that MPIEXEC names, or else the one beside this Python."""
+    name, *options = shlex.split(os.environ.get("MPIEXEC") or "mpiexec")
+    return [shutil.which(name, path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"), *options]
+
+
+@pytest.fixture
+def launch(tmp_path, mpiexec):
     """Run ``python ARGS`` as a job of its own, in a temporary folder."""
 
     def run(*args, ranks=None, env=(), timeout=200):
-        mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-        command = [*([mpiexec, "-n", str(ranks)] if ranks else []), sys.executable, *map(str, args)]
+        command = [*([*mpiexec, "-n", str(ranks)] if ranks else []), sys.executable, *map(str, args)]
         environment = {**os.environ, "PYTHONPATH": str(ROOT), **dict(env)}
         return subprocess.run(
             command,

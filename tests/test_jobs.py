@@ -44,6 +44,13 @@ def test_low_thread_level(launch):
     assert done.returncode and done.stderr.count("needs MPI at THREAD_SERIALIZED") == 2
 
 
+def test_a_system_with_no_affinity_calls(launch):
+    hide = "import os, sys; del os.sched_getaffinity, os.sched_setaffinity, os.sched_getscheduler; "
+    code = f"import numba, numpy; {hide}sys.platform = 'darwin'" + SOLVE.format("threads=2, overlap='manual'")
+    printed = launch("-c", code + "print(runtime.describe())").stdout
+    assert ANSWER in printed and "unpinned, as this system has no affinity calls" in printed
+
+
 def test_another_mpis_launcher(launch, tmp_path):
     done = launch("-m", "drivers.sor", "--json", "out.json", env={"OMPI_COMM_WORLD_SIZE": "2"})
     assert done.returncode and "launcher started 2 ranks" in done.stderr and not list(tmp_path.iterdir())
@@ -107,3 +114,4 @@ def test_the_readmes_example(launch, tmp_path):
     block = re.search(r"code-block:: python\n((?:\n|    .*\n)+)", readme)[1]
     (tmp_path / "poisson.py").write_text(textwrap.dedent(block))
     assert "max u = 0.0562" in launch("-m", "mpi4py", "poisson.py", ranks=2).stdout  # the series gives 0.05621
+    assert (tmp_path / "timeline.png").exists()

@@ -62,7 +62,7 @@ def document(sources: Judged, runs: Mapping[str, Run], quick: bool, seconds: flo
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>overlapsolvers: four experiments, rerun</title><style>{_STYLE}</style></head><body>",
         "<h1>Four experiments, rerun</h1>",
-        f"<p><b>{tally(sources)}.</b> Measured by overlapsolvers on {datetime.date.today()}, in {seconds / 60:.1f} minutes"
+        f"<p><b>{tally(sources)}.</b> Measured on {datetime.date.today()}, in {seconds / 60:.1f} minutes"
         f"{', at the small sizes of --quick' * quick}.</p>",
         "<p>A figure is a median, with its range. A claim is reproduced if the middle half of the samples (or all, of "
         "three) meets the stated need, not seen if it misses it, and otherwise within the noise. The reason given with "

@@ -1,0 +1,63 @@
+"""Every solver on all ranks, against the same on one: ``mpiexec -n 7 python -m mpi4py -m benchmarks.everywhere``."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+from mpi4py import MPI
+
+import overlapsolvers as ovs
+from drivers.cg.problem import Problem
+from drivers.thermal import jet
+
+Answer = tuple[str, ovs.Layout, np.ndarray, float]
+"""A name, a block with its layout, and the relative difference that is allowed."""
+
+
+def answers(runtime: ovs.Runtime) -> Iterator[Answer]:
+    layout = ovs.Layout((37, 30, 33), procs=MPI.Compute_dims(runtime.size, 3), runtime=runtime)
+    k, j, i = indexes = layout.indices()
+    b = np.sin(k + 2.0 * j * i)
+    A = ovs.Diffusion(layout, k=2 + np.cos(0.3 * k + 0.2 * j * i)).operator
+    yield "SOR", layout, ovs.SOR(A, 1.7).solve(b, rtol=0, maxiter=10).x, 0.0
+    yield "Multigrid", layout, ovs.Multigrid(A).solve(b, rtol=1e-11).x, 1e-8
+    yield "pipelined CG with multigrid", layout, ovs.CG(A, "multigrid", pipelined=True).solve(b, rtol=1e-11).x, 1e-8
+    for variant in ("auto", "original", "contiguous", "branch", "reordered"):
+        matrix = ovs.SparseMatrix(layout, Problem(layout.shape).rows(indexes), variant=variant)
+        yield f"CG, {variant}", layout, ovs.CG(matrix).solve(b, rtol=0, maxiter=10).x, 1e-12
+    for method in ("a2a", "shift", "reduced"):
+        yield f"Tridiagonal, {method}", layout, ovs.Tridiagonal(layout, -1, 3 + b, -0.5, method=method).solve(b), 1e-12
+    yield "FourierPoisson", layout, ovs.FourierPoisson(layout, effort="estimate").solve(b), 1e-11
+    transpose = ovs.Transpose(layout)
+    yield "Transpose", transpose.target, transpose(b), 0.0
+    for n in (36_000, 10_007):
+        line = ovs.Layout(n, runtime=runtime)
+        yield f"FFT of {n}", line, ovs.FFT(line, effort="estimate").forward(np.cos(line.indices()[0] ** 2)), 1e-12
+    channel = ovs.ChannelFlow(nx=12, ny=10, nz=14, re_tau=180, effort="estimate", runtime=runtime)
+    channel.perturb()
+    channel.run(steps=5)
+    yield "ChannelFlow", channel.layout, channel.velocity()[2], 1e-11
+    thermal = jet.started((9, 10, 16), runtime, tolerance=1e-11)
+    thermal.run(steps=2)
+    yield "ThermalFlow", thermal.layout, thermal.temperature(), 1e-9
+
+
+def main() -> None:
+    world = MPI.COMM_WORLD
+    with ovs.Runtime(threads=1, overlap="manual") as runtime:
+        found = [(name, layout.gather(block), allowed) for name, layout, block, allowed in answers(runtime)]
+    hosts = len(set(world.allgather(MPI.Get_processor_name())))
+    if world.rank:
+        return
+    print(f"{world.size} ranks on {hosts} host(s), against one rank")
+    with ovs.Runtime(MPI.COMM_SELF, threads=1) as alone:
+        for (name, whole, allowed), (_, _, expected, _) in zip(found, answers(alone), strict=True):
+            print(f"  {name:32}{(error := np.abs(whole - expected).max() / np.abs(expected).max()):.0e}", flush=True)
+            if not error <= allowed:
+                sys.exit(f"wrong answer: at most {allowed:.0e} is allowed")
+
+
+if __name__ == "__main__":
+    main()
