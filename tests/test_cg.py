@@ -152,3 +152,32 @@ def test_a_solver_follows_updates_and_outlives_bad_input(comm):
     np.testing.assert_allclose(solver.solve(ones).x, 1)
     A.update(own_rows(layout, 4 * np.eye(6) + 1))
     np.testing.assert_allclose(solver.solve(ones).x, 0.1)
+
+
+@both_forms
+@pytest.mark.parametrize("preconditioner", ["jacobi", "multigrid"])
+@pytest.mark.parametrize(("shape", "k"), [((9, 12), 1.0), ((2, 2), 1e30)])
+def test_a_singular_system_far_past_convergence(shape, k, preconditioner, pipelined):
+    layout, source = ovs.Layout(shape), np.random.default_rng(0).random(shape)
+    solver = ovs.CG(ovs.Diffusion(layout, k=k, bc=ovs.Neumann()).operator, preconditioner, pipelined=pipelined)
+    result = solver.solve((source - source.mean())[layout.slices], rtol=0, maxiter=90)
+    assert result.iterations == 90 and result.residual < 1e-13
+
+
+def test_the_pipelined_form_notices_stagnation():
+    A = line(100, dtype=np.float32)
+    with pytest.warns(ovs.ConvergenceWarning, match="stagnated"):
+        result = ovs.CG(A, pipelined=True).solve(np.random.default_rng(0).random(100)[A.layout.slices], rtol=1e-7)
+    assert result.iterations < 1000 and result.residual < 1e-2
+
+
+def test_a_function_that_stops_being_singular():
+    layout, shift = ovs.Layout(4), [0.0]
+    N = ovs.Diffusion(layout, bc=ovs.Neumann()).operator
+    solver = ovs.CG(lambda x, out: N @ x + shift[0] * x, layout=layout)
+    shift[0] = 2.0
+    np.testing.assert_allclose(solver.solve(np.ones(layout.local_shape)).x, 0.5)
+    with pytest.raises(ValueError, match="must fill out"):
+        ovs.CG(lambda x, out: None, layout=layout)
+    with pytest.raises(ValueError, match="preconditioner must be"):
+        ovs.CG(N, np.eye(4))

@@ -132,14 +132,29 @@ def test_a_blow_up_spares_the_checkpoint(folder, nz, dt, cause):
 def test_a_snapshot_reads_back_as_its_xdmf_describes(folder):
     flow = turbulent()
     flow.step()
-    flow.snapshot(path := folder / "a <b> & c:d.xmf")
+    flow.snapshot(path := folder / "a <b> & c:\u0141.xmf")
+    channel().snapshot(folder / "a__b____c__.xmf")
     grid = ElementTree.parse(path).find("Domain/Grid")
     x, _, z = (np.array(item.text.split(), float) for item in grid.find("Geometry"))
     assert len(x) == 8 and np.allclose(z, (flow.z_faces[1:] + flow.z_faces[:-1]) / 2)
     fields = dict(zip("uvwp", whole(flow, [*flow.velocity(), flow.pressure()]), strict=True))
     for attribute in grid.iter("Attribute"):
         item = attribute[0]
+        assert item.text.isascii()
         data = np.fromfile(folder / item.text, offset=int(item.get("Seek")))
         shape = [*map(int, item.get("Dimensions").split())]
         np.testing.assert_array_equal(data.reshape(shape), fields.pop(attribute.get("Name")))
     assert not fields
+
+
+def test_a_load_that_changes_the_flow(folder):
+    flow = channel(2, 2, 4, re_tau=10, stretch=0, start="rest", statistics_every=1)
+    flow.run(until=3, output=folder)
+    for changes in ({"pressure_gradient": 0}, {"bulk_velocity": 100.0}, {"statistics_from": 1.0}):
+        other = ovs.ChannelFlow.load(folder / "checkpoint", **changes)
+        other.run(steps=np.uint8(2))
+        assert other.samples == 2
+    with pytest.raises(ValueError, match="lx cannot be changed"):
+        ovs.ChannelFlow.load(folder / "checkpoint", lx=1.0)
+    channel().run(steps=1, output=folder, overwrite=True)
+    assert not (folder / "profiles.txt").exists()

@@ -151,9 +151,10 @@ def test_a_blow_up():
         ({"bc": {"x-": ovs.Inflow(velocity=1)}}, r"\(u, v, w\)"),
         ({"faces": ([0, 1], None, None)}, "faces"),
         ({"gravity": (0, 1)}, "gravity"),
+        ({"ny": 1, "bc": {"z+": ovs.Wall(velocity=(0, 1, 0))}}, "must be zero"),
         ({"omega": 2.5, "solver": "sor"}, "omega"),
     ],
 )
 def test_bad_options(options, words):
     with pytest.raises((ValueError, TypeError), match=words):
-        ovs.ThermalFlow(nx=4, ny=4, nz=4, viscosity=1, **options)
+        ovs.ThermalFlow(**{"nx": 4, "ny": 4, "nz": 4, "viscosity": 1} | options)

@@ -44,7 +44,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--maxiter", type=options.count(0, 10**9), metavar="N")
     add = parser.add_argument_group("for your own system").add_argument
     add("--matrix", type=Path, metavar="FILE", help="in Matrix Market format, plain or gzipped")
-    add("--rhs", type=Path, metavar="FILE", help="in that format, or a number on each line (default: A times ones)")
+    add(
+        "--rhs",
+        type=Path,
+        metavar="FILE",
+        help="in that format, or a number on each line (default: A x, for x from 1 to 2)",
+    )
     add("--solution", type=Path, metavar="FILE", help=".mtx, .npy or text (default: NAME-solution.mtx)")
     return parser
 
@@ -66,6 +71,8 @@ def main(args: argparse.Namespace) -> None:
     named = args.size or args.input or args.mesh
     if args.matrix and (named or args.experiment or args.variant == "stencil"):
         raise ValueError("--matrix goes with none of --size, --input, --mesh, --experiment and --variant stencil")
+    if args.preconditioner == "multigrid" and (args.matrix or args.variant not in (None, "stencil")):
+        raise ValueError("--preconditioner multigrid is for the stencil variant of the course's problem")
     if not args.matrix and (args.rhs or args.solution):
         raise ValueError("--rhs and --solution go with --matrix")
     if args.experiment in ("variants", "cache") and (args.input or args.mesh or args.trace):

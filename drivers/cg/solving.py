@@ -78,6 +78,8 @@ def solve(
             timeline = record(solver, b)
         solver.solve(b, rtol=0, maxiter=1)
         result, seconds = timed(WORLD, lambda: solver.solve(b, rtol=problem.tolerance, maxiter=args.maxiter))  # noqa: B023
+        if not result.converged:
+            raise RuntimeError(f"{variant} found no solution to {problem.tolerance:g} ({result.reason})")
         holds_last = all(own.stop == n > own.start for own, n in zip(layout.slices, problem.shape, strict=True))
         last, history = WORLD.allreduce(result.x.flat[-1] if holds_last else -math.inf, MPI.MAX), result.history[:, 1]
         solves[variant] = {"iterations": result.iterations, "last_cell": float(last), "seconds": seconds}

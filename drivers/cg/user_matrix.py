@@ -21,6 +21,8 @@ from .solving import make_solver, record
 def solve(args: argparse.Namespace, runtime: ovs.Runtime) -> tuple[dict[str, Any], ovs.Timeline]:
     if not importlib.util.find_spec("scipy"):
         raise ValueError("--matrix needs SciPy: pip install scipy")
+    from scipy.linalg import norm  # which, unlike NumPy's, does not overflow
+
     target = args.solution or Path(args.matrix.name.split(".")[0] + "-solution.mtx")
     whole: dict[str, Any] = {}
 
@@ -28,11 +30,11 @@ def solve(args: argparse.Namespace, runtime: ovs.Runtime) -> tuple[dict[str, Any
         if target.resolve() in [path.resolve() for path in (args.matrix, args.rhs, args.json, args.plot) if path]:
             raise ValueError(f"the solution would overwrite {target}: name another file with --solution")
         A = whole["A"] = market.read_matrix(args.matrix, job.free_memory())
-        whole["b"] = market.read_vector(args.rhs, A.shape[0]) if args.rhs else A @ np.ones(A.shape[0])
+        whole["b"] = market.read_vector(args.rhs, A.shape[0]) if args.rhs else A @ np.linspace(1, 2, A.shape[0])
         return A.shape[0], A.nnz
 
     rows, entries = job.on_root(read)
-    say(f"problem: {args.matrix}: {rows} rows, {entries} entries; b is {args.rhs or 'A times a vector of ones'}")
+    say(f"problem: {args.matrix}: {rows} rows, {entries} entries; b is {args.rhs or 'A x, for x from 1 to 2'}")
     layout = ovs.Layout(rows, runtime=runtime)
     blocks = WORLD.gather(layout.slices[0])
     mine = WORLD.scatter([whole["A"][block] for block in blocks] if blocks else None)
@@ -46,7 +48,7 @@ def solve(args: argparse.Namespace, runtime: ovs.Runtime) -> tuple[dict[str, Any
     except ValueError as error:
         raise ValueError(f"{args.matrix}: {error}") from None
     x = layout.gather(result.x)
-    residual = job.on_root(lambda: np.linalg.norm(whole["b"] - whole["A"] @ x) / (np.linalg.norm(whole["b"]) or 1))
+    residual = job.on_root(lambda: norm(whole["b"] - whole["A"] @ x) / (norm(whole["b"]) or 1))
     say("", f"{result.iterations} iterations in {seconds:.3g} s; SciPy's product leaves a residual of {residual:.2e}.")
     if not result.converged or not residual < 1.5 * rtol + 1e-14:
         raise RuntimeError(f"no solution to {rtol:g} ({result.reason}), so none is written: see --rtol and --maxiter")

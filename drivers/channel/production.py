@@ -30,15 +30,15 @@ _STREAK_HEIGHT = 15  # wall units
 
 
 def _flow(args: argparse.Namespace, runtime: ovs.Runtime) -> ovs.ChannelFlow:
-    given = {"method": args.method, "statistics_from": args.statistics_from, "dt": args.dt}
+    given = {"method": args.method, "statistics_from": args.statistics_from}
     given["bulk_velocity"] = PUBLISHED["bulk_velocity"][0] if args.constant_flow_rate else None
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if checkpoint := runs.checkpoint_to_load(args, Path("channel-re180")):
+        if args.seed is not None:
+            raise ValueError("--seed does not apply to --restart")
         flow = ovs.ChannelFlow.load(checkpoint, runtime, **changes)
         if args.size not in (None, flow.layout.shape):
             raise ValueError(f"--size differs from the {options.size_text(flow.layout.shape)} of {checkpoint}")
-        if args.statistics_from is not None and args.statistics_from >= flow.time:
-            flow.reset_statistics()
         return flow
     nz, ny, nx = shape = args.size or SIZE
     job.require_memory(120 * math.prod(shape), f"--size {options.size_text(shape)}")

@@ -42,11 +42,10 @@ def refuse(args: argparse.Namespace, *names: str) -> None:
 
 def checkpoint_to_load(args: argparse.Namespace, default: Path | None) -> Path | None:
     """What ``--restart`` names. This also settles ``args.output``."""
-    named = None if args.restart in (None, True) else args.restart
-    if named and named.name == "checkpoint":
-        named = named.parent
+    named: Any = None if args.restart in (None, True) else args.restart
     bare = named and (named / "manifest.json").exists()
-    args.output = args.output or (None if bare else named) or default
+    home = named if not bare else named.parent if named.name.startswith("checkpoint") else None
+    args.output = args.output or home or default
     if args.restart and not (named or args.output):
         raise ValueError("--restart needs a folder, or --output")
     return args.restart and (named if bare else (named or args.output) / "checkpoint")

@@ -55,9 +55,7 @@ def _flow(args: argparse.Namespace, runtime: ovs.Runtime) -> ovs.ThermalFlow:
     flow = ovs.ThermalFlow.load(checkpoint, runtime, solver=wanted["solver"])
     stored = flow.options | {"gravity": -flow.options["gravity"][2] or None}
     if any(stored[key] != wanted.get(key) for key in ("nx", "ny", "nz", "viscosity", "gravity", "sutherland")):
-        raise ValueError(
-            f"{checkpoint} is of another case: repeat the --case, --size, --re, --ra and --epsilon that made it"
-        )
+        raise ValueError(f"{checkpoint} is of another case: repeat the options that made it, such as --size")
     return flow
 
 

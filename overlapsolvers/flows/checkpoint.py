@@ -52,8 +52,8 @@ def read_manifest(folder: Path, flow: str) -> dict[str, Any]:
     """The checked manifest, with the ``bytes`` that its arrays hold. Not collective."""
     path = folder / MANIFEST
     if not path.is_file():
-        inner = folder / "checkpoint"
-        hint = f": did you mean {inner}?" if (inner / MANIFEST).is_file() else ""
+        near = (*folder.glob(f"checkpoint*/{MANIFEST}"), *folder.parent.glob(f"checkpoint*/{MANIFEST}"))
+        hint = f": did you mean {min(near).parent}?" if near else ""
         raise FileNotFoundError(f"{folder} is not a checkpoint, which is a folder that holds {MANIFEST}{hint}")
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"{path} is not a checkpoint's manifest: it is over {_MOST_BYTES} bytes")

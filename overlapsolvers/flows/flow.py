@@ -36,6 +36,8 @@ class Flow(abc.ABC):
     """The whole z, y and x axes of the points at which `velocity` is given."""
     _STATE: tuple[str, ...] = ("time", "steps", "last_dt")
     """The numbers that a checkpoint holds."""
+    _FIXED = ("nx", "ny", "nz", "lx", "ly", "lz", "stretch", "faces", "periodic", "bc")
+    """The arguments that `load` cannot change."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
@@ -151,7 +153,7 @@ class Flow(abc.ABC):
                     call.on_root(self._name("run"), lambda: held.enter_context(claim))
                     self._home = folder.resolve()
             began = saved = time.monotonic()
-            last = math.inf if steps is None else self.steps + steps
+            last = math.inf if steps is None else self.steps + int(steps)
             asked = late = False
             while True:
                 left = math.inf if until is None else until - self.time
@@ -164,7 +166,7 @@ class Flow(abc.ABC):
                     self.step(
                         size if left > 2 * size else left / math.ceil(left / size - 1e-6) if left > size else left
                     )
-                if folder and snapshot_every and self.steps % snapshot_every == 0:
+                if folder and snapshot_every and self.steps % int(snapshot_every) == 0:
                     self.snapshot(folders.snapshot_name(folder, self.steps))
                 wish, now = bool(callback and callback(self)), time.monotonic()
                 flags = [wish, now - began >= (wall_seconds or math.inf), now - saved >= checkpoint_seconds]
@@ -187,11 +189,14 @@ class Flow(abc.ABC):
 
     @classmethod
     def load(cls, path: PathLike, runtime: Runtime | None = None, **changes: Any) -> Self:
-        """The flow that `save` wrote, on any number of ranks. ``changes`` replace constructor arguments."""
+        """The flow that `save` wrote, on any number of ranks. ``changes`` replace arguments other than the grid's."""
         runtime, name = runtime_or_default(runtime), cls._name("load")
         with runtime._calls as call:
             with call.checking(name, agree=True) as same:
                 same["path"] = folder = Path(checked_path(path))
+                same["changes"] = changes
+                for key in changes.keys() & cls._FIXED:
+                    raise ValueError(f"{key} cannot be changed: make a new flow, and set its fields from this one's")
             manifest = call.on_root(name, lambda: checkpoint.read_manifest(folder, cls._kind()))
             damaged = f"{name}: {folder / checkpoint.MANIFEST} is damaged"
             options, state = manifest["options"] | changes, manifest["state"]
@@ -209,7 +214,7 @@ class Flow(abc.ABC):
                     raise call.agreed(ValueError(f'{damaged}: it has no number for "{key.lstrip("_")}"'))
                 setattr(flow, key, kind(value))
             checkpoint.fill(call, name, folder, manifest, flow._arrays())
-            flow._restored()
+            flow._restored(manifest["options"])
         if folder.resolve().name in (folders.CHECKPOINT, folders.UNSTABLE):
             flow._home = folder.resolve().parent
         return flow
@@ -231,8 +236,8 @@ class Flow(abc.ABC):
     def _rebuilt(cls, options: dict[str, Any], runtime: Runtime) -> Self:
         return cls(**options, runtime=runtime)  # type: ignore[call-arg]
 
-    def _restored(self) -> None:  # noqa: B027
-        """Work out what a checkpoint does not hold from what it does."""
+    def _restored(self, saved: dict[str, Any]) -> None:  # noqa: B027
+        """Work out what a checkpoint does not hold from what it does. ``saved`` has its options."""
 
     @classmethod
     def _kind(cls) -> str:
@@ -252,6 +257,18 @@ class Flow(abc.ABC):
                 with call.checking(self._name(method)) as same:
                     same.update({key: check() for key, check in checks.items()})
             yield call
+
+    def _checked_velocity(self, call: Calls, components: Sequence[Any], staggered: bool) -> list[np.ndarray]:
+        with call.checking(self._name("set_velocity")) as same:
+            same["staggered"] = bool(staggered)
+            given = [arrays.coefficient(c, n, self.layout.local_shape) for c, n in zip(components, "uvw", strict=True)]
+            if any(np.abs(c).max(initial=0) > 1e100 for c in given):
+                raise ValueError("u, v and w must be below 1e100")
+        return given
+
+    def _perturbing(self, seed: int, rms: float) -> contextlib.AbstractContextManager[Calls]:
+        checks = {"seed": lambda: arrays.whole_number(seed, "seed"), "rms": lambda: arrays.positive_number(rms, "rms")}
+        return self._call("perturb", **checks)
 
     @contextlib.contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -289,5 +306,4 @@ class Flow(abc.ABC):
 
     def _unstable(self) -> bool:
         """Whether the last step was past the limits by more than their margins."""
-        limits = self._limits()
-        return self.last_dt > min(1.25 * limits["viscous"], 3 * limits["convective"])
+        return any(self.last_dt > (1.25 if "viscous" in name else 3) * dt for name, dt in self._limits().items())

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import sys
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -32,7 +34,9 @@ def save(
         path.unlink(missing_ok=True)
 
     call.on_root(name, begin)
-    stem = re.sub(r"[^\w.+-]", "_", path.stem)  # XDMF readers trim names, and split them at colons
+    stem = re.sub(r"[^\w.+-]", "_", path.stem, flags=re.ASCII)  # all that XDMF's readers are sure to take
+    if f"{stem}.xmf" != path.name:
+        stem += f"-{zlib.crc32(os.fsencode(path.name)):08x}"
     files = {}
     for field, block in fields:
         files[field] = path.with_name(f"{stem}-{field}.npy")

@@ -12,16 +12,17 @@ from numpy.typing import DTypeLike
 from ..convergence import Monitor
 from ..layout import arrays
 from ..layout.layout import Layout, checked_layout
-from ..layout.vectors import combine
+from ..layout.vectors import combine, dot
 from ..runtime.calls import Calls
 from ..solver import Solver
 from ..sparse.matrix import SparseMatrix
 from ..stencil.multigrid.hierarchy import Hierarchy
 from ..stencil.stencil import Stencil
-from .operators import Function, Operator, Scaling, UserOperator, UserPreconditioner, checked_diagonal, probe
+from .operators import Function, Operator, Scaling, UserOperator, UserPreconditioner, check_diagonal, probe
 from .recurrences import Breakdown, Classic, Pipelined, Preconditioner
 
 _MOST_PADDING = 2**20
+_PRECONDITIONERS = ("jacobi", "multigrid", None)
 
 
 class CG(Solver):
@@ -88,8 +89,12 @@ class CG(Solver):
                 if known and (precision != known.dtype or (layout and layout._identity != own._identity)):
                     raise ValueError("layout and dtype are for an A that is a function: this A has its own")
                 kind = "function" if callable(preconditioner) else preconditioner
-                if not (kind is None or callable(preconditioner) or kind in ("jacobi", "multigrid")):
-                    raise ValueError(f"preconditioner must be 'jacobi', 'multigrid', None or a function, not {kind!r}")
+                if not (callable(preconditioner) or (isinstance(kind, str | None) and kind in _PRECONDITIONERS)):
+                    raise ValueError(
+                        f"preconditioner must be 'jacobi', 'multigrid', None or a function f(r, out), not {kind!r:.60}"
+                    )
+                if hasattr(A, "matvec") or hasattr(preconditioner, "matvec"):
+                    raise TypeError("wrap a LinearOperator M as a function of blocks: lambda x, out: M @ x")
                 if kind == "multigrid" and not isinstance(A, Stencil):
                     raise TypeError(f"preconditioner='multigrid' needs a Stencil, not a {type(A).__name__}")
                 self._tuning = arrays.switches(tuning, "padding", "split_loops", least=0)
@@ -117,14 +122,14 @@ class CG(Solver):
 
     def _refresh(self, call: Calls) -> None:
         A = self._operator
-        if A._version is self._version:
+        if A._version is self._version and not (isinstance(A, UserOperator) and A.singular):  # that may have changed
             return
         if A._storage is not self._storage:
             self._allocate()
         form = self._form
         if (call.check and call.outermost) or isinstance(A, UserOperator):
             probe(call, A, form.p, form.s, form.r, form.a_p)
-        diagonal = None if isinstance(A, UserOperator) else checked_diagonal(call, A)
+        check_diagonal(call, A)
         M: Preconditioner
         if callable(self._preconditioner):
             M = UserPreconditioner(self._storage, self._preconditioner)
@@ -132,8 +137,11 @@ class CG(Solver):
             M = self._hierarchy = self._hierarchy or Hierarchy(A)
             self._hierarchy.refresh()
         else:
-            M = Scaling(self._storage, diagonal if self._preconditioner else None)
+            M = Scaling(
+                self._storage, None if isinstance(A, UserOperator) or not self._preconditioner else A._diagonal()
+            )
         form.adopt(M)
+        form.watch_null_space()
         count = math.prod(self.layout.shape)
         self._weights = np.full((1,) * self.layout.ndim, count**-0.5) if A.singular else None
         self._version = A._version
@@ -169,6 +177,10 @@ class CG(Solver):
                 return "stagnated", residual
             goal = max(min(monitor.tolerance, residual / 2), residual / 100)
 
+    def _exact(self) -> bool:
+        """Whether nothing at all is left of the residual, once any constant part is out."""
+        return not self._engine.reduce([dot(self._engine, self._form.r, self._form.r)])[0]
+
     def _descend(self, monitor: Monitor, goal: float) -> str:
         estimates = monitor.estimates
         try:
@@ -180,7 +192,7 @@ class CG(Solver):
                     break
         except Breakdown as error:
             culprit, value = error.args
-            if math.isfinite(value) and estimates[-1] < 100 * np.finfo(self._x.dtype).eps:
+            if math.isfinite(value) and (estimates[-1] < 100 * np.finfo(self._x.dtype).eps or self._exact()):
                 estimates.append(estimates[-1])  # at the floor of round-off, a sum's sign means nothing
                 return "goal"
             problem = "is not positive definite: CG met a vector v with v . A v = " if culprit == "A" else ""

@@ -25,8 +25,10 @@ def _call(layout: Layout, function: Function, x: np.ndarray, out: np.ndarray) ->
     """The user's ``function(x, out)``. If it returns a new block instead of filling ``out``, that is taken."""
     with layout.runtime._calls.outside():
         returned = function(arrays.frozen(x), out)
-    if isinstance(returned, np.ndarray) and returned is not out and returned.shape == out.shape:
-        out[...] = returned
+    if returned is not out and np.ndim(returned):
+        if np.size(returned) != out.size:
+            raise ValueError(f"f(x, out) returned shape {np.shape(returned)}, but a block has {out.shape}")
+        out[...] = np.reshape(returned, out.shape)
 
 
 class UserOperator:
@@ -73,8 +75,12 @@ def probe(
     if isinstance(A, UserOperator):
         if not math.isfinite(size):
             raise call.agreed(ValueError("CG: A gave a NaN, or a number too large, for a vector of small numbers"))
+        if not size and math.prod(A.layout.shape) > 1:
+            raise call.agreed(
+                ValueError("CG: A gave only zeros: it must fill out, as in out[...] = ..., or return a block")
+            )
         A.singular = bool(size and of_ones <= (16 * eps) ** 2 * size)
-    if abs(one_way - other_way) > max(1e-7, 30 * eps) * math.sqrt(size):
+    if abs(one_way - other_way) > max(1e-7, 30 * eps) * max(math.sqrt(size), abs(one_way)):
         remedy = "use Multigrid or SOR" if isinstance(A, Stencil) else "check that both triangles are there"
         raise call.agreed(
             ValueError(
@@ -84,7 +90,9 @@ def probe(
         )
 
 
-def checked_diagonal(call: Calls, A: Stencil | SparseMatrix) -> np.ndarray:
+def check_diagonal(call: Calls, A: Operator) -> None:
+    if isinstance(A, UserOperator) or (isinstance(A, Stencil) and A._survey.least_diagonal > 0):
+        return
     diagonal, layout = A._diagonal(), A.layout
     with call.checking("CG", agree=True):
         if all(layout.local_shape) and diagonal.min() <= 0 and not (A.singular and max(layout.shape) == 1):
@@ -96,7 +104,6 @@ def checked_diagonal(call: Calls, A: Stencil | SparseMatrix) -> np.ndarray:
                 + ". If it is negative definite, negate A and b"
                 * bool(diagonal.max() < 0)
             )
-    return diagonal
 
 
 class Scaling:

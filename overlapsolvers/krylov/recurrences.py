@@ -1,6 +1,7 @@
 """The two forms of the iteration. Each yields the norm of its residual after every step.
 
-Neither stops by itself. `CG` does that, and restarts them from the true residual.
+`CG` stops them, and restarts them from the true residual. The pipelined one also ends by itself when round-off has
+taken over.
 """
 
 from __future__ import annotations
@@ -38,6 +39,20 @@ class Recurrence:
         self._A, self._engine = A, A._storage.engine
         self.vectors = self.x, self.r, self.p, self.s, *self._more, self.b = A._storage.vectors(5 + more, padding)
         self.a_p, self._a_x = self._product(self.p, self.s), self._product(self.x, self.r)
+        self._constant: Vector | None = None
+
+    def watch_null_space(self) -> None:
+        """If A is singular, round-off gives r a constant part, which no step can take away, and so `_center` must."""
+        storage = self._A._storage
+        self._constant = (self._constant or storage.vectors(1)[0]) if self._A.singular else None
+        if self._constant:
+            unit = np.full(storage.layout.local_shape, math.prod(storage.layout.shape) ** -0.5, storage.dtype)
+            storage.split(unit, self._constant.stored)
+
+    def _center(self) -> None:
+        if constant := self._constant:
+            part = self._engine.reduce([dot(self._engine, self.r, constant)])[0]
+            combine(self._engine, self.r, 1.0, self.r, -part, constant)
 
     def _product(self, source: Vector, target: Vector) -> Callable[[], float]:
         return self._A._product(source.stored, target.stored)
@@ -45,7 +60,9 @@ class Recurrence:
     def true_residual(self) -> float:
         """Set ``r = b - A x``, and return this rank's sum of its squares."""
         self._a_x()
-        return combine(self._engine, self.r, 1.0, self.b, -1.0, self.r)
+        squares = combine(self._engine, self.r, 1.0, self.b, -1.0, self.r)
+        self._center()
+        return squares
 
     def wipe(self) -> None:
         """Take out whatever a failed solve has left that is not finite."""
@@ -67,7 +84,7 @@ class Classic(Recurrence):
         self._precondition = None if isinstance(M, Scaling) else M.plan(self.r, self._z)
 
     def steps(self) -> Iterator[float]:
-        engine, self._owed, beta = self._engine, 0.0, 0.0
+        engine, self._owed, beta, highest = self._engine, 0.0, 0.0, 0.0
         rho = self._preconditioned(0.0 if self._precondition else self._descend(0.0)[1])
         while True:
             for which in self._parts:
@@ -75,6 +92,9 @@ class Classic(Recurrence):
             self._owed = 0.0
             self._owed = alpha = rho / _positive("A", engine.reduce([self.a_p()])[0])
             squares, scaled = self._descend(alpha)
+            if self._constant and squares < 1e-3 * (highest := max(highest, squares)):
+                self._center()
+                (squares, scaled), highest = self._descend(0.0), 0.0
             yield math.sqrt(squares)
             last, rho = rho, self._preconditioned(scaled)
             beta = rho / last
@@ -108,7 +128,7 @@ class Pipelined(Recurrence):
     from the true residual. So they are computed afresh whenever the residual has fallen a good way.
     """
 
-    _MOST_STEPS = 100  # between two such replacements
+    _INTERVALS = 100, 6  # the most steps between two such replacements: at first, and at the least
 
     def __init__(self, A: Operator, *, padding: int | None, hide: bool) -> None:
         super().__init__(A, 6, padding)
@@ -123,33 +143,35 @@ class Pipelined(Recurrence):
 
     def steps(self) -> Iterator[float]:
         squares, rho, delta = self._during_product(self._fresh_sums())
-        curvature, beta, highest, age = delta, 0.0, squares, 0
+        curvature, beta, highest, age, interval = delta, 0.0, squares, 0, self._INTERVALS[0]
         while True:
             alpha = _positive("the preconditioner", rho) / _positive("A", curvature)
             sums = _summed(over(self._engine, "update", kernels.pipelined, self.x.flat, self._others, alpha, beta), 3)
             highest, age = max(highest, squares), age + 1
-            if age == self._MOST_STEPS or squares < self._fall**2 * highest:
-                sums, highest, age = self._replaced(), 0.0, 0
-            last, (squares, rho, delta) = rho, self._during_product(sums)
+            if age == interval or squares < self._fall**2 * highest:
+                sums, highest, age = [*self._replaced(), sums[0]], 0.0, 0
+            last, (squares, rho, delta, *carried) = rho, self._during_product(sums)
             yield math.sqrt(squares)
             beta = rho / last
             curvature = delta - beta * rho / alpha
-            if not (curvature > 0 and rho > 0):  # this may be round-off, so start again, with sums that can be trusted
-                self.true_residual()
+            drifted = bool(carried) and abs(carried[0] - squares) > 0.1 * squares
+            if drifted or not (curvature > 0 and rho > 0):  # start again, and replace more often
+                if not self._check_direction(last) or interval <= self._INTERVALS[1]:
+                    return
                 squares, rho, curvature = self._during_product(self._fresh_sums())
-                if not squares:
-                    yield 0.0
-                beta = self._check_direction(rho, last)
+                beta, age, interval = 0.0, 0, interval // 4
 
     def settle(self) -> None:
         """x is always up to date."""
 
-    def _check_direction(self, rho: float, last: float) -> float:
-        """Raise if the direction that failed really has no positive curvature. Returns the beta of a restart."""
-        combine(self._engine, self.p, 1.0, self._more[0], rho / last, self.p)
-        _positive("the preconditioner", rho)
-        _positive("A", self._engine.reduce([self.a_p()])[0])
-        return 0.0
+    def _check_direction(self, last: float) -> bool:
+        """Raise if a sum is not positive even when it is taken afresh. Returns whether any residual is left."""
+        self.true_residual()
+        squares, rho, _ = self._engine.reduce(self._fresh_sums())
+        if squares:
+            combine(self._engine, self.p, 1.0, self._more[0], _positive("the preconditioner", rho) / last, self.p)
+            _positive("A", self._engine.reduce([self.a_p()])[0])
+        return bool(squares)
 
     def _fresh_sums(self) -> list[float]:
         self._m_r()

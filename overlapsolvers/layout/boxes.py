@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from ..runtime.engine import span
 
 Box = tuple[tuple[int, int], ...]
@@ -20,6 +22,11 @@ def extents(box: Box) -> tuple[int, ...]:
 
 def volume(*boxes: Box) -> int:
     return sum(math.prod(extents(box)) for box in boxes)
+
+
+def largest(table: np.ndarray) -> int:
+    """The most points in any of an array of boxes."""
+    return int(np.diff(table).prod(axis=1).max())
 
 
 def slices(box: Box) -> tuple[slice, ...]:

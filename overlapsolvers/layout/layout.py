@@ -192,7 +192,7 @@ class Layout:
 
     @property
     def _largest_block(self) -> int:
-        return int(np.diff(self._table).prod(axis=1).max())
+        return boxes.largest(self._table)
 
     def _with_periodic(self, flags: Sequence[bool]) -> Layout:
         other = copy.copy(self)

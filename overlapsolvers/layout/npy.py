@@ -124,6 +124,7 @@ def _transfer(
         file = MPI.File.Open(call.comm, full_name, MPI.MODE_WRONLY if write else MPI.MODE_RDONLY)
 
     failures: list[OSError] = []
+    put = file.Write if MPI.get_vendor()[0] == "Open MPI" else file.Write_all  # whose collective write hides a failure
 
     def attempt(action: Any, *args: Any) -> None:
         try:
@@ -134,14 +135,14 @@ def _transfer(
 
     def move(piece: np.ndarray) -> None:
         status = MPI.Status()
-        (file.Write_all if write else file.Read_all)([piece, MPI.BYTE], status)
+        (put if write else file.Read_all)([piece, MPI.BYTE], status)
         if status.Get_count(MPI.BYTE) != piece.size and piece.size:
             raise OSError(f"{problem}: only a part of the data was moved (is the disk full?)")
 
     start, kind = _view(boxes.as_box(table[call.rank]), shape, block.itemsize)
     attempt(file.Set_view, offset + start, MPI.BYTE, kind)
     data, limit = block.reshape(-1).view(np.uint8), transfers.MESSAGE_LIMIT
-    for first in range(0, int(np.diff(table).prod(axis=1).max()) * block.itemsize, limit):
+    for first in range(0, boxes.largest(table) * block.itemsize, limit):
         attempt(move, data[first : first + limit])
     if write:
         attempt(file.Sync)

@@ -28,8 +28,8 @@ class Link:
 
     Examples
     --------
-    >>> Link(1e-3, 1e6).seconds(4000)
-    0.005
+    >>> print(Link(1e-3, 1e6))
+    emulated (1000 us, 1 MB/s, polled)
     """
 
     latency: float
@@ -48,10 +48,6 @@ class Link:
             raise ValueError(f"bandwidth must be a positive number of bytes per second, not {self.bandwidth}")
         if self.progress not in ("polled", "offloaded"):
             raise ValueError(f"progress must be 'polled' or 'offloaded', not {self.progress!r}")
-
-    def seconds(self, nbytes: float) -> float:
-        """What one message of this size is charged on an idle link."""
-        return self.latency + nbytes / self.bandwidth
 
     def __str__(self) -> str:
         return f"emulated ({self.latency * 1e6:.3g} us, {self.bandwidth / 1e6:.4g} MB/s, {self.progress})"

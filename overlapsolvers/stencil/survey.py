@@ -39,6 +39,8 @@ class Survey:
     zero_diagonal: tuple[int, ...] | None
     """The global index of a point whose ``center`` is zero."""
     largest_diagonal: float
+    """In magnitude."""
+    least_diagonal: float
     excess: float
     """By how much the diagonal exceeds the rest of the row away from the walls, as a fraction of it."""
     axes: list[Axis]
@@ -47,16 +49,16 @@ class Survey:
 def survey(layout: Layout, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]) -> Survey:
     """Collective."""
     engine = layout.runtime._engine
-    regular, zero_at, largest = False, -1, 0.0
+    regular, zero_at, largest, minus_least = False, -1, 0.0, -math.inf
     sums = np.zeros(3 + 7 * layout.ndim)
     if all(layout.local_shape):
         regular = not _rows_sum_to_zero(layout, center, lower, upper)
-        largest = max(float(center.max()), -float(center.min()))
+        largest = max(float(center.max()), minus_least := -float(center.min()))
         if not center.all():
             where = np.unravel_index(np.argmin(center != 0), center.shape)
             zero_at = int(np.ravel_multi_index(tuple(np.add(where, [s.start for s in layout.slices])), layout.shape))
         sums[:] = _sample(layout, center, lower, upper)
-    regular, zero_at, largest = engine.reduce([regular, zero_at, largest], MPI.MAX)
+    regular, zero_at, largest, minus_least = engine.reduce([regular, zero_at, largest, minus_least], MPI.MAX)
     sums = engine.reduce(sums)
 
     count, diagonal, excess = sums[:3].tolist()
@@ -71,7 +73,7 @@ def survey(layout: Layout, center: np.ndarray, lower: Sequence[np.ndarray], uppe
             Axis(layout.shape[axis], layout.periodic[axis], coupling * scale, skew * scale, twist * scale, (low, high))
         )
     zero = None if zero_at < 0 else tuple(map(int, np.unravel_index(int(zero_at), layout.shape)))
-    return Survey(not regular and all(layout.shape), zero, float(largest), excess * scale, axes)
+    return Survey(not regular and all(layout.shape), zero, float(largest), float(-minus_least), excess * scale, axes)
 
 
 def _rows(

@@ -29,7 +29,6 @@ class Lines:
         self.aligned = bool((np.bincount(group, lengths[ranks, axis]) == layout.shape[axis]).all())
         """Whether every chain holds all the rows of its systems."""
         self.longest_chain = int(np.bincount(group).max(initial=1))
-        self.most_rows = int(lengths[ranks, axis].max(initial=1))
         self.most_systems = int(np.delete(lengths[ranks], axis, 1).prod(axis=1).max(initial=1))
 
     def view(self, array: np.ndarray) -> np.ndarray:

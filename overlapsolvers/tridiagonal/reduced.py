@@ -10,7 +10,6 @@ algorithm; the last rank's interface is then its first row.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,6 +33,8 @@ class Reduced:
         self.rows = Rows(engine, shape, dtype, border=True, bordered=bordered, reverse=self._reverse)
         self._any_bordered = cyclic or len(chain) > 2
         self._batches = batches(self.rows.systems, batch)
+        self._cover = shape[1] * batch * (len(self._batches) > 1)
+        self._after, self._before = (np.roll(np.arange(len(chain)), step) for step in (-1, 1))
         # Of each batch, the systems that each rank solves; and where this rank keeps its own.
         self._shares = [
             [slice(*(b.start + n for n in span(b.stop - b.start, p, len(chain)))) for p in range(len(chain))]
@@ -108,18 +109,6 @@ class Reduced:
             rows.backward(x, interfaces, systems)
 
         self._engine.pipeline(map(chunk, range(len(self._batches))), self._cover)
-
-    @functools.cached_property
-    def _cover(self) -> int:
-        return self.rows.shape[1] * self._batches[0].stop * (len(self._batches) > 1)
-
-    @functools.cached_property
-    def _after(self) -> np.ndarray:
-        return np.roll(np.arange(len(self._chain)), -1)
-
-    @functools.cached_property
-    def _before(self) -> np.ndarray:
-        return np.roll(np.arange(len(self._chain)), 1)
 
     @staticmethod
     def _sharing(transfer: tuple[Exchange, np.ndarray, np.ndarray]) -> list[Exchange]:

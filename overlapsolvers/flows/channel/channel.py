@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,13 @@ from ...fft.plans import Planner
 from ...layout import arrays
 from ...layout.layout import Layout
 from ...layout.npy import checked_path
-from ...runtime.engine import Work, span
 from ...runtime.files import PathLike
 from ...runtime.mpi import MPI
 from ...runtime.runtime import Runtime, runtime_or_default
 from ..checkpoint import Arrays
 from ..flow import Flow
+from . import fields, statistics
 from . import start as starts
-from . import statistics
 from .grid import ChannelGrid
 from .momentum import Momentum
 from .options import checked_options
@@ -202,9 +201,13 @@ class ChannelFlow(Flow):
         self._rate, self._calm_rate = kept  # saving must not change the steps that follow
 
     def _begin_anew(self) -> None:
-        """After the velocity was set: forget the history, and take its speed as the measure of a sound one."""
+        """After the velocity was set."""
         self._history_dt = 0.0
         self._momentum.history[...] = self._projection.potential[...] = 0
+        self._take_measure()
+
+    def _take_measure(self) -> None:
+        """The present speed becomes the measure of a sound one."""
         speed, self._rate = self._engine.reduce(self._momentum.advance(None), MPI.MAX).tolist()
         self._ceiling, self._calm_rate = 5 * (speed + abs(self._options["bulk_velocity"] or 0)), self._rate
 
@@ -212,8 +215,7 @@ class ChannelFlow(Flow):
 
     def perturb(self, seed: int = 0, *, rms: float = 2.5) -> None:
         """Add large random eddies, which turn into turbulence. They do not depend on the number of ranks."""
-        checks = {"seed": lambda: arrays.whole_number(seed, "seed"), "rms": lambda: arrays.positive_number(rms, "rms")}
-        with self._call("perturb", **checks):
+        with self._perturbing(seed, rms):
             starts.add_noise(self._grid, self._velocity, int(seed), rms)
             self._begin_anew()
 
@@ -222,22 +224,9 @@ class ChannelFlow(Flow):
 
         Each component is a block of `layout`, or has extent 1 on some axes, and lies as in `velocity`.
         """
-        grid, shape, velocity = self._grid, self.layout.local_shape, self._velocity
         with self._call("set_velocity") as call:
-            with call.checking("ChannelFlow.set_velocity") as same:
-                given = [arrays.coefficient(c, name, shape) for c, name in zip((u, v, w), "uvw", strict=True)]
-                if any(np.abs(c).max(initial=0) > 1e100 for c in given):
-                    raise ValueError("u, v and w must be below 1e100")
-                same["staggered"] = bool(staggered)
-            for c, field in enumerate(given):
-                for k, plane in enumerate(np.broadcast_to(field, shape), 1):
-                    velocity[k, c] = grid.to_modes(plane)
-            if not staggered:
-                self._engine.move(self._momentum.ghosts)
-                for k in range(grid.count, 0, -1):
-                    share = grid.metric["height"][k] * grid.metric["per_gap"][k] / 2
-                    velocity[k, 2] += share * (velocity[k - 1, 2] - velocity[k, 2])
-            velocity[1:-1, 2][grid.metric["inner"][1:-1] == 0] = 0
+            given = self._checked_velocity(call, (u, v, w), staggered)
+            fields.put(self._grid, self._velocity, given, None if staggered else self._momentum.ghosts)
             self._solve_for_pressure(0.0)
             self._correct_velocity()
             self._begin_anew()
@@ -246,21 +235,15 @@ class ChannelFlow(Flow):
         """u, v and w at the cells' centres, as blocks of `layout`. If ``staggered``, w is on their lower faces."""
         with self._call("velocity", staggered=lambda: bool(staggered)):
             self._engine.move(self._momentum.ghosts)
-            return tuple(self._component(c, staggered=staggered) for c in range(3))
+            return tuple(fields.component(self._grid, self._velocity, c, staggered=staggered) for c in range(3))
 
     def pressure(self) -> np.ndarray:
         """This rank's block of the pressure in the last step, with zero mean, and without the driving gradient."""
-
-        def plane(k: int) -> np.ndarray:
-            cell, (low, high) = self._grid.metric[k], map(self._grid.to_points, self._velocity[k : k + 2, 2])
-            q = low * high / 2 + cell["low_weight"] * low**2 + cell["high_weight"] * high**2
-            return self._grid.to_points(self._projection.potential[k]) / self._history_dt - q
-
         with self._call("pressure"):
             if not self._history_dt:
                 return np.zeros(self.layout.local_shape)
             self._engine.move(self._momentum.ghosts)
-            p = self._in_space(plane)
+            p = fields.pressure(self._grid, self._velocity, self._projection.potential, self._history_dt)
             return p - self._bulk(p.mean(axis=(1, 2)))
 
     def divergence(self) -> float:
@@ -269,22 +252,8 @@ class ChannelFlow(Flow):
             inflow, worst = np.empty_like(self._projection.potential), 0.0
             self._projection.find_inflow(inflow)
             for modes, height in zip(inflow[1:-1], self._grid.heights[self._grid.own], strict=True):
-                worst = max(worst, np.abs(self._grid.to_points(modes)).max() / height)
+                worst = max(worst, np.abs(fields.to_points(self._grid, modes)).max() / height)
             return float(self._engine.reduce([worst], MPI.MAX)[0])
-
-    def _component(self, c: int, *, staggered: bool = False) -> np.ndarray:
-        field, points = self._velocity[:, c], self._grid.to_points
-        return self._in_space(lambda k: points(field[k] if c < 2 or staggered else (field[k] + field[k + 1]) / 2))
-
-    def _in_space(self, plane: Callable[[int], np.ndarray]) -> np.ndarray:
-        block = np.empty(self.layout.local_shape)
-
-        def run(part: int, parts: int, slot: int) -> None:
-            for k in range(*span(len(block), part, parts)):
-                block[k] = plane(k + 1)
-
-        self._engine.compute(Work("inverse fft", run, 10 * block.size))
-        return block
 
     def _bulk(self, profile: np.ndarray | None = None) -> float:
         mine = self._grid.heights[self._grid.own] @ (self._mean if profile is None else profile)
@@ -347,15 +316,23 @@ class ChannelFlow(Flow):
         stored = {name: (layout, block[..., : layout.shape[2]]) for name, block in blocks.items()}
         return stored | {"statistics": (self._sums.layout, self._sums.rows)}
 
-    def _restored(self) -> None:
-        if self._options["bulk_velocity"] is None:
-            self._gradient = self._options["pressure_gradient"]
+    def _restored(self, saved: dict[str, Any]) -> None:
+        options = self._options
+        if options["bulk_velocity"] is None:
+            self._gradient = options["pressure_gradient"]
+        another_flow = any(saved.get(key) != options[key] for key in ("re_tau", "pressure_gradient", "bulk_velocity"))
+        if another_flow:
+            self._take_measure()
+        if another_flow or options["statistics_from"] > saved.get("statistics_from", 0):
+            self.reset_statistics()
 
     def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
         yield "p", self.pressure()
         self._engine.move(self._momentum.ghosts)
-        yield from ((name, self._component(c)) for c, name in enumerate("uvw"))
+        yield from ((name, fields.component(self._grid, self._velocity, c)) for c, name in enumerate("uvw"))
 
     def _write_results(self, folder: Path) -> None:
         if self._samples and self._viscosity:
             self.save_statistics(folder)
+        else:
+            self.layout.runtime._calls.on_root("ChannelFlow.run", lambda: statistics.remove(folder))

@@ -61,17 +61,6 @@ class ChannelGrid:
         )
         return Exchange(self.layout.runtime._engine.network, sends, receives)
 
-    def to_modes(self, plane: np.ndarray) -> np.ndarray:
-        modes = np.zeros(self.modes, complex)
-        modes[:, : len(self.ky)] = np.fft.rfft2(plane, norm="forward")[np.r_[-self.top : self.top + 1], : len(modes)].T
-        return modes
-
-    def to_points(self, modes: np.ndarray) -> np.ndarray:
-        ny, nx = self.layout.shape[1:]
-        whole = np.zeros((ny, nx // 2 + 1), complex)
-        whole[np.r_[-self.top : self.top + 1], : len(modes)] = modes[:, : len(self.ky)].T
-        return np.fft.irfft2(whole, (ny, nx), norm="forward")
-
     def decay_rate(self) -> float:
         """A bound on the Laplacian's eigenvalues, from the sums of its rows."""
         across = 2 * (1 / self.gaps[1:] + 1 / self.gaps[:-1])

@@ -86,3 +86,9 @@ def write(folder: Path, found: dict[str, Any], viscosity: float, lengths: tuple[
         columns = {"z": z[:, None], "z+": plus[:, None], f"k{axis}+": found[f"k{axis}"] / re_tau}
         columns |= dict(zip(("Euu+", "Evv+", "Eww+"), densities, strict=True))
         table(f"spectra_{axis}.txt", columns, f"The sum of E+ over k{axis}+, times its spacing, is the variance.")
+
+
+def remove(folder: Path) -> None:
+    """What an earlier run left would be taken for this one's. Not collective."""
+    for name in ("profiles.txt", "spectra_x.txt", "spectra_y.txt"):
+        (folder / name).unlink(missing_ok=True)

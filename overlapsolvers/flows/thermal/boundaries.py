@@ -122,6 +122,8 @@ class Boundaries:
                 raise ValueError(f"the temperature at {name} must be above zero: it is absolute, over the reference's")
         if not isinstance(boundary, Outflow) and (not np.iterable(boundary.velocity) or len([*boundary.velocity]) != 3):
             raise ValueError(f"the velocity at {name} must be (u, v, w), not {boundary.velocity!r}")
+        if 1 not in grid.axes and not isinstance(boundary, Outflow) and values(boundary.velocity[1], "v", outer).any():
+            raise ValueError(f"v at {name} must be zero: with ny=1 the flow is in x and z")
         for c in grid.axes.tolist():
             if isinstance(boundary, Outflow) or (c != axis and isinstance(boundary, Wall) and boundary.slip):
                 self._free_velocities += [((c, *boxes.slices(outer)), (c, *boxes.slices(inner)))] * (c != axis)

@@ -135,7 +135,10 @@ def momentum(
                     )
                     carried, force = load(gravity, 0), load(-gravity, 0)
                     for b in axes:
-                        across, carrier = _along(metric, viscosity, b, int(a == b), k, j, i), row(state, (b, k, j, i))
+                        across, carrier = (
+                            _along(metric, viscosity, b, STAGGERED if a == b else CENTERED, k, j, i),
+                            row(state, (b, k, j, i)),
+                        )
                         low = _momentum_fluxes(u, carrier, mu, own, across, a == b, 0)
                         high = _momentum_fluxes(u, carrier, mu, own, across, a == b, 1)
                         carried = fma(low[0] - high[0], _get(across, PER_SIZE, 0), carried)

@@ -37,6 +37,8 @@ def checked_options(given: dict[str, Any], runtime: Runtime) -> tuple[dict[str, 
         None if faces is None else checked_faces(faces, axis, options[f"n{'zyx'[axis]}"]).tolist()
         for axis, faces in enumerate(arrays.per_axis(given["faces"], "faces", 3))
     ]
+    if options["ny"] == 1 and options["gravity"][1]:
+        raise ValueError("with ny=1 the flow is in x and z, so gravity cannot pull along y")
     sides = assigned(given["bc"], [axis for axis in range(3) if "zyx"[axis] not in options["periodic"]])
     options["bc"] = {name: kind_of(boundary) for name, boundary in sides.items()}
     return options, sides

@@ -16,7 +16,7 @@ from ...runtime.mpi import MPI
 from ...runtime.runtime import Runtime, runtime_or_default
 from ..checkpoint import Arrays
 from ..flow import Flow
-from . import adams, kernels
+from . import adams, fields, kernels
 from .boundaries import SIDES, Boundary, of_kind
 from .gas import Gas, State
 from .grid import ThermalGrid
@@ -36,7 +36,7 @@ class ThermalFlow(Flow):
     Parameters
     ----------
     nx, ny, nz : int
-        Cells. Y and Z are split over the ranks. With ``ny=1`` the flow is two-dimensional.
+        Cells. Y and Z are split over the ranks. With ``ny=1`` the flow is two-dimensional, and v is zero.
     viscosity : float
         Kinematic, in the reference state: one over the Reynolds number, for unit length and speed.
     lx, ly, lz : float
@@ -49,7 +49,7 @@ class ThermalFlow(Flow):
     periodic : str
         The periodic axes, such as ``"xy"``.
     gravity : float or (x, y, z)
-        A number pulls towards -z.
+        A number pulls towards -z. It acts on the difference from the reference density, also along a periodic axis.
     prandtl, gamma : float
     sutherland : float, optional
         Sutherland's constant over the reference temperature. By default viscosity and conductivity are constant.
@@ -238,21 +238,12 @@ class ThermalFlow(Flow):
 
         Each component is a block of `layout`, or has extent 1 on some axes, and lies as in `velocity`.
         """
-        grid = self._grid
         with self._call("set_velocity") as call:
-            with call.checking("ThermalFlow.set_velocity") as same:
-                given = [
-                    arrays.coefficient(c, name, self.layout.local_shape)
-                    for c, name in zip((w, v, u), "wvu", strict=True)
-                ]
-                same["staggered"] = bool(staggered)
-            for axis in grid.axes.tolist():
-                field, box = grid.zeros(), self._gas.boundaries.unknowns[axis]
-                field[self._cells] = given[axis]
-                if not staggered:
-                    self._engine.move(grid.exchange(field))
-                    field[self._cells] = grid.on_faces(field, axis)[arrays.along(axis, 0, -1)]
-                self._gas.now.fields[axis, *boxes.slices(box)] = field[boxes.slices(box)]
+            given = self._checked_velocity(call, (u, v, w), staggered)
+            with call.checking("ThermalFlow.set_velocity"):
+                if self.layout.shape[1] == 1 and given[1].any():
+                    raise ValueError("v must be zero, as this flow is two-dimensional, in x and z")
+            fields.put(self._grid, self._gas, given, staggered=staggered)
             self._begin_anew()
 
     def set_temperature(self, temperature: ArrayLike) -> None:
@@ -267,29 +258,13 @@ class ThermalFlow(Flow):
 
     def perturb(self, seed: int = 0, *, rms: float = 0.01) -> None:
         """Add smooth random eddies of about this speed. They do not depend on the number of ranks."""
-        checks = {"seed": lambda: arrays.whole_number(seed, "seed"), "rms": lambda: arrays.positive_number(rms, "rms")}
-        with self._call("perturb", **checks):
-            random = np.random.default_rng(seed)
-            for axis in self._grid.axes.tolist():
-                box = self._gas.boundaries.unknowns[axis]
-                turns = [
-                    2 * np.pi * x / np.ptp(f) for x, f in zip(self._grid.points(box, axis), self.faces, strict=True)
-                ]
-                for numbers, phase in zip(random.integers(-3, 4, (12, 3)), 2 * np.pi * random.random(12), strict=True):
-                    wave = np.sin(sum(n * turn for n, turn in zip(numbers, turns, strict=True)) + phase)
-                    self._gas.now.fields[axis, *boxes.slices(box)] += rms / 2 * wave
+        with self._perturbing(seed, rms):
+            fields.add_noise(self._grid, self._gas, int(seed), rms)
             self._begin_anew()
 
     def velocity(self, *, staggered: bool = False) -> tuple[np.ndarray, ...]:
         """u, v and w at the cells' centres, or if ``staggered`` on their lower faces. Not collective."""
-        found = []
-        for axis in (2, 1, 0):
-            field, step = (
-                self._gas.now.fields[axis],
-                np.arange(3) == axis if axis in self._grid.axes and not staggered else [0] * 3,
-            )
-            found.append((field[self._cells] + field[boxes.slices(boxes.shifted(self._grid.cells, step))]) / 2)
-        return tuple(found)
+        return fields.velocity(self._grid, self._gas, staggered=staggered)
 
     def temperature(self) -> np.ndarray:
         """This rank's block. Not collective."""
@@ -343,10 +318,10 @@ class ThermalFlow(Flow):
 
     def _arrays(self) -> Arrays:
         gas, owned = self._gas, boxes.slices(self._grid.owned)
-        fields = dict(zip(_NAMES, gas.now.fields, strict=True))
-        fields |= {f"{name}_history": rate for name, rate in zip(_NAMES, gas.rates[2].fields, strict=True)}
-        fields |= {"temperature": gas.temperature, "pressure": self._p, "coefficient": self._equation.volume}
-        stored = {name: (self._grid.padded, field[owned]) for name, field in fields.items()}
+        kept = dict(zip(_NAMES, gas.now.fields, strict=True))
+        kept |= {f"{name}_history": rate for name, rate in zip(_NAMES, gas.rates[2].fields, strict=True)}
+        kept |= {"temperature": gas.temperature, "pressure": self._p, "coefficient": self._equation.volume}
+        stored = {name: (self._grid.padded, field[owned]) for name, field in kept.items()}
         return stored | {"totals": self._on_root(gas.now.totals), "totals_history": self._on_root(gas.rates[2].totals)}
 
     def _on_root(self, totals: np.ndarray) -> tuple[Layout, np.ndarray]:
@@ -356,13 +331,11 @@ class ThermalFlow(Flow):
 
     @classmethod
     def _rebuilt(cls, options: dict[str, Any], runtime: Runtime) -> Self:
-        if not isinstance(sides := options.get("bc"), dict) or not all(isinstance(k, str) for k in sides.values()):
-            raise ValueError(
-                "bc cannot be changed in a checkpoint: make a new flow, and set its fields from this one's"
-            )
+        if not isinstance(sides := options.get("bc"), dict):
+            raise ValueError("it has no bc")
         return super()._rebuilt(options | {"bc": {name: of_kind(kind) for name, kind in sides.items()}}, runtime)
 
-    def _restored(self) -> None:
+    def _restored(self, saved: dict[str, Any]) -> None:
         gas, volume = self._gas, self._equation.volume
         for totals in (gas.now.totals, gas.rates[2].totals):
             self.layout.runtime.comm.Bcast(totals)

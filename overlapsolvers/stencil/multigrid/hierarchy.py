@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -79,9 +78,9 @@ class Hierarchy:
 
     def refresh(self) -> None:
         """Work out the coarse operators. The levels stay, unless the new couplings call for others."""
-        A, engine = self._A, self._A._board.engine
-        sign = math.copysign(1, engine.reduce([A._stored(0).flat[0] * all(A.layout.local_shape)])[0])
-        current = operator.of_stencil(A, sign)
+        A = self._A
+        sign = -1.0 if A._survey.least_diagonal == -A._survey.largest_diagonal else 1.0
+        current, large = operator.of_stencil(A, sign), A._survey.largest_diagonal or 1.0
         layers = plan.layers(current)
         if not self._levels or not all(map(plan.Layers.like, layers, self._layers)):
             self._build(layers)
@@ -95,9 +94,9 @@ class Hierarchy:
             if level.step.coarse is not level.step.merged:
                 current = current.moved(Redistribute(level.step.merged, level.step.coarse))
             if below:
-                below.coefficients.store(sign * current.center(), *current.couplings(sign))
+                below.coefficients.store(sign * current.center(large), *current.couplings(sign))
         mine = all(current.layout.local_shape)
-        self._inverse = sign * _inverse(current.dense(), A.singular) if mine else np.zeros((0, 0))
+        self._inverse = sign * _inverse(current.dense(large), A.singular) if mine else np.zeros((0, 0))
 
     def _build(self, layers: list[plan.Layers]) -> None:
         A, self._layers, self._levels, self._smoothers = self._A, list(layers), [], []

@@ -17,6 +17,8 @@ from ...layout.layout import Layout
 from ...layout.redistribute import Redistribute
 from ..stencil import Stencil
 
+_SLAB = 2**14  # points
+
 
 class Conductances(NamedTuple):
     """``(A x)[i] = excess[i] x[i] + the sum over its faces of lower or upper times (x[i] - x[beyond])``.
@@ -29,9 +31,9 @@ class Conductances(NamedTuple):
     lower: list[np.ndarray]
     upper: list[np.ndarray]
 
-    def center(self) -> np.ndarray:
+    def center(self, large: float) -> np.ndarray:
         center = self.excess + sum(a + b for a, b in zip(self.lower, self.upper, strict=True))
-        return np.where(center == 0, 1.0, center)  # a cell that is cut off from all others needs no correction
+        return np.where(center == 0, large, center)  # a cell that is cut off from all others needs no correction
 
     def couplings(self, sign: float) -> list[list[np.ndarray]]:
         """Lower and upper, as a `Stencil` takes them. The walls' zeros would keep a constant from being one."""
@@ -49,11 +51,11 @@ class Conductances(NamedTuple):
 
         return Conductances(move.target, moved(self.excess), [*map(moved, self.lower)], [*map(moved, self.upper)])
 
-    def dense(self) -> np.ndarray:
+    def dense(self, large: float) -> np.ndarray:
         """The matrix, on a rank that holds all of it."""
         shape = self.layout.local_shape
         number = np.arange(np.prod(shape)).reshape(shape)
-        matrix = np.diag(np.broadcast_to(self.center(), shape).ravel())
+        matrix = np.diag(np.broadcast_to(self.center(large), shape).ravel())
         for axis, pair in enumerate(zip(self.lower, self.upper, strict=True)):
             for step, conductance in zip((1, -1), pair, strict=True):
                 matrix[number, np.roll(number, step, axis)] -= conductance
@@ -70,10 +72,15 @@ def of_stencil(A: Stencil, sign: float) -> Conductances:
             lower[axis], upper[axis] = lower[axis] * (index > 0), upper[axis] * (index < layout.shape[axis] - 1)
     excess = np.zeros((1,) * ndim)
     if not A.singular:
-        sides = sum(a + b for a, b in zip(lower, upper, strict=True))
-        excess = (A._stored(0) if sign > 0 else -A._stored(0)) - sides
-        sides *= 4 * np.finfo(A.dtype).eps
-        excess *= (excess > sides) | (excess < -sides)
+        sides = [a + b for a, b in zip(lower, upper, strict=True)]
+        excess = A._stored(0).astype(float, copy=False)
+        if excess.shape != (shape := np.broadcast_shapes(excess.shape, *(side.shape for side in sides))):
+            excess = np.broadcast_to(excess, shape).copy()
+        step = _SLAB // max(excess[:1].size, 1) + 1
+        for k in range(0, len(excess), step):  # in place and in cache, as this is a good part of the set-up
+            slab, whole = excess[k : k + step], sum(arrays.window(side, 0, k, k + step) for side in sides)
+            slab[...] = sign * slab - whole
+            slab *= np.abs(slab) > 4 * np.finfo(A.dtype).eps * whole
     return _without_loops(Conductances(layout, arrays.squeezed(excess), lower, upper))
 
 
