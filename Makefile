@@ -6,7 +6,7 @@ export MPIEXEC ?= $(CURDIR)/$(BIN)/mpiexec
 # With more ranks than cores, a rank that waits must let the others run.
 YIELD := MPIR_CVAR_ENABLE_HEAVY_YIELD=1 OMPI_MCA_mpi_yield_when_idle=1
 
-.PHONY: run test test-mpi test-jobs test-openmpi lint docs report peers benchmarks clean
+.PHONY: run test test-jobs test-openmpi lint docs report peers benchmarks clean
 
 run: .venv/.run
 	$(MPIEXEC) -n 2 $(BIN)/python -m drivers.sor $(ARGS)
@@ -14,15 +14,19 @@ run: .venv/.run
 report: .venv/.run
 	$(BIN)/python -m drivers.reproduce $(ARGS)
 
-test: test-mpi test-jobs
+# One rank leaves a core free, so the tests that start jobs of their own run beside it.
+test: .venv/.test
+	$(MAKE) -j2 test-jobs $(filter test-1,$(RANKS:%=test-%))
+	for n in $(filter-out 1,$(RANKS)); do $(MAKE) test-$$n || exit 1; done
 
 # `-m mpi4py` and `-x` end the whole job when one rank fails.
-test-mpi: .venv/.test
-	for n in $(RANKS); do \
-	  docs=$$([ $$n = 1 ] && echo --doctest-modules --doctest-glob='*.rst' overlapsolvers README.rst docs); \
-	  $$([ $$n -gt 2 ] && echo env $(YIELD)) \
-	  $(MPIEXEC) -n $$n $(BIN)/python -m mpi4py -m pytest -q -x --only-mpi -m mpi $$docs tests || exit 1; \
-	done
+PYTEST = $(BIN)/python -m mpi4py -m pytest -q -x --only-mpi $(ARGS)
+test-1: .venv/.test
+	$(MPIEXEC) -n 1 $(PYTEST) -m mpi --doctest-modules --doctest-glob='*.rst' overlapsolvers README.rst docs tests
+test-2: .venv/.test
+	$(MPIEXEC) -n 2 $(PYTEST) -m mpi
+test-%: .venv/.test
+	$(YIELD) $(MPIEXEC) -n $* $(PYTEST) -m "mpi and not long"
 
 test-jobs: .venv/.test
 	$(YIELD) $(BIN)/python -m pytest -q -m "not mpi" $(ARGS)

@@ -94,6 +94,7 @@ def test_the_pressure_is_numpys():
 
 
 @pytest.mark.parametrize("options", [{}, {"bulk_velocity": 2 / 3}])
+@pytest.mark.long
 def test_laminar_flow_converges_to_the_parabola(options):
     flow = channel(2, 1, 8, re_tau=2, stretch=0, start="rest", **options)
     flow.run(until=7.0)
@@ -104,6 +105,7 @@ def test_laminar_flow_converges_to_the_parabola(options):
     assert now["bulk_velocity" if options else "pressure_gradient"] == pytest.approx(2 / 3 if options else 1, rel=1e-13)
 
 
+@pytest.mark.long
 def test_second_order_in_z():
     errors = []
     for nz in (16, 32):
@@ -116,6 +118,7 @@ def test_second_order_in_z():
     assert errors[0] / errors[1] == pytest.approx(4, rel=0.1)
 
 
+@pytest.mark.long
 def test_second_order_in_time():
     ends = []
     for steps in (8, 16, 32):

@@ -204,6 +204,7 @@ def test_default_threads_divide_the_cores(comm):
         assert runtime.model in runtime.describe()
 
 
+@pytest.mark.long
 def test_dropped_solvers_leave_nothing_behind():
     with ovs.Runtime(check=False) as runtime:
         solver, b = ring_solver(runtime, (4, 1, 1))

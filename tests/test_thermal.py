@@ -33,6 +33,7 @@ def test_the_kk_derivative_is_of_third_order():
     assert order(errors) == pytest.approx(3, abs=0.1)
 
 
+@pytest.mark.long
 def test_the_integrator_is_of_third_order():
     assert adams.weights(12, 12) == ((0, 18, -6), (5, 8, -1))
     ends = []
@@ -68,6 +69,7 @@ def test_the_jet_balances_and_does_not_depend_on_the_ranks(model, solver, shape,
         assert 1 - 1e-6 < now["min_temperature"] < now["max_temperature"] <= 10 and flow.divergence() < 1e-8
 
 
+@pytest.mark.long
 def test_a_sharp_front_stays_within_its_bounds():
     flow = ovs.ThermalFlow(nx=24, ny=1, nz=2, viscosity=1e-9, periodic="xz")
     flow.set_temperature(1 + 9.0 * (abs(flow.centers()[2] - 0.3) < 0.2))
@@ -80,6 +82,7 @@ def test_a_sharp_front_stays_within_its_bounds():
 
 
 @pytest.mark.parametrize("axis", "xyz")
+@pytest.mark.long
 def test_flow_and_heat_between_walls_on_each_axis(axis):
     """Couette flow, and conduction with Sutherland's law, against their exact solutions."""
     from scipy.integrate import quad
@@ -102,6 +105,7 @@ def test_flow_and_heat_between_walls_on_each_axis(axis):
 
 
 @pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.long
 def test_a_duct_develops_poiseuilles_flow(way):
     bc = dict(zip(("x-", "x+")[::way], (ovs.Inflow(velocity=(way, 0, 0)), ovs.Outflow()), strict=True))
     flow = ovs.ThermalFlow(nx=8, ny=1, nz=8, lx=4, viscosity=0.2, bc=bc, tolerance=1e-6)

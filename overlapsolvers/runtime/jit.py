@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,7 +27,8 @@ def kernel(function: Function) -> Function:
     compiled = numba.njit(**OPTIONS)(function)
     # Where no folder is writable, numba raises, and the kernel is compiled in every run.
     with contextlib.suppress(RuntimeError):
-        compiled._cache = _SharedCache(function)
+        compiled._cache = cache = _SharedCache(function)
+        compiled.compile = cache.one_at_a_time(compiled.compile)
     return compiled
 
 
@@ -49,7 +51,21 @@ class _SharedCache(FunctionCache):
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         return super()._index_key(sig, codegen), _digest(Path(self._py_func.__code__.co_filename).parent)
 
+    def one_at_a_time(self, compile_or_load: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """A rank that finds no code holds the kernel's lock until it has compiled, and the others then load that."""
+
+        def wrapped(sig: Any) -> Any:
+            with global_compiler_lock, contextlib.ExitStack() as self._until_compiled:
+                return compile_or_load(sig)
+
+        return wrapped
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if (found := self._loaded(sig, target_context)) is None:
+            self._until_compiled.enter_context(self._locked(fcntl.LOCK_EX, self._py_func.__name__))
+        return found or self._loaded(sig, target_context)
+
+    def _loaded(self, sig: Any, target_context: Any) -> Any:
         with self._locked(fcntl.LOCK_SH):
             return super().load_overload(sig, target_context)
 
@@ -59,8 +75,8 @@ class _SharedCache(FunctionCache):
             super().save_overload(sig, data)
 
     @contextlib.contextmanager
-    def _locked(self, mode: int) -> Iterator[None]:
+    def _locked(self, mode: int, name: str = "numba") -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # some network file systems have no locks
-                fcntl.flock(stack.enter_context(open(Path(self.cache_path, "numba.lock"), "a+")), mode)
+                fcntl.flock(stack.enter_context(open(Path(self.cache_path, f"{name}.lock"), "a+")), mode)
             yield
