@@ -6,7 +6,7 @@ export MPIEXEC ?= $(CURDIR)/$(BIN)/mpiexec
 # With more ranks than cores, a rank that waits must let the others run.
 YIELD := MPIR_CVAR_ENABLE_HEAVY_YIELD=1 OMPI_MCA_mpi_yield_when_idle=1
 
-.PHONY: run test test-jobs test-openmpi lint docs report peers benchmarks clean
+.PHONY: run test test-drivers test-jobs test-openmpi lint docs report peers benchmarks clean
 
 run: .venv/.run
 	$(MPIEXEC) -n 2 $(BIN)/python -m drivers.sor $(ARGS)
@@ -16,7 +16,7 @@ report: .venv/.run
 
 # One rank leaves a core free, so the tests that start jobs of their own run beside it.
 test: .venv/.test
-	$(MAKE) -j2 test-jobs $(filter test-1,$(RANKS:%=test-%))
+	$(MAKE) -j2 $(filter test-1,$(RANKS:%=test-%)) test-drivers test-jobs
 	for n in $(filter-out 1,$(RANKS)); do $(MAKE) test-$$n || exit 1; done
 
 # `-m mpi4py` and `-x` end the whole job when one rank fails.
@@ -28,8 +28,10 @@ test-2: .venv/.test
 test-%: .venv/.test
 	$(YIELD) $(MPIEXEC) -n $* $(PYTEST) -m "mpi and not long"
 
+test-drivers: .venv/.test
+	$(YIELD) $(BIN)/python -m pytest -q $(ARGS) -m "not mpi" -k "test_driver_"
 test-jobs: .venv/.test
-	$(YIELD) $(BIN)/python -m pytest -q -m "not mpi" $(ARGS)
+	$(YIELD) $(BIN)/python -m pytest -q $(ARGS) -m "not mpi" -k "not test_driver_"
 
 # `make test` again, or its TARGETS, on Debian's Open MPI (apt install openmpi-bin).
 TARGETS ?= test

@@ -2,11 +2,11 @@
 
 import argparse
 
-from . import cg, channel, fft, harness, multigrid, sor, tdma
+from . import cg, channel, doctor, fft, growth, harness, multigrid, sor, tdma
 
 BENCHMARKS = {
     f"{run.__module__.split('.')[-1]}.{run.__name__}": run
-    for suite in (sor, fft, tdma, channel, cg, multigrid)
+    for suite in (sor, fft, tdma, channel, cg, multigrid, growth, doctor)
     for run in suite.BENCHMARKS
 }
 

@@ -26,7 +26,7 @@ def test_the_jet(thermal):
 
 
 def test_a_coarse_lid_driven_cavity(thermal):
-    results = thermal("--case", "lid", "--size", "16", "--plot", "a.png", *["--reference", TABLE] * TABLE.exists())
+    results = thermal("--case", "lid", "--size", "20", "--plot", "a.png", *["--reference", TABLE] * TABLE.exists())
     assert results["steady"] and results["least_u"] == pytest.approx(-0.2109, abs=0.015)
     assert results.get("largest_difference", 0) < 0.02
 

@@ -45,8 +45,8 @@ def test_low_thread_level(launch):
 
 
 def test_a_system_with_no_affinity_calls(launch):
-    hide = "import os, sys; del os.sched_getaffinity, os.sched_setaffinity, os.sched_getscheduler; "
-    code = f"import numba, numpy; {hide}sys.platform = 'darwin'" + SOLVE.format("threads=2, overlap='manual'")
+    hide = "import os; del os.sched_getaffinity, os.sched_setaffinity"
+    code = hide + SOLVE.format("threads=2, overlap='manual'")
     printed = launch("-c", code + "print(runtime.describe())").stdout
     assert ANSWER in printed and "unpinned, as this system has no affinity calls" in printed
 

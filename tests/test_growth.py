@@ -1,0 +1,43 @@
+"""What a rank does to plan must not grow with the square of the number of ranks. Calls are counted, not timed."""
+
+import cProfile
+import types
+
+import numpy as np
+import pytest
+
+import overlapsolvers as ovs
+from overlapsolvers.layout.ghosts import routes
+from overlapsolvers.stencil.multigrid import plan
+from overlapsolvers.tridiagonal.lines import Lines
+
+pytestmark = [pytest.mark.mpi, pytest.mark.long]
+
+
+def pretended(ranks):
+    """A cube as rank 0 of many would see it. Nothing that is called on it communicates."""
+    layout, side = ovs.Layout((512, 512, 512)), round(ranks ** (1 / 3))
+    layout.runtime = types.SimpleNamespace(rank=0, size=ranks)
+    places = np.array(list(np.ndindex(side, side, side)))
+    return layout._with_table(layout.shape, np.stack([places, places + 1], -1) * (512 // side))
+
+
+def levels(layout):
+    return list(plan.steps(layout, [plan.Layers(np.ones(512), np.arange(513) % 512 == 0)] * 3))
+
+
+@pytest.mark.parametrize(
+    "build", [lambda layout: routes(layout, 2, corners=True), lambda layout: Lines(layout, 0), levels]
+)
+def test_planning_is_at_most_linear_in_the_ranks(build):
+    counts = []
+    for layout in map(pretended, (512, 4096)):
+        with cProfile.Profile() as profile:
+            build(layout)
+        counts.append(sum(entry.callcount for entry in profile.getstats()))
+    assert counts[1] <= 8.5 * counts[0]
+
+
+def test_multigrid_gathers_onto_fewer_ranks():
+    active = [int(np.diff(step.coarse._table).all(axis=1).sum()) for step in levels(pretended(4096))]
+    assert active == [2048, 256, 32, 4, 1, 1, 1]
