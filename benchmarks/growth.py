@@ -13,7 +13,7 @@ SIZES = {
     "CG": ((128, 64, 64), (320, 128, 128)),
     "multigrid": ((128, 128, 128), (320, 256, 256)),
     "channel": ((96, 64, 64), (240, 128, 128)),
-    "thermal": ((40, 40, 128), (80, 80, 320)),
+    "thermal": ((32, 32, 96), (64, 64, 240)),
 }
 CALLS = {"SOR": 20, "CG": 20, "multigrid": 4, "channel": 4, "thermal": 1, "FFT": 1, "tridiagonal": 1}
 """The iterations or steps in a round."""

@@ -34,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = options.parser("thermal", DESCRIPTION, EXAMPLES, repeat=3)
     add = parser.add_argument
     add("--case", type=str.lower, choices=("jet", "lid", "heated"), default="jet", help="(default: %(default)s)")
-    add("--size", type=_size, help="XxYxZ; or N or XxZ for two dimensions (default: 128x40x40 for the jet, else 48)")
+    add("--size", type=_size, help="XxYxZ; or N or XxZ for two dimensions (default: 96x32x32 for the jet, else 48)")
     add("--steps", type=options.count(1, 10**9), metavar="N", help="to take (the jet's default: 20)")
     add("--solver", type=str.lower, choices=("sor", "multigrid"), help="of the pressure (default: sor for the jet)")
     add("--re", type=options.number(0, 1e7), help="of the lid (default: 100), or of the jet (default: 200)")

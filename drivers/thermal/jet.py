@@ -17,7 +17,7 @@ from ..common.job import WORLD, say
 from ..sor.tables import PAPER_HIDES
 from . import plots
 
-HOT, COFLOW, WIDTH, TOLERANCE = 10.0, 0.1, 4.0, 1e-3
+HOT, COFLOW, WIDTH, TOLERANCE = 10.0, 0.1, 4.0, 1e-4
 MODELS = ("schedule", "manual")
 
 
@@ -76,7 +76,7 @@ class _Runs:
 
 def main(args: argparse.Namespace) -> None:
     runs.refuse(args, "ra", "epsilon", "sutherland", "reference", *runs.OPTIONS)
-    args.size, args.steps, args.solver = args.size or (40, 40, 128), args.steps or 20, args.solver or "sor"
+    args.size, args.steps, args.solver = args.size or (32, 32, 96), args.steps or 20, args.solver or "sor"
     size, models = (
         options.size_text(args.size),
         ["original", *dict.fromkeys([args.overlap] if args.overlap else MODELS)],

@@ -11,7 +11,7 @@ import numpy as np
 from ..layout.layout import Layout
 from ..runtime.mpi import MPI
 
-_SAMPLES = 32768  # points at which the mean coefficients are taken
+_SAMPLES = 8000  # points at which the mean coefficients are taken
 _SLAB = 2**18  # points whose row sums are held at once
 
 
@@ -79,7 +79,7 @@ def survey(layout: Layout, center: np.ndarray, lower: Sequence[np.ndarray], uppe
 def _rows(
     layout: Layout, points: Sequence[np.ndarray], center: np.ndarray, *sides: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    """The diagonal, then all lower and all upper coefficients, at a grid of this block's global indexes.
+    """The diagonal, then all lower and all upper coefficients, at evenly spaced global indexes of this block.
 
     Couplings that reach beyond a wall are zero.
     """
@@ -87,8 +87,10 @@ def _rows(
 
     def pick(array: np.ndarray) -> np.ndarray:
         for axis, (index, own) in enumerate(zip(points, layout.slices, strict=True)):
-            array = array if array.shape[axis] == 1 else array.take(index - own.start, axis)
-        return array.astype(float)
+            first, step = (index[0] - own.start, np.diff(index[:2]).max(initial=1)) if len(index) else (0, 1)
+            if array.shape[axis] > 1:
+                array = array[(slice(None),) * axis + (slice(first, first + step * len(index), step),)]
+        return array.astype(float, copy=False)
 
     rows = [pick(center)]
     for side, coefficients in enumerate(sides):
@@ -121,7 +123,7 @@ def _sample(layout: Layout, center: np.ndarray, *sides: Sequence[np.ndarray]) ->
     inside = []
     for length, periodic, own in zip(layout.shape, layout.periodic, layout.slices, strict=True):
         margin = int(not periodic and length > 2)
-        points = np.arange(margin, length - margin, max(length // round(_SAMPLES ** (1 / ndim)), 1))
+        points = np.arange(margin, length - margin, max(-(-length // round(_SAMPLES ** (1 / ndim))), 1))
         inside.append(points[(points >= own.start) & (points < own.stop)])
 
     def excess_at(points: Sequence[np.ndarray]) -> tuple[int, float, list[np.ndarray]]:
