@@ -55,6 +55,7 @@ def test_the_published_profiles():
         ("\ufeff" + PROFILE.upper().replace("\n", "\r\n\r\n").replace("E+0", "D+0"), None),
         (PROFILE.replace("#  ", "").replace("  ", " ").replace(" ", ","), None),
         (PROFILE.replace(".", ","), "decimal commas"),
+        (PROFILE.replace("0 0 0", "#DIV/0! 0 0"), "line 3"),
         (PROFILE[:-4], "cut short"),
         (PROFILE.replace("y+", "h"), "names the columns"),
         ("", "no rows"),

@@ -30,7 +30,7 @@ def read(path: Path) -> Reference:
     rows: list[list[float]] = []
     for number, line in text.lines(path, MOST_BYTES):
         words = text.words(line.lstrip('"#% \t'))
-        if line.lstrip('"')[:1] in "#%" or not (rows or re.match(r'"?[-+.\u2212]*\d', line)):
+        if text.is_comment(line) or not (rows or re.match(r'"?([-+.\u2212]*\d|#)', line)):
             plain = [re.sub(r"^r_|['\u2019^]", "", word.lower()) for word in words]
             if not rows and {"y+", "z+"} & set(plain[:3]) and ":" not in plain:
                 names = plain

@@ -19,6 +19,11 @@ def lines(path: Path, most_bytes: int) -> list[tuple[int, str]]:
     return [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;\xa0\x1a")]
 
 
+def is_comment(line: str) -> bool:
+    """A spreadsheet's ``#DIV/0!`` is not one."""
+    return bool(re.match(r'"?(%|#(?!N/A|[A-Z/0]+[!?]))', line))
+
+
 def words(line: str) -> list[str]:
     return [word.strip('"') for word in re.split(r"[\s,;]+", line) if word]
 

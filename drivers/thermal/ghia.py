@@ -19,7 +19,7 @@ def read(path: Path, re: float) -> dict[str, list[float]]:
         raise ValueError(f"--reference has no profiles at Re {re:g}, only at {', '.join(map(str, REYNOLDS_NUMBERS))}")
     half, rows = 1 + len(REYNOLDS_NUMBERS), []
     for number, line in text.lines(path, MOST_BYTES):
-        if line.lstrip('"')[:1] in "#%":
+        if text.is_comment(line):
             continue
         try:
             rows.append([text.number(word) for word in text.words(line)])

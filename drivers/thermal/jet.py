@@ -136,6 +136,4 @@ def _show(case: dict[str, Any], solver: str, runtime: ovs.Runtime) -> None:
     if runtime.threads == 1:
         say("  With one thread in a rank, Schedule is Original, and Manual's worker takes turns with it on one core.")
     if "manual" in seconds and seconds["manual"]["median"] > 0.9 * seconds["original"]["median"]:
-        say(
-            "  Manual gains little here: a half-sweep of so small a block is hardly longer than a hand-off. See --size."
-        )
+        say("  Manual does not pay here: a half-sweep of so small a block is no longer than a hand-off. See --size.")

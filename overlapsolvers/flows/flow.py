@@ -162,10 +162,9 @@ class Flow(abc.ABC):
                     break
                 with self._call("run"):
                     size = self._chosen(dt)
-                    # Equal shares of what is left, as a multistep method dislikes one tiny step.
-                    self.step(
-                        size if left > 2 * size else left / math.ceil(left / size - 1e-6) if left > size else left
-                    )
+                    if left <= 2 * size:  # equal shares of it, as a multistep method dislikes one tiny step
+                        size = left if left <= (1 + 1e-6) * size else left / 2
+                    self.step(size)
                 if folder and snapshot_every and self.steps % int(snapshot_every) == 0:
                     self.snapshot(folders.snapshot_name(folder, self.steps))
                 wish, now = bool(callback and callback(self)), time.monotonic()

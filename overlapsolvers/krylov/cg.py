@@ -137,9 +137,8 @@ class CG(Solver):
             M = self._hierarchy = self._hierarchy or Hierarchy(A)
             self._hierarchy.refresh()
         else:
-            M = Scaling(
-                self._storage, None if isinstance(A, UserOperator) or not self._preconditioner else A._diagonal()
-            )
+            diagonal = None if isinstance(A, UserOperator) or not self._preconditioner else A._diagonal()
+            M = Scaling(self._storage, diagonal)
         form.adopt(M)
         form.watch_null_space()
         count = math.prod(self.layout.shape)
@@ -195,9 +194,8 @@ class CG(Solver):
             if math.isfinite(value) and (estimates[-1] < 100 * np.finfo(self._x.dtype).eps or self._exact()):
                 estimates.append(estimates[-1])  # at the floor of round-off, a sum's sign means nothing
                 return "goal"
-            problem = "is not positive definite: CG met a vector v with v . A v = " if culprit == "A" else ""
-            problem = problem or "is not positive definite: CG met a residual r with r . M r = "
-            problem = problem if math.isfinite(value) else "gave a NaN, or numbers too large: a sum came to "
-            message = f"CG.solve: {culprit} {problem}{value:.3g}, in iteration {len(estimates)}"
+            total = "v . A v, for a vector v," if culprit == "A" else "r . M r, for a residual r,"
+            problem = "is not positive definite" if math.isfinite(value) else "gave a NaN, or numbers too large"
+            message = f"CG.solve: {culprit} {problem}: {total} came to {value:.3g} in iteration {len(estimates)}"
             raise Calls.agreed(ValueError(message)) from None
         return "goal"
