@@ -53,6 +53,7 @@ def always_threaded(monkeypatch):
 @pytest.fixture
 def mpiexec():
     """The launcher that MPIEXEC names, or else the one beside this Python."""
+    assert "mpi4py.MPI" not in sys.modules, "MPI has started in this process, and some launchers then fail"
     name, *options = shlex.split(os.environ.get("MPIEXEC") or "mpiexec")
     return [shutil.which(name, path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"), *options]
 

@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 import overlapsolvers as ovs
 from drivers.cg.problem import Problem
-from drivers.thermal import jet
+from drivers.thermal import nozzle
 
 Answer = tuple[str, ovs.Layout, np.ndarray, float]
 """A name, a block with its layout, and the relative difference that is allowed."""
@@ -39,7 +39,7 @@ def answers(runtime: ovs.Runtime) -> Iterator[Answer]:
     channel.perturb()
     channel.run(steps=5)
     yield "ChannelFlow", channel.layout, channel.velocity()[2], 1e-11
-    thermal = jet.started((9, 10, 16), runtime, tolerance=1e-11)
+    thermal = nozzle.started((9, 10, 16), runtime, tolerance=1e-11)
     thermal.run(steps=2)
     yield "ThermalFlow", thermal.layout, thermal.temperature(), 1e-9
 

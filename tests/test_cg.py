@@ -6,8 +6,8 @@ from reference import MODELS, random_layout
 from test_sparse import VARIANTS, own_rows
 
 import overlapsolvers as ovs
+from drivers.cg.assembly import operator
 from drivers.cg.problem import Problem
-from drivers.cg.solving import operator
 
 pytestmark = pytest.mark.mpi
 

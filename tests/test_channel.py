@@ -75,7 +75,7 @@ def test_two_steps_equal_numpys(shape, threads, overlap, method, always_threaded
         stir(flow)
         velocity, rates = whole(flow), []
         for dt, weights in ((1e-3, [1]), (2e-3, [-1, 2])):
-            rate = rate_of_change(velocity, flow.z_faces, (3, 2), 1 / 50)[0]
+            rate = rate_of_change(velocity, flow.faces[0], (3, 2), 1 / 50)[0]
             rate[0] += 0.7
             rates.append(rate)
             velocity = velocity + dt * np.tensordot(weights, rates, 1)
@@ -87,7 +87,7 @@ def test_two_steps_equal_numpys(shape, threads, overlap, method, always_threaded
 def test_the_pressure_is_numpys():
     flow = channel(nz=12, nx=24, ny=24, lx=1.5, ly=0.7)
     flow.perturb()
-    pressure = rate_of_change(whole(flow), flow.z_faces, (1.5, 0.7), 1 / 180)[1]
+    pressure = rate_of_change(whole(flow), flow.faces[0], (1.5, 0.7), 1 / 180)[1]
     flow.step(1e-7)
     difference = whole(flow, [flow.pressure()])[0] - pressure
     assert np.ptp(difference) < 1e-4 * np.ptp(pressure)
@@ -133,7 +133,7 @@ def test_second_order_in_time():
 def test_convection_conserves_energy_and_momentum():
     flow = channel(re_tau=np.inf, pressure_gradient=0)
     stir(flow)
-    before, heights = whole(flow), np.diff(flow.z_faces)
+    before, heights = whole(flow), np.diff(flow.faces[0])
     flow.step(1e-2)  # Euler's step, so the change is the convective term
     change = whole(flow) - before
     volumes = np.array([heights, heights, (heights + np.roll(heights, 1)) / 2])[..., None, None]

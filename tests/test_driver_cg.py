@@ -56,7 +56,8 @@ def test_the_public_files(launch):
     for name, words in (("karate", "pattern"), ("bcsstk01_no_banner", "no banner")):
         with pytest.raises(ValueError, match=words):
             market.read_matrix(DATA / f"matrices/{name}.mtx", 1e9)
-    assert launch(*CG, "--matrix", DATA / "matrices/1138_bus.mtx", ranks=2).returncode == 0
+    for name, ranks in (("1138_bus", 2), ("bcsstk03", 1), ("gr_30_30", 1), ("nos4", 3)):
+        assert launch(*CG, "--matrix", DATA / f"matrices/{name}.mtx", ranks=ranks).returncode == 0
     assert "not symmetric" in launch(*CG, "--matrix", DATA / "matrices/west0067.mtx").stderr
     assert course_files.read_input(DATA / "lecture/INPUT_128_5line.DAT") == Problem((128, 128, 128))
     assert course_files.read_mesh(DATA / "lecture/mesh.inp") == [(256, 256, 384), (2, 2, 3)]

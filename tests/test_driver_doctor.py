@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -27,8 +28,11 @@ def test_predictions_and_a_projection(launch, tmp_path):
     assert results["predicted"]["2x1"]["original"] > 3e-3 + 2 * 4 * 16 * 12 / 1e6  # what the link alone charges
 
 
-def test_faults_have_remedies(launch):
-    done = launch(*DOCTOR, "--threads", "64", env={"MPI4PY_RC_THREAD_LEVEL": "funneled", "PATH": "/nowhere"})
+def test_faults_have_remedies(launch, tmp_path):
+    (tmp_path / "mpiexec").write_text("")  # it comes first on the PATH, and does not run
+    (tmp_path / "mpiexec").chmod(0o755)
+    env = {"MPI4PY_RC_THREAD_LEVEL": "funneled", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    done = launch(*DOCTOR, "--threads", "64", env=env)
     assert done.returncode == 0 and done.stdout.count("FAULT") == done.stdout.count("remedy:") == 3, done.stdout
 
 

@@ -136,7 +136,7 @@ def test_a_snapshot_reads_back_as_its_xdmf_describes(folder):
     channel().snapshot(folder / "a__b____c__.xmf")
     grid = ElementTree.parse(path).find("Domain/Grid")
     x, _, z = (np.array(item.text.split(), float) for item in grid.find("Geometry"))
-    assert len(x) == 8 and np.allclose(z, (flow.z_faces[1:] + flow.z_faces[:-1]) / 2)
+    assert len(x) == 8 and np.allclose(z, (flow.faces[0][1:] + flow.faces[0][:-1]) / 2)
     fields = dict(zip("uvwp", whole(flow, [*flow.velocity(), flow.pressure()]), strict=True))
     for attribute in grid.iter("Attribute"):
         item = attribute[0]

@@ -3,8 +3,8 @@ import pytest
 from reference import MODELS, local, matrix, random_layout, random_stencil
 
 import overlapsolvers as ovs
+from drivers.cg.assembly import operator
 from drivers.cg.problem import Problem
-from drivers.cg.solving import operator
 
 pytestmark = pytest.mark.mpi
 

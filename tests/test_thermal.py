@@ -3,7 +3,7 @@ import pytest
 from test_channel import whole
 
 import overlapsolvers as ovs
-from drivers.thermal import jet
+from drivers.thermal import nozzle
 from overlapsolvers.flows.thermal import adams
 
 pytestmark = pytest.mark.mpi
@@ -54,7 +54,7 @@ def test_the_jet_balances_and_does_not_depend_on_the_ranks(model, solver, shape,
     from mpi4py import MPI
 
     with ovs.Runtime(threads=2, overlap=model) as runtime, ovs.Runtime(MPI.COMM_SELF, threads=1) as alone:
-        flow, single = (jet.started(shape, where, solver=solver, tolerance=1e-10) for where in (runtime, alone))
+        flow, single = (nozzle.started(shape, where, solver=solver, tolerance=1e-10) for where in (runtime, alone))
         before = flow.diagnostics()["mass"]
         for one in (flow, single):
             one.run(steps=3)

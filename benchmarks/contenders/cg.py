@@ -40,7 +40,7 @@ def checksum(x: np.ndarray) -> Callable[[], dict[str, float]]:
 
 def ours(side: int, kind: str, variant: str, iterations: int, pipelined: bool = False) -> Callable[[], Any]:
     import overlapsolvers as ovs
-    from drivers.cg.solving import operator
+    from drivers.cg.assembly import operator
 
     problem, rows, b = system(side, kind)
     layout, x = ovs.Layout(problem.shape), np.empty_like(b)

@@ -10,7 +10,7 @@ import numpy as np
 
 import overlapsolvers as ovs
 from drivers.cg.problem import Problem
-from drivers.thermal import jet
+from drivers.thermal import nozzle
 
 from .measure import peak_bytes
 
@@ -21,7 +21,7 @@ def _work(name: str, shape: tuple[int, ...], calls: int, runtime: ovs.Runtime) -
         flow.perturb()
         return lambda: flow.run(steps=calls)
     if name == "thermal":
-        return jet.started(shape, runtime, tolerance=jet.TOLERANCE).step
+        return nozzle.started(shape, runtime, tolerance=nozzle.TOLERANCE).step
     layout = ovs.Layout(math.prod(shape) if name == "FFT" else shape, runtime=runtime)
     b = np.sin(sum(layout.indices(), np.zeros(layout.local_shape))).astype(
         complex if name in ("FFT", "tridiagonal") else float

@@ -16,7 +16,7 @@ from .measure import COMM
 
 def ours(side: int) -> Callable[[], Any]:
     import overlapsolvers as ovs
-    from drivers.cg.solving import operator
+    from drivers.cg.assembly import operator
 
     problem, layout = Problem((side,) * 3), ovs.Layout((side,) * 3)
     A, b = operator(problem, layout, "stencil"), problem.rhs(layout.indices())

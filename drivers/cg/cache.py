@@ -17,8 +17,9 @@ from ..common import job, report
 from ..common.figures import overlapping, spread, spread_text
 from ..common.job import WORLD, say
 from ..common.timing import in_turn
+from .assembly import operator
 from .problem import Problem
-from .solving import BYTES_PER_CELL, operator
+from .solving import BYTES_PER_CELL
 
 REMEDIES: dict[str, tuple[str, dict[str, int]]] = {
     "plain": ("natural", {"padding": 0}),

@@ -16,8 +16,9 @@ from ..common import job, options, report
 from ..common.figures import hidden_text, overlapping, spread_text
 from ..common.job import WORLD, say
 from ..common.timing import Cost, against_the_first, costed, in_turn, link_for_a_third
+from .assembly import operator
 from .problem import Problem
-from .solving import BYTES_PER_CELL, LECTURE_VARIANTS, operator
+from .solving import BYTES_PER_CELL, LECTURE_VARIANTS
 
 LECTURE = {127: (33.0, 33.0, 38.7, 34.0), 128: (78.1, 78.0, 87.3, 36.3), 129: (35.7, 35.5, 41.7, 46.8)}
 """Seconds for a whole solve on 64 ranks, by the side of a rank's cube."""

@@ -14,6 +14,7 @@ import overlapsolvers as ovs
 from ..common import job, options, report
 from ..common.job import WORLD, say
 from ..common.timing import progress, timed
+from .assembly import operator
 from .problem import Problem
 
 LECTURE_VARIANTS = ("original", "contiguous", "branch", "reordered")
@@ -29,13 +30,6 @@ PUBLISHED = {
     }
 }
 """The course's own output."""
-
-
-def operator(problem: Problem, layout: ovs.Layout, variant: str, ordering: str = "natural") -> Any:
-    if variant == "stencil":
-        couplings = tuple(-c for c in problem.couplings())
-        return ovs.Stencil(layout, problem.center(layout.indices()), couplings, couplings)
-    return ovs.SparseMatrix(layout, problem.rows(layout.indices()), variant=variant, ordering=ordering)
 
 
 def make_solver(args: argparse.Namespace, A: Any) -> ovs.CG:

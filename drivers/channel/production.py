@@ -65,7 +65,7 @@ def _profiles(flow: ovs.ChannelFlow) -> dict[str, Any]:
 def _streaks(flow: ovs.ChannelFlow) -> dict[str, Any] | None:
     """On rank 0: u less its mean, in the plane where it varies most."""
     settings, u = flow.options, flow.velocity()[0]
-    heights = settings["re_tau"] * (1 + (flow.z_faces[1:] + flow.z_faces[:-1]) / 2)
+    heights = settings["re_tau"] * (1 + (flow.faces[0][1:] + flow.faces[0][:-1]) / 2)
     k = int(np.abs(heights - _STREAK_HEIGHT).argmin())
     planes = WORLD.gather(u[k - flow.layout.slices[0].start] if k in flow.layout.indices()[0] else 0)
     if planes is None:

@@ -44,7 +44,7 @@ def measure(
     flow = ovs.ChannelFlow(
         nx=nx, ny=ny, nz=nz, re_tau=re_tau, start="laminar", statistics_every=0, method=method, runtime=runtime
     )
-    centerline, mine, faces = re_tau / 2, flow.layout.slices[0], flow.z_faces
+    centerline, mine, faces = re_tau / 2, flow.layout.slices[0], flow.faces[0]
     scale = _AMPLITUDE * centerline / np.abs(phi(faces)).max()
     carrier = np.exp(1j * flow.centers()[2])
     u = scale * (np.diff(phi(faces)) / np.diff(faces))[mine, None, None] * carrier

@@ -16,6 +16,8 @@ from .figures import hidden_share, spread
 from .job import WORLD
 
 T = TypeVar("T")
+LATENCY = 5e-6
+"""Of the emulated links that the drivers choose."""
 
 
 class Cost(NamedTuple):
@@ -24,6 +26,11 @@ class Cost(NamedTuple):
     """The seconds in it of the rank that has fewest, as the others also wait for that rank's computing."""
     nbytes: float
     """The most that a rank sent."""
+    all_bytes: float
+
+    @property
+    def computation(self) -> float:
+        return self.seconds - self.communication
 
 
 def in_turn(variants: Mapping[str, Callable[[], T]], repeat: int, label: str) -> dict[str, list[T]]:
@@ -53,12 +60,19 @@ def costed(runtime: ovs.Runtime, action: Callable[[], object]) -> Cost:
     before = runtime.totals
     seconds = timed(runtime.comm, action)[1]
     waited, sent = (runtime.totals[key] - before[key] for key in ("communication", "bytes"))
-    return Cost(seconds, runtime.comm.allreduce(waited, MPI.MIN), runtime.comm.allreduce(sent, MPI.MAX))
+    combined = runtime.comm.allreduce
+    return Cost(seconds, combined(waited, MPI.MIN), combined(sent, MPI.MAX), combined(sent))
 
 
 def link_for_a_third(native: Cost) -> ovs.Link:
     """An emulated link on which communication is about a third of the time of what cost this much."""
-    return ovs.Link(5e-6, float(f"{max(2 * native.nbytes / (native.seconds - native.communication), 1e5):.2g}"))
+    added = max(native.computation / 2 - native.communication, native.computation / 4)
+    return ovs.Link(LATENCY, float(f"{max(native.nbytes / added, 1e5):.2g}"))
+
+
+def doubling(most: int) -> list[int]:
+    """1, 2, 4, ... and the two largest: the counts of threads that are worth timing."""
+    return sorted({*(2**n for n in range(most.bit_length())), max(most - 1, 1), most})
 
 
 def against_the_first(samples: Mapping[str, list[Cost]], scale: float = 1.0) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from mpi4py import MPI
 import overlapsolvers as ovs
 
 from ..common.job import WORLD, first_ranks
-from ..common.timing import timed
+from ..common.timing import doubling, timed
 from ..sor.problem import Problem
 from .model import Network
 
@@ -30,7 +30,7 @@ def _triad(a: np.ndarray, b: np.ndarray) -> None:
 
 def memory(cores: int) -> dict[int, float]:
     """Bytes a second against threads, on rank 0, while the others sleep."""
-    counts, found = sorted({*(2**n for n in range(cores.bit_length())), max(cores - 1, 1), cores}), {}
+    counts, found = doubling(cores), {}
     with first_ranks(1) as comm:
         for threads in counts if comm else ():
             with ThreadPoolExecutor(threads) as pool:

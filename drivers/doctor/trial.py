@@ -31,7 +31,7 @@ def measure(args: argparse.Namespace, predicted: dict[str, dict[str, float]]) ->
         with on_its_ranks(split) as comm:
             if comm:
                 problems[split].runtime.overlap = model
-                seconds = problems[split].run().total / SWEEPS
+                seconds = problems[split].run().seconds / SWEEPS
         return WORLD.bcast(seconds)
 
     with contextlib.ExitStack() as stack:

@@ -8,8 +8,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import overlapsolvers as ovs
-
 from ..common import job, options, report
 from ..common.job import WORLD, say
 from . import experiments, hpccinf, plots, tables
@@ -56,9 +54,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(args: argparse.Namespace) -> None:
     n, threshold = job.on_root(lambda: hpccinf.read(args.input, WORLD.size)) if args.input else (args.size, 16.0)
-    everything, link = args.experiment == "all", args.links and args.links[0]
+    everything = args.experiment == "all"
     job.require_memory(16 * n * (12 if everything else 9), f"a length of {n}")
-    with ovs.Runtime(threads=args.threads, overlap=args.overlap or "auto", link=link) as runtime:
+    with options.runtime(args) as runtime:
         say(runtime.describe())
         problem = experiments.Problem(runtime, n, args.effort)
         fft = problem.fft
@@ -69,14 +67,14 @@ def main(args: argparse.Namespace) -> None:
             f"times:   the median of {args.repeat} run(s) taken in turn, and their range",
         )
         results: dict[str, Any] = {"machine": runtime.describe(), "n": n, "method": fft.method, "model": runtime.model}
-        results |= options.link_setting(link)
+        results |= options.link_setting(runtime.link)
 
         hpcc = results["hpcc"] = experiments.global_fft(problem, args.repeat, threshold)
         tables.global_fft(hpcc, n, runtime.size)
         if not hpcc["passed"]:
             raise RuntimeError("wrong answer: the round trip fails HPC Challenge's rule")
         results["steps"], timeline = experiments.steps(problem, args.repeat)
-        tables.steps(results["steps"], link)
+        tables.steps(results["steps"], runtime.link)
         if everything:
             results["global_view"] = experiments.global_view(problem, args.repeat)
             tables.global_view(results["global_view"])

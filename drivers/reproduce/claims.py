@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from math import inf
 from typing import Any, NamedTuple
 
+from ..common.figures import spread
 from .verdicts import NOISE, NOT_SEEN, REPRODUCED, Claim, claim, ratio
 
 Results = dict[str, Any]
@@ -17,16 +18,17 @@ _MANY_WAYS = (
 
 
 def _sor(results: Results) -> Iterator[Claim]:
-    last = results["ranks"][-1]
-    yield claim(
-        "Communication becomes a large share as ranks are added (Fig. 4)",
-        "16% on 4 nodes, 39% on 16",
-        ratio(last["communication"], last["total"]),
-        (0.16, inf),
-        "The link is too fast for this size.",
-        form=".0%",
-        note=f"on {last['ranks']} ranks, on an emulated link chosen to be like the paper's",
-    )
+    first, *_, last = ranks = results["ranks"]
+    speed_up, why = ratio(first["computation"], last["computation"]), "The ranks share one memory."
+    efficiency = spread(sample / last["ranks"] for sample in speed_up["samples"])
+    statement, note = "Computation shrinks in step with the ranks (Fig. 4)", f"on {last['ranks']} ranks"
+    yield claim(statement, "89% efficient", efficiency, (0.7, inf), why, form=".0%", note=note)
+    statement, theirs = "Communication hardly shrinks, so its share grows (Fig. 4)", "0.91 of it is left"
+    if len(ranks) > 2:
+        left, why = ratio(last["communication"], ranks[1]["communication"]), "The faces shrink quickly at this size."
+        yield claim(statement, theirs, left, (0.7, inf), why, note="emulated link")
+    else:
+        yield Claim(statement, theirs, "not measured", NOT_SEEN, "One rank sends nothing, so it takes --ranks 4.")
     if len(threads := results["threads"]) > 1:
         yield claim(
             "Memory is saturated, so the last core adds almost nothing (Fig. 5)",

@@ -60,9 +60,7 @@ def main(args: argparse.Namespace) -> None:
     results: dict[str, Any] = {"size": size, "steps": args.steps, "sweeps": args.sweeps}
     timelines: dict[str, ovs.Timeline] = {}
     wanted = ("ranks", "threads", "models") if args.experiment == "all" else (args.experiment,)
-    with ovs.Runtime(
-        threads=args.threads, overlap=args.overlap or "auto", link=args.links and args.links[0]
-    ) as runtime:
+    with options.runtime(args) as runtime:
         # The sweeps keep a problem for each of their variants, so that they can take turns.
         kept = {"ranks": WORLD.size.bit_length(), "threads": (args.threads or runtime.cores_in_mask).bit_length() + 1}
         points = math.prod(args.size)

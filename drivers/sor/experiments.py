@@ -5,46 +5,29 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from mpi4py import MPI
 
 import overlapsolvers as ovs
 
+from ..common import options
 from ..common.figures import hidden_share, spread
 from ..common.job import WORLD, first_ranks
-from ..common.options import MODELS, link_setting
-from ..common.timing import in_turn
-from .problem import BYTES_PER_UPDATE, Problem, Timing
-
-_LATENCY = 20e-6
+from ..common.timing import Cost, doubling, in_turn, link_for_a_third
+from .problem import BYTES_PER_UPDATE, Problem
 
 
-def _summary(timings: Sequence[Timing]) -> dict[str, Any]:
-    total, communication = (spread(column) for column in zip(*timings, strict=True))
-    return {"total": total, "communication": communication, "computation": spread(t - c for t, c in timings)}
-
-
-def _counts(most: int) -> list[int]:
-    """1, 2, 4, ... and the two largest."""
-    return sorted({*(2**n for n in range(most.bit_length())), max(most - 1, 1), most})
+def _summary(costs: Sequence[Cost]) -> dict[str, Any]:
+    columns = {"total": "seconds", "communication": "communication", "computation": "computation"}
+    return {key: spread(getattr(cost, name) for cost in costs) for key, name in columns.items()}
 
 
 def paper_like_link(problem: Problem) -> ovs.Link:
     """An emulated link on which communication is about a third of Original's time, as in the paper."""
-    runtime, steps = problem.runtime, min(problem.steps, 3)
-    runtime.overlap, runtime.link = "original", None
-    sent = runtime.totals["bytes"]
-    problem.run(steps)
-    sent = runtime.comm.allreduce(runtime.totals["bytes"] - sent, MPI.MAX)
-    total, communication = np.median([problem.run(steps) for _ in range(3)], axis=0)
-    computation = total - communication
-    if not sent:
-        return ovs.Link(_LATENCY, math.inf)
-    return ovs.Link(_LATENCY, float(f"{sent / max(computation / 2 - communication, computation / 4):.2g}"))
+    problem.runtime.overlap, problem.runtime.link = "original", None
+    return link_for_a_third(sorted(problem.run(min(problem.steps, 3)) for _ in range(4))[1])
 
 
 def compare_models(
@@ -53,7 +36,7 @@ def compare_models(
     """Figures 10 to 13: the overlap models on one link. ``timelines`` gets a time step of each."""
     runtime = problem.runtime
     runtime.link = link
-    names = dict.fromkeys(["original", args.overlap] if args.overlap else MODELS)
+    names = dict.fromkeys(["original", args.overlap] if args.overlap else options.MODELS)
     in_force = {}
     for name in names:
         try:
@@ -67,7 +50,7 @@ def compare_models(
         with runtime.record() as timelines[name]:
             problem.run(1)
 
-    def run(name: str) -> Timing:
+    def run(name: str) -> Cost:
         runtime.overlap = name
         return problem.run()
 
@@ -83,7 +66,7 @@ def compare_models(
         "threads": runtime.threads,
         "dedicated_core": 1 < runtime.threads <= runtime.cores,
         "oversubscribed": runtime.threads > runtime.cores,
-        **link_setting(link),
+        **options.link_setting(link),
         "models": {name: rows.get(name) for name in in_force},
     }
 
@@ -110,27 +93,27 @@ def sweep_threads(
     args: argparse.Namespace, timelines: dict[str, ovs.Timeline], counts: Sequence[int] | None = None
 ) -> list[dict[str, Any]]:
     """Figure 5: time against threads, on one rank, while the others sleep."""
-    counts = counts or _counts(args.threads or _cores_of_a_lone_rank())
+    counts = counts or doubling(args.threads or _cores_of_a_lone_rank())
     rows = []
     with first_ranks(1) as comm, contextlib.ExitStack() as stack:
         if comm:
-            options = {"overlap": args.overlap or "original", "link": args.links and args.links[0]}
             problems = {}
             for threads in counts:
-                runtime = stack.enter_context(ovs.Runtime(comm, threads=threads, **options))
+                runtime = stack.enter_context(options.runtime(args, comm, threads))
+                runtime.overlap = args.overlap or "original"
                 problem = problems[str(threads)] = Problem(runtime, args.size, args.steps, args.sweeps, ring=True)
                 problem.check()
             with runtime.record() as timelines[runtime.overlap]:
                 problem.run(1)
             samples = in_turn({name: problem.run for name, problem in problems.items()}, args.repeat, "threads")
             for name, timings in samples.items():
-                rates = (problem.updates * BYTES_PER_UPDATE / (t - c) for t, c in timings)
+                rates = (problem.updates * BYTES_PER_UPDATE / cost.computation for cost in timings)
                 rows.append(
                     {
                         "threads": int(name),
                         **_summary(timings),
                         "bandwidth": spread(rates),
-                        **link_setting(runtime.link),
+                        **options.link_setting(runtime.link),
                     }
                 )
     return rows
@@ -151,16 +134,16 @@ def sweep_ranks(args: argparse.Namespace, timelines: dict[str, ovs.Timeline]) ->
                     problem.check()
         link = args.links[0] if args.links else paper_like_link(problem)
 
-        def run(ranks: int, steps: int | None = None) -> Timing:
+        def run(ranks: int, steps: int | None = None) -> Cost:
             with first_ranks(ranks):
                 if mine := problems[ranks]:
                     mine.runtime.overlap, mine.runtime.link = args.overlap or "original", link
-                return mine.run(steps) if mine else Timing(0, 0)
+                return mine.run(steps) if mine else Cost(0, 0, 0, 0)
 
         with runtime.record() as timelines[args.overlap or "original"]:
             run(WORLD.size, 1)
         samples = in_turn({str(ranks): functools.partial(run, ranks) for ranks in problems}, args.repeat, "ranks")
-    setting = {"threads": threads, **link_setting(link)}
+    setting = {"threads": threads, **options.link_setting(link)}
     return [{"ranks": int(ranks), **setting, **_summary(timings)} for ranks, timings in samples.items()]
 
 

@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 import math
-import time
 import zlib
-from typing import NamedTuple
 
 import numpy as np
 from mpi4py import MPI
 
 import overlapsolvers as ovs
 
+from ..common.timing import Cost, costed
+
 OMEGA = 1.8
 BYTES_PER_UPDATE = 56
 """What must move: x in and out, b, the diagonal, and one array of face coefficients for each axis."""
 ARRAYS_HELD = 22
 """At the peak, which is while the answer is checked."""
-
-
-class Timing(NamedTuple):
-    """The slowest rank's seconds: in all, and in communication that nothing hid.
-
-    Other ranks wait longer, but what they wait for is the slowest one's computing.
-    """
-
-    total: float
-    communication: float
 
 
 def process_grid(ranks: int) -> tuple[int, int, int]:
@@ -58,20 +48,20 @@ class Problem:
         self._x = np.zeros(self.layout.local_shape)
         self._checksums: dict[int, int] = {}
 
-    def run(self, steps: int | None = None) -> Timing:
+    def run(self, steps: int | None = None) -> Cost:
         """Take the steps, and make sure that they end in the same bits as every time before."""
         comm, steps = self.runtime.comm, steps or self.steps
+
+        def solves() -> None:
+            for _ in range(steps):
+                self._solver.solve(self._b, self._x, out=self._x, rtol=0, maxiter=self.sweeps)
+
         self._x[...] = 0
-        comm.Barrier()
-        waited, began = self.runtime.totals["communication"], time.perf_counter()
-        for _ in range(steps):
-            self._solver.solve(self._b, self._x, out=self._x, rtol=0, maxiter=self.sweeps)
-        total = comm.allreduce(time.perf_counter() - began, MPI.MAX)
-        waited = comm.allreduce(self.runtime.totals["communication"] - waited, MPI.MIN)
+        cost = costed(self.runtime, solves)
         checksum = zlib.crc32(self._x.data)
         if comm.allreduce(self._checksums.setdefault(steps, checksum) != checksum):
             raise RuntimeError(f"wrong answer: under {self.runtime.overlap!r} the pressure differs from earlier runs")
-        return Timing(total, waited)
+        return cost
 
     def check(self) -> float:
         """Compare two iterations with a NumPy red-black loop that builds its own coefficients."""

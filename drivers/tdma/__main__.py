@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-import overlapsolvers as ovs
-
 from ..common import job, options, report
 from ..common.job import say
 from . import experiments, plots, systems, tables
@@ -38,8 +36,8 @@ def make_parser() -> argparse.ArgumentParser:
 def main(args: argparse.Namespace) -> None:
     size, count = options.size_text(args.size), systems.count(args.size)
     job.require_memory(16 * count * args.size[0] * 14, f"--size {size}")
-    first = args.links and args.links[0]
-    with ovs.Runtime(threads=args.threads, overlap=args.overlap or "auto", link=first) as runtime:
+    with options.runtime(args) as runtime:
+        first = runtime.link
         results: dict[str, Any] = {"machine": runtime.describe(), "size": size, "rows": args.size[0], "systems": count}
         say(
             results["machine"],

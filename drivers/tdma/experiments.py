@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -13,7 +13,7 @@ import overlapsolvers as ovs
 
 from ..common.figures import spread
 from ..common.options import link_setting
-from ..common.timing import in_turn, timed
+from ..common.timing import LATENCY, Cost, costed, in_turn, timed
 from . import systems
 
 METHODS = ("a2a", "shift", "reduced")
@@ -37,13 +37,6 @@ PAPER = (
     PaperRow("4: InfiniBand, 256 engines", 256, 98.0, 515.5),
 )
 _ENGINE_MEMORY = 1350.0  # GB/s, of an SX-Aurora TSUBASA engine (Soga et al. 2020)
-_LATENCY = 5e-6
-
-
-class Run(NamedTuple):
-    total: float
-    communication: float
-    nbytes: float
 
 
 class Problem:
@@ -60,13 +53,9 @@ class Problem:
         tuning = {"batch": batch} if batch else None
         return ovs.Tridiagonal(self.layout, *self._coefficients, method=method, tuning=tuning)
 
-    def run(self, solver: ovs.Tridiagonal) -> Run:
-        """The slowest rank's seconds, those of them in communication, and all ranks' bytes."""
-        comm, self._x[...] = self.runtime.comm, self.rhs
-        before = self.runtime.totals
-        total = timed(comm, lambda: solver.solve(self._x, self._x))[1]
-        waited, sent = (self.runtime.totals[key] - before[key] for key in ("communication", "bytes"))
-        return Run(total, comm.allreduce(waited, MPI.MIN), comm.allreduce(sent))
+    def run(self, solver: ovs.Tridiagonal) -> Cost:
+        self._x[...] = self.rhs
+        return costed(self.runtime, lambda: solver.solve(self._x, self._x))
 
     def check(self, solver: ovs.Tridiagonal) -> float:
         """Solve, and put the solution back into every equation with NumPy."""
@@ -94,7 +83,7 @@ def stand_ins(problem: Problem) -> list[tuple[PaperRow, ovs.Link | None]]:
     """For each of the paper's rows, a link that is as much slower than memory here as it was there."""
     memory = problem.memory_bandwidth()
     rates = (memory * row.gigabytes_per_second / row.engines / _ENGINE_MEMORY for row in PAPER[1:])
-    return list(zip(PAPER, [None, *(ovs.Link(_LATENCY, float(f"{rate:.2g}")) for rate in rates)], strict=True))
+    return list(zip(PAPER, [None, *(ovs.Link(LATENCY, float(f"{rate:.2g}")) for rate in rates)], strict=True))
 
 
 def compare(
@@ -108,9 +97,9 @@ def compare(
     a2a = samples["a2a"]
     methods = {
         name: {
-            "seconds": spread(run.total for run in runs),
-            "bytes": runs[0].nbytes,
-            "speed_up": spread(a.total / run.total for a, run in zip(a2a, runs, strict=True)),
+            "seconds": spread(run.seconds for run in runs),
+            "bytes": runs[0].all_bytes,
+            "speed_up": spread(a.seconds / run.seconds for a, run in zip(a2a, runs, strict=True)),
         }
         for name, runs in samples.items()
     }
@@ -118,8 +107,8 @@ def compare(
         **link_setting(link),
         "paper": paper and dataclasses.asdict(paper),
         "methods": methods,
-        "a2a_over_tdma": spread(run.communication / (run.total - run.communication) for run in a2a),
-        "bandwidth": spread(run.nbytes / run.communication if run.communication else 0 for run in a2a),
+        "a2a_over_tdma": spread(run.communication / run.computation for run in a2a),
+        "bandwidth": spread(run.all_bytes / run.communication if run.communication else 0 for run in a2a),
     }
 
 
@@ -133,7 +122,7 @@ def sweep_batches(problem: Problem, chosen: int, repeat: int) -> dict[str, Any]:
     samples = in_turn(
         {size: functools.partial(problem.run, solver) for size, solver in solvers.items()}, repeat, "batches"
     )
-    return {size: spread(run.total for run in runs) for size, runs in samples.items()}
+    return {size: spread(run.seconds for run in runs) for size, runs in samples.items()}
 
 
 def timelines(problem: Problem, solvers: dict[str, ovs.Tridiagonal]) -> dict[str, ovs.Timeline]:

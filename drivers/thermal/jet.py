@@ -16,31 +16,9 @@ from ..common import figures, job, options, report, runs, timing
 from ..common.job import WORLD, say
 from ..sor.tables import PAPER_HIDES
 from . import plots
+from .nozzle import HOT, TOLERANCE, started
 
-HOT, COFLOW, WIDTH, TOLERANCE = 10.0, 0.1, 4.0, 1e-4
 MODELS = ("schedule", "manual")
-
-
-def _core(z: np.ndarray, y: np.ndarray, flat: bool) -> np.ndarray:
-    """1 inside a nozzle of diameter 1, and 0 outside."""
-    return (1 - np.tanh(8 * (np.hypot(z - WIDTH / 2, (y - WIDTH / 2) * (not flat)) - 0.5))) / 2
-
-
-def started(shape: tuple[int, ...], runtime: ovs.Runtime, re: float = 200, **settings: Any) -> ovs.ThermalFlow:
-    """A jet along x, which has filled half of the box, in a slow, open stream at 300 K."""
-    (nz, ny, nx), core = shape, functools.partial(_core, flat=shape[1] == 1)
-    nozzle = ovs.Inflow(
-        velocity=(lambda z, y, x: COFLOW + (1 - COFLOW) * core(z, y), 0, 0),
-        temperature=lambda z, y, x: 1 + (HOT - 1) * core(z, y),
-    )
-    bc: dict[str, Any] = {"x-": nozzle} | dict.fromkeys(["x+", "z", *"y" * (ny > 1)], ovs.Outflow())
-    settings |= {"lx": WIDTH * nx / nz, "ly": WIDTH, "lz": WIDTH, "sutherland": 110.5 / 300, "bc": bc}
-    flow = ovs.ThermalFlow(nx=nx, ny=ny, nz=nz, viscosity=1 / re, runtime=runtime, **settings)
-    z, y, x = flow.centers()
-    filled = core(z, y) * (1 - np.tanh(2 * x - settings["lx"])) / 2
-    flow.set_temperature(1 + (HOT - 1) * filled)
-    flow.set_velocity(COFLOW + (1 - COFLOW) * filled)
-    return flow
 
 
 class _Runs:

@@ -18,7 +18,8 @@ from ..runtime.engine import Work, span
 from ..runtime.files import PathLike
 from ..runtime.mpi import MPI
 from ..stencil.grid import Grid
-from ..stencil.walls import Wall, walls
+from ..stencil.walls import WallPart, walls
+from ..tridiagonal.singular import OutOfRangeError
 from ..tridiagonal.tridiagonal import Tridiagonal
 from .plans import Planner
 
@@ -175,14 +176,14 @@ class FourierPoisson:
             if call.broken:
                 raise
             cause = "f holds a NaN, or is too large"
-            if "singular" in str(error):
+            if isinstance(error, OutOfRangeError):
                 cause = (
                     "the problem is singular, and f lies outside its range: f's integral must balance the flux "
                     "through the walls, or else plan with incompatible='project'"
                 )
             raise call.agreed(ValueError(f"FourierPoisson.solve: {cause}")) from None
 
-    def _with_walls(self, planes: np.ndarray, first: int, inflows: list[Wall]) -> np.ndarray:
+    def _with_walls(self, planes: np.ndarray, first: int, inflows: list[WallPart]) -> np.ndarray:
         """Planes of this rank's block from ``first`` on, with the walls' data as sources in the cells beside them."""
         planes = planes.copy()
         for wall in inflows:

@@ -102,10 +102,12 @@ class AllToAll:
             incoming = [] if rank == me else _common(sources(rank), mine[1])
             for n, (pack, keep, unpack) in enumerate(self._steps if outgoing or incoming else ()):
                 for box, source, target in outgoing:
-                    if boxes.volume(part := boxes.cut(box, n, count)):
-                        keep.add(part, source, target) if rank == me else pack.add(
-                            part, source, Piece.packed(part, pack.size)
-                        )
+                    if not boxes.volume(part := boxes.cut(box, n, count)):
+                        continue
+                    if rank == me:
+                        keep.add(part, source, target)
+                    else:
+                        pack.add(part, source, Piece.packed(part, pack.size))
                 for box, _, target in incoming:
                     if boxes.volume(part := boxes.cut(box, n, count)):
                         unpack.add(part, Piece.packed(part, unpack.size), target)

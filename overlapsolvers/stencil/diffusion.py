@@ -14,7 +14,7 @@ from ..layout.precision import working_dtype
 from ..runtime.calls import Calls
 from .grid import Grid
 from .stencil import Stencil
-from .walls import Wall, walls
+from .walls import WallPart, walls
 
 
 class Diffusion:
@@ -141,12 +141,12 @@ class Diffusion:
                 on_faces.append(np.where(k0 == k1, k0, (h0 + h1) / (h0 / k0 + h1 / k1)))
         return on_faces
 
-    def _through(self, wall: Wall, k: list[np.ndarray]) -> np.ndarray:
+    def _through(self, wall: WallPart, k: list[np.ndarray]) -> np.ndarray:
         """What turns du/dn at a wall into a flux."""
         return k[wall.axis][wall.cells] * self._grid.area(wall.axis)
 
     def _coefficients(
-        self, call: Calls, name: str, k: list[np.ndarray], s: np.ndarray, own_walls: list[Wall]
+        self, call: Calls, name: str, k: list[np.ndarray], s: np.ndarray, own_walls: list[WallPart]
     ) -> tuple[Any, list[Any], list[Any]]:
         layout, grid = self.layout, self._grid
         center: Any = 1.0

@@ -64,8 +64,8 @@ class SOR(Solver):
                 same.update(omega=self._given, incompatible=incompatible, shape=A.layout.shape)
             self._survey: Survey | None = None
             self._refresh(call)
-            self._sweeps = Sweeps(A._board, A._coefficients)
-            self._storage, self._x, self._b = A._board, self._sweeps.x, self._sweeps.b
+            self._sweeps = Sweeps(A._storage, A._coefficients)
+            self._storage, self._x, self._b = A._storage, self._sweeps.x, self._sweeps.b
 
     @property
     def omega(self) -> float:

@@ -64,8 +64,8 @@ class Stencil:
             self.dtype = (
                 arrays.real_dtype(dtype) if dtype is not None else working_dtype(call.engine, *given, real=True)
             )
-            self._storage = self._board = Checkerboard(layout, self.dtype)
-            self._coefficients = Coefficients(self._board)
+            self._storage = Checkerboard(layout, self.dtype)
+            self._coefficients = Coefficients(self._storage)
             self._store(call, "Stencil", given)
 
     def update(self, center: ArrayLike | None = None, lower: Any = None, upper: Any = None) -> None:
@@ -83,10 +83,10 @@ class Stencil:
 
     @functools.cached_property
     def _multiplier(self) -> Callable[[np.ndarray], np.ndarray]:
-        return multiplier(self._board, self._product)
+        return multiplier(self._storage, self._product)
 
     def _product(self, source: np.ndarray, target: np.ndarray) -> Product:
-        board, coefficients = self._board, self._coefficients
+        board, coefficients = self._storage, self._coefficients
 
         def run(table: np.ndarray) -> float:
             return kernels.multiply(source, target, *coefficients.arguments, table)

@@ -72,7 +72,7 @@ def _conditions(bc: Any, layout: Layout) -> dict[tuple[int, int], Robin]:
     return {wall: given.get(wall) or Dirichlet() for wall in names if not layout.periodic[wall[0]]}
 
 
-class Wall(NamedTuple):
+class WallPart(NamedTuple):
     """This rank's part of a wall, at which ``du/dn = inflow - loss u`` for the cell beside it."""
 
     axis: int
@@ -85,7 +85,7 @@ class Wall(NamedTuple):
         return arrays.along(self.axis, *((-1, None) if self.side else (0, 1)))
 
 
-def walls(bc: Any, layout: Layout, grid: Grid) -> list[Wall]:
+def walls(bc: Any, layout: Layout, grid: Grid) -> list[WallPart]:
     """This rank's parts of the walls. It checks ``bc``."""
     found = []
     for (axis, side), condition in _conditions(bc, layout).items():
@@ -110,5 +110,5 @@ def walls(bc: Any, layout: Layout, grid: Grid) -> list[Wall]:
         denominator = a * grid.widths[axis].flat[-side] / 2 + b
         if not denominator.all():
             raise ValueError(f"{name} says nothing of the wall: a and b are both zero, or cancel")
-        found.append(Wall(axis, side, a / denominator, g / denominator))
+        found.append(WallPart(axis, side, a / denominator, g / denominator))
     return found

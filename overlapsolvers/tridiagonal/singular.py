@@ -19,15 +19,30 @@ from ..runtime.transfers import Exchange, Reduction
 from .lines import Lines
 
 
+class OutOfRangeError(ValueError):
+    """A singular system has no solution for its right-hand side."""
+
+
 def _sum_to_zero(lines: Lines, coefficients: Sequence[np.ndarray], rows: slice, systems: Any) -> np.ndarray:
     layout, axis = lines.layout, lines.axis
     lower, diag, upper = (np.broadcast_to(c, lines.shape)[:, rows].transpose(0, 2, 1)[systems] for c in coefficients)
     k = np.arange(*layout._box[axis])[rows]
     if not layout.periodic[axis]:
         lower, upper = lower * (k > 0), upper * (k < layout.shape[axis] - 1)
-    return (np.abs(lower + diag + upper) <= 4 * np.finfo(diag.dtype).eps * np.abs(diag)).all(axis=-1) & np.isfinite(
-        diag[..., 0]
-    )
+    balanced = np.abs(lower + diag + upper) <= 4 * np.finfo(diag.dtype).eps * np.abs(diag)
+    return balanced.all(axis=-1) & np.isfinite(diag[..., 0])
+
+
+def _in_all_blocks(lines: Lines, systems: np.ndarray) -> np.ndarray:
+    """Those of these systems that every rank of the chain names. Each rank compares a share of them."""
+    engine, chain = lines.layout.runtime._engine, lines.chain
+    flags = np.isin(np.arange(lines.shape[0] * lines.shape[2]), systems)
+    shares = list(zip(chain, np.array_split(flags, len(chain)), strict=True))
+    votes = np.zeros((len(chain), len(dict(shares)[engine.network.comm.rank])), bool)
+    engine.move(Exchange(engine.network, shares, list(zip(chain, votes, strict=True))))
+    unanimous = votes.all(axis=0)
+    engine.move(Exchange(engine.network, [(rank, unanimous) for rank in chain], shares))
+    return np.flatnonzero(flags)
 
 
 def find(lines: Lines, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, int, int]:
@@ -41,13 +56,7 @@ def find(lines: Lines, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, 
         )
     if not runtime._engine.reduce([len(mine) and lines.chain[-1] == runtime.rank])[0]:
         return mine[:0], 0, 0
-    engine = runtime._engine
-    agreed = np.zeros((len(lines.chain), lines.shape[0] * lines.shape[2]), bool)
-    flags = np.isin(np.arange(agreed.shape[1]), mine)
-    engine.move(
-        Exchange(engine.network, [(rank, flags) for rank in lines.chain], list(zip(lines.chain, agreed, strict=True)))
-    )
-    mine = np.flatnonzero(agreed.all(axis=0)) if lines.chain else mine
+    mine = _in_all_blocks(lines, mine) if lines.chain else mine
     counts = runtime.comm.allgather(len(mine) if lines.chain[:1] == [runtime.rank] else 0)
     return mine, sum(counts[: min(lines.chain[:1], default=0)]), sum(counts)
 
@@ -103,14 +112,20 @@ class Singular:
         if refuse and self._engine.reduce([(np.abs(outside) ** 2 > limit * squares).any()])[0]:
             flat = rhs.reshape(-1).view(rhs.real.dtype)
             whole = self._engine.reduce([np.einsum("i,i", flat, flat, dtype=float)])[0]
+            self._refuse(call, np.abs(outside[:, 0]) / (whole**0.5 or 1), limit**0.5)
+        return b - outside * self._weights.conj()
+
+    def _refuse(self, call: Calls, shares: np.ndarray, limit: float) -> None:
+        try:
             with call.checking("Tridiagonal.solve", agree=True):
-                for n in np.flatnonzero(np.abs(outside) ** 2 > limit * whole)[:1]:
+                for n in np.flatnonzero(shares > limit)[:1]:
                     raise ValueError(
                         f"{self._lines.name(self._systems[n])} is singular, as all its rows sum to zero, and "
-                        f"{abs(outside[n, 0]) / whole**0.5:.1e} of the right-hand side's norm lies outside its range: "
+                        f"{shares[n]:.1e} of the right-hand side's norm lies outside its range: "
                         "correct it, or plan with incompatible='project'"
                     )
-        return b - outside * self._weights.conj()
+        except ValueError as error:
+            raise call.agreed(OutOfRangeError(*error.args)) from None
 
     def put(self, x: np.ndarray, values: np.ndarray) -> None:
         x[self._where] = values

@@ -64,7 +64,8 @@ class ChannelFlow(Flow):
     layout : Layout
         Of shape (nz, ny, nx).
     time, steps, last_dt
-    z_faces : ndarray
+    faces : tuple of ndarray
+        The edges of the cells along z, y and x. In y and x, each point lies in the middle of its cell.
     timings : dict
         This rank's seconds in each stage so far.
 
@@ -116,8 +117,10 @@ class ChannelFlow(Flow):
             self.layout = Layout((nz, ny, nx), periodic=(False, True, True), runtime=runtime)
             self._engine = call.engine
             self._grid = grid = ChannelGrid(self.layout, options["lx"], options["ly"], options["stretch"])
-            self.z_faces = arrays.frozen(grid.faces)
-            self._points = grid.z, options["ly"] / ny * np.arange(ny), options["lx"] / nx * np.arange(nx)
+            dy, dx = options["ly"] / ny, options["lx"] / nx
+            self._points = grid.z, dy * np.arange(ny), dx * np.arange(nx)
+            faces = grid.faces, dy * (np.arange(ny + 1) - 0.5), dx * (np.arange(nx + 1) - 0.5)
+            self.faces = tuple(map(arrays.frozen, faces))
             self._viscosity, self._decay_rate = 1 / options["re_tau"], grid.decay_rate() / options["re_tau"]
             self._velocity = call.engine.zeros((grid.count + 2, 3, *grid.modes), complex)
             self._mean = self._velocity[1:-1, 0, 0, grid.top].real

@@ -10,21 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...layout import arrays, boxes
-from ...layout.layout import Layout
 from ...layout.vectors import over
 from ...runtime.mpi import MPI
 from ...runtime.runtime import Runtime, runtime_or_default
 from ..checkpoint import Arrays
 from ..flow import Flow
-from . import adams, fields, kernels
-from .boundaries import SIDES, Boundary, of_kind
+from . import adams, fields, kernels, stored
+from .boundaries import SIDES, Boundary
 from .gas import Gas, State
 from .grid import ThermalGrid
 from .kernels import DENSITY
 from .options import checked_options
 from .pressure import MOST_LAG, PressureEquation
-
-_NAMES = ("w", "v", "u", "density")
 
 
 class ThermalFlow(Flow):
@@ -153,15 +150,8 @@ class ThermalFlow(Flow):
         """Take the state a step on, into ``new``. Returns this rank's least density."""
         gas = self._gas
         with self._timed("transport"):
-            over(
-                self._engine,
-                "advance",
-                kernels.advance,
-                new.flat,
-                gas.now.flat,
-                tuple(r.flat for r in gas.rates),
-                weights,
-            )
+            rates = tuple(rate.flat for rate in gas.rates)
+            over(self._engine, "advance", kernels.advance, new.flat, gas.now.flat, rates, weights)
             new.totals[:] = gas.now.totals + np.dot(weights, [rate.totals for rate in gas.rates])
             least_density = gas.find_temperature(new)
         if new is gas.guess:  # the pressure acts on the gas as it is in the middle of the step
@@ -317,35 +307,14 @@ class ThermalFlow(Flow):
     # Files.
 
     def _arrays(self) -> Arrays:
-        gas, owned = self._gas, boxes.slices(self._grid.owned)
-        kept = dict(zip(_NAMES, gas.now.fields, strict=True))
-        kept |= {f"{name}_history": rate for name, rate in zip(_NAMES, gas.rates[2].fields, strict=True)}
-        kept |= {"temperature": gas.temperature, "pressure": self._p, "coefficient": self._equation.volume}
-        stored = {name: (self._grid.padded, field[owned]) for name, field in kept.items()}
-        return stored | {"totals": self._on_root(gas.now.totals), "totals_history": self._on_root(gas.rates[2].totals)}
-
-    def _on_root(self, totals: np.ndarray) -> tuple[Layout, np.ndarray]:
-        runtime = self.layout.runtime
-        layout = Layout(3, blocks=[3] + [0] * (runtime.size - 1), runtime=runtime)
-        return layout, totals[layout.slices]
+        return stored.arrays(self._grid, self._gas, self._equation, self._p)
 
     @classmethod
     def _rebuilt(cls, options: dict[str, Any], runtime: Runtime) -> Self:
-        if not isinstance(sides := options.get("bc"), dict):
-            raise ValueError("it has no bc")
-        return super()._rebuilt(options | {"bc": {name: of_kind(kind) for name, kind in sides.items()}}, runtime)
+        return super()._rebuilt(stored.with_boundaries(options), runtime)
 
     def _restored(self, saved: dict[str, Any]) -> None:
-        gas, volume = self._gas, self._equation.volume
-        for totals in (gas.now.totals, gas.rates[2].totals):
-            self.layout.runtime.comm.Bcast(totals)
-        self._engine.move(self._grid.exchange(self._p, volume))
-        least_density = gas.find_temperature(gas.now)
-        self._equation.adopt(volume)
-        gas.share_velocity(gas.now)
-        gas.find_imbalance(gas.now)
-        self._find_rates(gas.now, gas.rates[1])
-        self._watch(least_density, 0.0)
+        self._watch(stored.restore(self._grid, self._gas, self._equation, self._p), 0.0)
 
     def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
         yield from zip("uvw", self.velocity(), strict=True)

@@ -100,7 +100,7 @@ class Hierarchy:
 
     def _build(self, layers: list[plan.Layers]) -> None:
         A, self._layers, self._levels, self._smoothers = self._A, list(layers), [], []
-        board, coefficients = A._board, A._coefficients
+        board, coefficients = A._storage, A._coefficients
         for step in plan.steps(A.layout, layers):
             if self._levels:
                 board = Checkerboard(self._levels[-1].step.coarse, A.dtype)
@@ -110,7 +110,7 @@ class Hierarchy:
     def plan(self, source: Vector, target: Vector) -> Callable[[], None]:
         """What sets ``target`` to one cycle's answer for the right-hand side ``source``."""
         if (key := source.flat.ctypes.data) not in self._finest:
-            self._finest[key] = Sweeps(self._A._board, self._A._coefficients, (target.stored, source.stored))
+            self._finest[key] = Sweeps(self._A._storage, self._A._coefficients, (target.stored, source.stored))
         return functools.partial(self._cycle, 0, self._finest[key])
 
     def _cycle(self, depth: int, smoother: Sweeps) -> None:

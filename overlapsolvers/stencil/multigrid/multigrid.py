@@ -54,8 +54,8 @@ class Multigrid(Solver):
             with call.checking("Multigrid") as same:
                 super().__init__(A.layout, incompatible)
                 same.update(incompatible=incompatible, shape=A.layout.shape)
-            self._storage = A._board
-            self._vectors = x, b, r, z, s, *kept = A._board.vectors(5 + 2 * _KEPT)
+            self._storage = A._storage
+            self._vectors = x, b, r, z, s, *kept = A._storage.vectors(5 + 2 * _KEPT)
             self._x, self._b, self._kept = x.stored, b.stored, list(zip(kept[::2], kept[1::2], strict=True))
             self._a_x, self._a_z = A._product(x.stored, r.stored), A._product(z.stored, s.stored)
             self._hierarchy, self._version = Hierarchy(A), object()
