@@ -109,8 +109,12 @@ def _started(contender: Contender) -> Iterator[Any]:
         process.communicate("stop\n")
 
 
-def race(contenders: Mapping[str, Contender]) -> Samples:
-    """Set up and warm up each contender, and then run them in turn."""
+def race(contenders: Mapping[str, Contender], *, twice: bool = False) -> Samples:
+    """Set up and warm up each contender, and then run them in turn.
+
+    ``twice`` is for contenders that allocate: in each turn, an untimed run comes first. A virtual machine may give idle
+    pages back to its host, and whoever touches them next would pay eight times as much as those that follow.
+    """
     with contextlib.ExitStack() as stack:
         jobs: dict[str, Any] = {}
         setups: dict[str, dict[str, Any]] = {}
@@ -123,7 +127,7 @@ def race(contenders: Mapping[str, Contender]) -> Samples:
             jobs[name] = stack.enter_context(_started(contender))
             setups[name] = _answer(jobs[name].stdout)
             run(name)
-        rounds = [{name: run(name) for name in jobs} for _ in range(ROUNDS)]
+        rounds = [{name: run(name) for name in jobs for _ in range(1 + twice)} for _ in range(ROUNDS)]
     return {name: [answers[name] for answers in rounds] for name in contenders}
 
 

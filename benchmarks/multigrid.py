@@ -21,7 +21,7 @@ def speed() -> None:
         if python and library
     }
     ours = {f"ours, {ranks} rank(s)": Contender("multigrid", "ours", [SIDE], ranks) for ranks in (CORES, 1)}
-    samples = harness.race(peers | ours)
+    samples = harness.race(peers | ours, twice=True)
     harness.same_answers(samples, samples, 1e-7)
     for name, runs in samples.items():
         report(f"{name}: {runs[0]['iterations']} iterations, s", figure((run["seconds"] for run in runs), ".3f"))

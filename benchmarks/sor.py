@@ -28,7 +28,7 @@ def constant() -> None:
             peers[name] = Contender("sor", "c_loop", [SHAPE, ITERATIONS, library], 1, env=env)
     if python := harness.peers_python("PETSc"):
         peers["PETSc"] = Contender("sor", "petsc", [SHAPE, PETSC_ITERATIONS], python=python)
-    samples = harness.race({**ours, **peers, "triad": TRIAD})
+    samples = harness.race({**ours, **peers, "triad": TRIAD}, twice=True)
 
     harness.same_answers(samples, [name for name in (*ours, *peers) if name != "PETSc"])
     report("triad, GB/s", figure((run["bytes"] / run["seconds"] / 1e9 for run in samples["triad"]), ".0f"))

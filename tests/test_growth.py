@@ -1,6 +1,8 @@
-"""What a rank does to plan must not grow with the square of the number of ranks. Calls are counted, not timed."""
+"""Planning does not grow with the square of the number of ranks, and memory does not pile up. Nothing is timed."""
 
 import cProfile
+import gc
+import tracemalloc
 import types
 
 import numpy as np
@@ -41,3 +43,28 @@ def test_planning_is_at_most_linear_in_the_ranks(build):
 def test_multigrid_gathers_onto_fewer_ranks():
     active = [int(np.diff(step.coarse._table).all(axis=1).sum()) for step in levels(pretended(4096))]
     assert active == [2048, 256, 32, 4, 1, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["SOR", "CG", "Multigrid", "Tridiagonal", "ThermalFlow"])
+def test_a_dropped_solver_frees_its_arrays_without_the_garbage_collector(name, monkeypatch):
+    monkeypatch.setattr("overlapsolvers.stencil.sweeps.ONE_PASS_POINTS", 1)
+    layout = ovs.Layout((32, 32, 64))
+    b = np.ones(layout.local_shape)
+
+    def use():
+        if name == "ThermalFlow":
+            return ovs.ThermalFlow(nx=32, ny=32, nz=16, viscosity=0.1).step()
+        if name == "Tridiagonal":
+            return ovs.Tridiagonal(layout, -1, 2 + b, -1).solve(b)
+        return getattr(ovs, name)(ovs.Stencil(layout, 6.0, -1.0, -1.0)).solve(b, rtol=0, maxiter=1)
+
+    use()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        use()
+        layout.runtime.link = None  # the next call frees the requests, which hold their buffers
+        assert tracemalloc.get_traced_memory()[0] < 400_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()

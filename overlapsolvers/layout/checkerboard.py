@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,9 +30,11 @@ def lift(values: Sequence[T], filler: T) -> tuple[T, ...]:
     return (*slow, *[filler] * (2 - len(slow)), x)
 
 
-def box_table(region: Iterable[Box]) -> np.ndarray:
-    """The boxes that are not empty, as kernels take them: a row of three starts and stops for each."""
-    return np.array([lift(box, (0, 1)) for box in region if boxes.volume(box)], np.int64).reshape(-1, 6)
+@functools.lru_cache(maxsize=4096)
+def _table(region: tuple[Box, ...], part: int, parts: int) -> np.ndarray:
+    """A part's share of each box, as kernels take it: a row of three starts and stops."""
+    shares = (boxes.cut(box, part, parts) for box in region)
+    return np.array([lift(box, (0, 1)) for box in shares if boxes.volume(box)], np.int64).reshape(-1, 6)
 
 
 def over_boxes(name: str, region: Sequence[Box], run: Callable[[np.ndarray], Any], each: float = 1) -> Work:
@@ -40,12 +42,8 @@ def over_boxes(name: str, region: Sequence[Box], run: Callable[[np.ndarray], Any
 
     ``each`` is the cost of a point.
     """
-
-    @functools.cache
-    def table(part: int, parts: int) -> np.ndarray:
-        return box_table(boxes.cut(box, part, parts) for box in region)
-
-    return Work(name, lambda part, parts, slot: run(table(part, parts)), each * boxes.volume(*region))
+    key = tuple(region)
+    return Work(name, lambda part, parts, slot: run(_table(key, part, parts)), each * boxes.volume(*region))
 
 
 class Checkerboard(Storage):
@@ -79,10 +77,9 @@ class Checkerboard(Storage):
         return arrays.deliver(block, out)
 
     def _copy(self, kernel: Callable[..., Any], block: np.ndarray, field: np.ndarray) -> list[Any]:
-        def run(part: int, parts: int, slot: int) -> Any:
-            return kernel(block, field, self.parity, _piece(self.box, part, parts))
-
-        return self.engine.compute(Work("copy", run, 2 * block.size))
+        return self.engine.compute(
+            over_boxes("copy", [self.box], functools.partial(kernel, block, field, self.parity), 2)
+        )
 
     def exchange(self, field: np.ndarray, *colours: int) -> Exchange:
         """The exchange that sends a field's points of these colours to the neighbours' ghosts."""
@@ -107,8 +104,3 @@ class Checkerboard(Storage):
             slots = slice(i // 2 + 1, i // 2 + 1 + len(range(i, i1, 2)))
             views.append((route.rank, field[k + gz : k1 + gz : 2, colour, j + gy : j1 + gy : 2, slots]))
         return views
-
-
-@functools.lru_cache(maxsize=1024)
-def _piece(box: Box, part: int, parts: int) -> np.ndarray:
-    return box_table([boxes.cut(box, part, parts)])

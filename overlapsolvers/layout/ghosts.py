@@ -32,17 +32,24 @@ def routes(
     Ghosts are found by intersecting boxes, so any tiling works, with blocks that are empty or thinner
     than the halo. ``only`` picks one axis.
     """
+    key = width, corners, only, layout.periodic
+    if key not in layout._routes:
+        layout._routes[key] = _find_routes(layout, width, corners, only)
+    return layout._routes[key]
+
+
+def _find_routes(layout: Layout, width: int, corners: bool, only: int | None) -> tuple[list[Route], list[Route]]:
     sends: list[Route] = []
     receives: list[Route] = []
     if not boxes.volume(layout._box):
         return sends, receives
     table = layout._table
     filled = (table[..., 1] > table[..., 0]).all(axis=1)
-    mine = table[layout.runtime.rank]
+    mine, closed = table[layout.runtime.rank], [not any(sides) for sides in open_sides(layout, 1)]
     for side in itertools.product((-1, 0, 1), repeat=layout.ndim):
         if not any(side) or (not corners and np.count_nonzero(side) > 1):
             continue
-        if only is not None and not side[only]:
+        if (only is not None and not side[only]) or any(itertools.compress(closed, side)):
             continue
         ghosts = table.copy()  # every rank's ghost box on this side
         for axis, step in enumerate(side):
@@ -77,20 +84,22 @@ def open_sides(layout: Layout, depth: int) -> list[tuple[int, int]]:
 def extended(layout: Layout, coefficient: np.ndarray, axis: int) -> np.ndarray:
     """A coefficient with the neighbours' values added at both ends of one axis. Collective.
 
-    At a wall the block's own value is repeated. Axes along which nothing changes have extent 1.
+    At a wall the block's own value is repeated. An extent of 1 still stands for any length.
     """
+    if not all(layout.local_shape):
+        return np.ones((1,) * layout.ndim, coefficient.dtype)
+    if not any(open_sides(layout, 1)[axis]):
+        repeated = np.arange(-1, coefficient.shape[axis] + 1)
+        return coefficient if len(repeated) == 3 else coefficient.take(repeated, axis, mode="clip")
     whole = np.broadcast_to(coefficient, layout.local_shape)
     ends = {-1: whole[arrays.along(axis, None, 1)].copy(), 1: whole[arrays.along(axis, -1, None)].copy()}
-    if any(open_sides(layout, 1)[axis]):
-        (sends, receives), engine = routes(layout, 1, only=axis), layout.runtime._engine
-        outgoing = [(route.rank, whole[boxes.slices(route.box)].copy()) for route in sends]
-        incoming = [
-            (route.rank, ends[route.side[axis]][boxes.slices(boxes.with_range(route.box, axis, 0, 1))])
-            for route in receives
-        ]
-        engine.move(Exchange(engine.network, outgoing, incoming))
-    if not whole.size:
-        return np.ones((1,) * whole.ndim, whole.dtype)
+    (sends, receives), engine = routes(layout, 1, only=axis), layout.runtime._engine
+    outgoing = [(route.rank, whole[boxes.slices(route.box)].copy()) for route in sends]
+    incoming = [
+        (route.rank, ends[route.side[axis]][boxes.slices(boxes.with_range(route.box, axis, 0, 1))])
+        for route in receives
+    ]
+    engine.move(Exchange(engine.network, outgoing, incoming))
     parts = [arrays.squeezed(part) for part in (ends[-1], coefficient, ends[1])]
     if parts[1].shape[axis] == 1 and all((part == parts[1]).all() for part in parts):
         return parts[1]

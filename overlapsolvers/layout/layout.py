@@ -113,6 +113,8 @@ class Layout:
         self.periodic = tuple(flags)
         self._table = table
         """Every rank's box: (rank, axis, start or stop)."""
+        self._routes: dict[Any, Any] = {}
+        """What ``ghosts.routes`` has found."""
         self._box = self._box_of(runtime.rank)
         self.local_shape = boxes.extents(self._box)
         self.slices = boxes.slices(self._box)

@@ -31,6 +31,16 @@ def row(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def fixed(_: Any, pointer: Any) -> Any:
+    """The same `row`, with its origin hidden. LLVM would otherwise multiply each use's address out again."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.asm(ir.FunctionType(args[0].type, [args[0].type]), "", "=r,0", args, side_effect=False)
+
+    return pointer(pointer), emit
+
+
+@intrinsic
 def accumulate(_: Any, total: Any, term: Any) -> Any:
     """``total + term`` in double precision. This addition alone may be reordered, so a sum vectorises."""
 

@@ -10,33 +10,35 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.intrinsics import row
+from ..runtime.intrinsics import fixed, row
 from ..runtime.jit import inline, kernel
-from ..runtime.simd import LANES, fma, head, load, store, total, widen
+from ..runtime.simd import LANES, fma, head, load, prefetch, store, total, widen
 
 CONSTANT, VARYING_CENTER, VARYING = range(3)
 """The forms: which coefficients change along a row. The others stay in registers."""
+_AHEAD = 256  # points
 
 
 @inline
-def _neighbours(x: np.ndarray, colour: int, k: int, j: int, first: int, odd: int) -> Any:
+def _place(field: np.ndarray, colour: int, k: int, j: int) -> int:
+    """Where a row's points of one colour start, in the flat field."""
+    planes, _, rows, pitch = field.shape
+    return ((2 * (k + (planes > 1)) + colour) * rows + j + (rows > 1)) * pitch + 1
+
+
+@inline
+def _flat(field: np.ndarray, at: int) -> Any:
+    return fixed(row(field, (0, 0, 0, at)))
+
+
+@inline
+def _neighbours(x: np.ndarray, at: int, colour: int, odd: int) -> Any:
     """A run of points of one colour, and their six neighbours, as rows that line up."""
-    dz, dy = int(x.shape[0] > 1), int(x.shape[2] > 1)
-    k, j, other, slot = k + dz, j + dy, 1 - colour, first + 1
-    return (
-        row(x, (k, colour, j, slot)),
-        row(x, (k - dz, other, j, slot)),
-        row(x, (k + dz, other, j, slot)),
-        row(x, (k, other, j - dy, slot)),
-        row(x, (k, other, j + dy, slot)),
-        row(x, (k, other, j, slot + odd - 1)),
-        row(x, (k, other, j, slot + odd)),
-    )
-
-
-@inline
-def _own(field: np.ndarray, colour: int, k: int, j: int, first: int) -> Any:
-    return row(field, (k + (field.shape[0] > 1), colour, j + (field.shape[2] > 1), first + 1))
+    planes, _, rows, pitch = x.shape
+    half = rows * pitch
+    own, dz, dy = _flat(x, at), 2 * half * (planes > 1), pitch * (rows > 1)
+    other = fixed(row(own, -half if colour else half))
+    return own, row(other, -dz), row(other, dz), row(other, -dy), row(other, dy), row(other, odd - 1), row(other, odd)
 
 
 @inline
@@ -76,21 +78,24 @@ def _relax_points(center: Any, c: Any, v: Any, b: Any, omega: Any, m: int, count
 
 
 @inline
-def _relax_run(center: Any, c: Any, v: Any, b: Any, omega: Any, count: int) -> float:
-    squares = load(0.0, 0)
+def _relax_run(center: Any, c: Any, run: Any, omega: Any, squares: Any) -> Any:
+    v, b, ahead, count = run
     whole = count - count % LANES
     for m in range(0, whole, LANES):
+        prefetch(ahead, m)
         r = _relax_points(center, c, v, b, omega, m, LANES)
         squares = fma(r, r, squares)
     if whole < count:
         r = head(_relax_points(center, c, v, b, omega, whole, count - whole), count - whole)
         squares = fma(r, r, squares)
-    return total(squares)
+    return squares
 
 
 @inline
 def _multiply_run(center: Any, c: Any, v: Any, y: Any, count: int, dot: Any) -> Any:
     for m in range(0, count, LANES):
+        prefetch(v[2], m + _AHEAD)
+        prefetch(y, m + _AHEAD)
         product = _product(center, c, v, m)
         store(y, m, product, count - m)
         dot = dot + head(widen(product) * widen(load(v[0], m)), count - m)
@@ -98,19 +103,23 @@ def _multiply_run(center: Any, c: Any, v: Any, y: Any, count: int, dot: Any) -> 
 
 
 @inline
-def _relax_row(
-    x: np.ndarray, b: np.ndarray, matrix: Any, omega: Any, colour: int, k: int, j: int, start: int, stop: int
-) -> float:
-    pool, offsets, form, parity = matrix
-    odd = (colour + parity + k + j) & 1
-    first = (start + 1 - odd) >> 1
-    count = ((stop + 1 - odd) >> 1) - first
-    v, rhs, at = (_neighbours(x, colour, k, j, first, odd), _own(b, colour, k, j, first), _offsets(offsets, k, j, odd))
-    if form == CONSTANT:
-        return _relax_run(pool[at[0]], _scalars(pool, at), v, rhs, omega, count)
-    if form == VARYING_CENTER:
-        return _relax_run(row(pool, at[0] + first), _scalars(pool, at), v, rhs, omega, count)
-    return _relax_run(row(pool, at[0] + first), _rows(row(pool, first), at), v, rhs, omega, count)
+def _relax_rows(fields: Any, matrix: Any, form: int, omega: Any, colour: int, rows: Any) -> float:
+    """``rows`` is a plane, and ranges of its rows and of their points. ``ahead`` is prefetched in step with x."""
+    (x, b, ahead), (pool, offsets, parity), (k, j0, j1, start, stop) = fields, matrix, rows
+    squares, place = load(0.0, 0), _place(x, colour, k, j0)
+    for j in range(j0, j1):
+        odd = (colour + parity + k + j) & 1
+        first = (start + 1 - odd) >> 1
+        count, at, here = ((stop + 1 - odd) >> 1) - first, _offsets(offsets, k, j, odd), place + first
+        run = _neighbours(x, here, colour, odd), _flat(b, here), fixed(row(ahead, here)), count
+        if form == CONSTANT:
+            squares = _relax_run(row(pool, at[0])[0], _scalars(pool, at), run, omega, squares)
+        elif form == VARYING_CENTER:
+            squares = _relax_run(row(pool, at[0] + first), _scalars(pool, at), run, omega, squares)
+        else:
+            squares = _relax_run(row(pool, at[0] + first), _rows(row(pool, first), at), run, omega, squares)
+        place += x.shape[3]
+    return total(squares)
 
 
 @kernel
@@ -130,10 +139,11 @@ def relax(
     """Take several half-sweeps in one pass: half-sweep ``h`` over the box ``stacks[n, h]``, red if h + flip is even.
 
     Each follows one plane and one row behind the one before it, and so finds its neighbours both new and
-    still in cache. They take turns by ``tile`` rows: single rows are too short for the CPU's prefetcher.
+    still in cache. They take turns by ``tile`` rows, and the first four prefetch the next plane's x and b, a colour
+    each, so that memory is at work while they compute.
     ``sums[h]`` gains the squares of the residuals that the points had just before their update.
     """
-    matrix, weight = (pool, offsets, form, parity), x.dtype.type(omega)
+    matrix, weight = (pool, offsets, parity), x.dtype.type(omega)
     for n in range(len(stacks)):
         k0, k1, j0, j1 = x.shape[0] + stacks.shape[1], 0, x.shape[2] + stacks.shape[1], 0
         for h in range(stacks.shape[1]):
@@ -141,13 +151,17 @@ def relax(
             if box[0] < box[1]:
                 k0, k1 = min(k0, box[0] + h), max(k1, box[1] + h)
                 j0, j1 = min(j0, box[2] + h), max(j1, box[3] + h)
-        for top in range(j0, j1, tile):
+        each = max(-((j0 - j1) // max((j1 - j0 + tile // 2) // tile, 1)), 1)  # equal tiles of about that size
+        for top in range(j0, j1, each):
             for k in range(k0, k1):
                 for h in range(stacks.shape[1]):
                     box = row(stacks, (n, h, 0))
                     if box[0] <= k - h < box[1]:
-                        for j in range(max(top - h, box[2]), min(top + tile - h, box[3])):
-                            sums[h] += _relax_row(x, b, matrix, weight, (h + flip) & 1, k - h, j, box[4], box[5])
+                        rows = k - h, max(top - h, box[2]), min(top + each - h, box[3]), box[4], box[5]
+                        ahead = (
+                            row(x, (h + 2, 0, h, 0)) if h < 2 else row(b, (h + 1, 0, h, 0)) if h < 4 else _flat(x, 0)
+                        )
+                        sums[h] += _relax_rows((x, b, ahead), matrix, form, weight, (h + flip) & 1, rows)
 
 
 @kernel
@@ -164,7 +178,8 @@ def multiply(
                     colour = (odd + parity + k + j) & 1
                     first = (box[4] + 1 - odd) >> 1
                     count = ((box[5] + 1 - odd) >> 1) - first
-                    v, out = _neighbours(x, colour, k, j, first, odd), _own(y, colour, k, j, first)
+                    place = _place(x, colour, k, j) + first
+                    v, out = _neighbours(x, place, colour, odd), _flat(y, place)
                     at = _offsets(offsets, k, j, odd)
                     if form == CONSTANT:
                         dot = _multiply_run(pool[at[0]], _scalars(pool, at), v, out, count, dot)
@@ -178,6 +193,9 @@ def multiply(
 @inline
 def _add_residuals(center: Any, c: Any, v: Any, b: Any, sums: Any, count: int) -> None:
     for m in range(0, count, LANES):
+        prefetch(v[1], m + _AHEAD)
+        prefetch(v[2], m + _AHEAD)
+        prefetch(b, m + _AHEAD)
         store(sums, m, load(sums, m) + (load(b, m) - _product(center, c, v, m)), LANES)
 
 
@@ -205,7 +223,8 @@ def restrict(
                 for k in range(edges[0][plane], edges[0][plane + 1]):
                     for j in range(edges[1][line], edges[1][line + 1]):
                         colour, at = (odd + parity + k + j) & 1, _offsets(offsets, k, j, odd)
-                        v, rhs = _neighbours(x, colour, k, j, 0, odd), _own(b, colour, k, j, 0)
+                        place = _place(x, colour, k, j)
+                        v, rhs = _neighbours(x, place, colour, odd), _flat(b, place)
                         if form == CONSTANT:
                             _add_residuals(pool[at[0]], _scalars(pool, at), v, rhs, sums, count)
                         elif form == VARYING_CENTER:
@@ -245,6 +264,6 @@ def prolong(
             for k in range(edges[0][plane], edges[0][plane + 1]):
                 for j in range(edges[1][line], edges[1][line + 1]):
                     for odd in range(2):
-                        own, count = _own(x, (odd + parity + k + j) & 1, k, j, 0), (nx + 1 - odd) >> 1
+                        own, count = _flat(x, _place(x, (odd + parity + k + j) & 1, k, j)), (nx + 1 - odd) >> 1
                         for m in range(0, count, LANES):
                             store(own, m, load(own, m) + load(odds if odd else even, m), count - m)

@@ -76,27 +76,24 @@ def survey(layout: Layout, center: np.ndarray, lower: Sequence[np.ndarray], uppe
     return Survey(not regular and all(layout.shape), zero, float(largest), float(-minus_least), excess * scale, axes)
 
 
+def _at(layout: Layout, points: Sequence[np.ndarray], array: np.ndarray) -> np.ndarray:
+    """A coefficient at evenly spaced global indexes of this block."""
+    picks = []
+    for index, own, length in zip(points, layout.slices, array.shape, strict=True):
+        first, step = index[0] - own.start if len(index) else 0, index[1] - index[0] if len(index) > 1 else 1
+        picks.append(slice(first, first + step * len(index), step) if length > 1 else slice(None))
+    return array[tuple(picks)].astype(float, copy=False)
+
+
 def _rows(
     layout: Layout, points: Sequence[np.ndarray], center: np.ndarray, *sides: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    """The diagonal, then all lower and all upper coefficients, at evenly spaced global indexes of this block.
-
-    Couplings that reach beyond a wall are zero.
-    """
-    grid = np.ix_(*points)
-
-    def pick(array: np.ndarray) -> np.ndarray:
-        for axis, (index, own) in enumerate(zip(points, layout.slices, strict=True)):
-            first, step = (index[0] - own.start, np.diff(index[:2]).max(initial=1)) if len(index) else (0, 1)
-            if array.shape[axis] > 1:
-                array = array[(slice(None),) * axis + (slice(first, first + step * len(index), step),)]
-        return array.astype(float, copy=False)
-
-    rows = [pick(center)]
+    """The diagonal, then all lower and all upper coefficients, `_at` some points. Those beyond a wall are zero."""
+    grid, rows = np.ix_(*points), [_at(layout, points, center)]
     for side, coefficients in enumerate(sides):
         for axis, array in enumerate(coefficients):
-            coupled = layout.periodic[axis] or grid[axis] != side * (layout.shape[axis] - 1)
-            rows.append(pick(array) * coupled)
+            wall, values = side * (layout.shape[axis] - 1), _at(layout, points, array)
+            rows.append(values * (grid[axis] != wall) if not layout.periodic[axis] and wall in points[axis] else values)
     return rows
 
 
@@ -126,25 +123,30 @@ def _sample(layout: Layout, center: np.ndarray, *sides: Sequence[np.ndarray]) ->
         points = np.arange(margin, length - margin, max(-(-length // round(_SAMPLES ** (1 / ndim))), 1))
         inside.append(points[(points >= own.start) & (points < own.stop)])
 
-    def excess_at(points: Sequence[np.ndarray]) -> tuple[int, float, list[np.ndarray]]:
-        shape = [len(index) for index in points]
-        rows = [np.broadcast_to(row, shape) for row in _rows(layout, points, center, *sides)]
-        return math.prod(shape), float((np.abs(rows[0]) - sum(map(np.abs, rows[1:]))).sum()), rows
+    def total(points: Sequence[np.ndarray], values: np.ndarray) -> float:
+        """Over all the points, of values that broadcast to them."""
+        return float(values.sum()) * math.prod(map(len, points)) / max(values.size, 1)
 
-    count, excess, rows = excess_at(inside)
-    sums = [count, np.abs(rows[0]).sum(), excess]
+    def excess_at(points: Sequence[np.ndarray]) -> list[float]:
+        diagonal, *couplings = (total(points, np.abs(row)) for row in _rows(layout, points, center, *sides))
+        return [math.prod(map(len, points)), diagonal - sum(couplings)]
+
+    (count, excess), rows = excess_at(inside), _rows(layout, inside, center, *sides)
+    sums = [count, total(inside, np.abs(rows[0])), excess]
     for axis, own in enumerate(layout.slices):
         low, high = rows[1 + axis], rows[1 + ndim + axis]
         # A flow shows in the two couplings across one face, which are equal in a symmetric operator.
         faces = inside[axis][inside[axis] + 1 < own.stop]
         below, above = ([*inside[:axis], faces + step, *inside[axis + 1 :]] for step in (0, 1))
-        drift = np.abs(excess_at(above)[2][1 + axis]).sum() - np.abs(excess_at(below)[2][1 + ndim + axis]).sum()
+        back, forth = (
+            total(at, np.abs(_at(layout, at, side[axis]))) for at, side in zip((above, below), sides, strict=True)
+        )
         sums += [
-            (np.abs(low) + np.abs(high)).sum() / 2,
-            drift / 2,
-            (np.sqrt(np.abs(low)) * np.sqrt(np.abs(high)))[np.sign(low) != np.sign(high)].sum(),
+            total(inside, np.abs(low) + np.abs(high)) / 2,
+            (back - forth) / 2,
+            total(inside, np.sqrt(np.abs(low)) * np.sqrt(np.abs(high)) * (np.sign(low) != np.sign(high))),
         ]
         for wall in (0, layout.shape[axis] - 1):
             mine = np.arange(wall, wall + (own.start <= wall < own.stop))
-            sums += excess_at([*inside[:axis], mine, *inside[axis + 1 :]])[:2]
+            sums += excess_at([*inside[:axis], mine, *inside[axis + 1 :]])
     return sums

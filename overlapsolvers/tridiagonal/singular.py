@@ -40,7 +40,7 @@ def _in_all_blocks(lines: Lines, systems: np.ndarray) -> np.ndarray:
     shares = list(zip(chain, np.array_split(flags, len(chain)), strict=True))
     votes = np.zeros((len(chain), len(dict(shares)[engine.network.comm.rank])), bool)
     engine.move(Exchange(engine.network, shares, list(zip(chain, votes, strict=True))))
-    unanimous = votes.all(axis=0)
+    unanimous = np.logical_and.reduce(votes)
     engine.move(Exchange(engine.network, [(rank, unanimous) for rank in chain], shares))
     return np.flatnonzero(flags)
 

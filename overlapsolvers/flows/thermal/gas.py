@@ -61,10 +61,6 @@ class Gas:
         self._cells, self._pressure_rate = boxes.slices(grid.cells), 0.0
         self._ghosts = {id(state): grid.exchange(state.fields[:DENSITY]) for state in (self.now, self.guess)}
         self._temperature_ghosts = grid.exchange(self.temperature)
-        self._call: Callable[[np.ndarray], Any] = len
-        self._work = functools.cache(
-            lambda name, box: over_boxes(name, [box], lambda table: self._call(table), each=10)
-        )
 
     def _state(self) -> State:
         size = 4 * int(np.prod(self._grid.shape))
@@ -72,8 +68,7 @@ class Gas:
         return State(flat[:size].reshape(4, *self._grid.shape), flat, np.zeros(3))
 
     def _run(self, kernel: Callable[..., Any], box: Box, *arguments: Any) -> list[Any]:
-        self._call = functools.partial(kernel, *arguments)
-        return self._engine.compute(self._work(kernel.__name__, box))
+        return self._engine.compute(over_boxes(kernel.__name__, [box], functools.partial(kernel, *arguments), each=10))
 
     def find_temperature(self, state: State) -> float:
         """And with it the viscosity. Returns this rank's least density, or minus infinity if one is a NaN."""
