@@ -30,7 +30,7 @@ from .plans import Planner
 from .shelves import Shelves
 
 TILE_BYTES = 2**17
-PANEL_BYTES = (2**19, 2**22)
+PANEL_BYTES = (2**19, 5 * 2**18)
 """The least and the most, for each thread. Between them, a panel is a small share of a block."""
 
 
@@ -68,11 +68,12 @@ class _Lines:
     """The columns or the rows: how they are shared among ranks, chunks and tiles."""
 
     def __init__(
-        self, count: int, line_bytes: int, lanes: int, ranks: int, panel_bytes: int, tuning: dict[str, int]
+        self, count: int, line_bytes: int, lanes: int, ranks: int, nbytes: tuple[int, int], tuning: dict[str, int]
     ) -> None:
+        tile_bytes, panel_bytes = nbytes
         self.edges = np.array([span(count, rank, ranks)[0] for rank in range(ranks + 1)])
         most = int(self.edges[1])
-        self.tile = -(-min(tuning.get("tile", max(TILE_BYTES // line_bytes, 1)), most, 256) // lanes) * lanes
+        self.tile = -(-min(tuning.get("tile", max(tile_bytes // line_bytes, 1)), most, 256) // lanes) * lanes
         self.each = min(max(panel_bytes // (line_bytes * self.tile), 1) | 1, most) * self.tile
         self.chunks = -(-most // self.each)
 
@@ -96,7 +97,8 @@ class SixStep:
         threads = max(runtime.comm.allgather(runtime.threads))
         least, most = PANEL_BYTES
         panel_bytes = threads * min(max(kept * width * waves.itemsize // runtime.size // 32, least), most)
-        options = runtime.size, tuning.get("chunk", max(panel_bytes, runtime.size * 2**16)), tuning
+        tile_bytes = TILE_BYTES * min(threads, 2)  # threads take turns at the GIL between a tile's steps
+        options = runtime.size, (tile_bytes, tuning.get("chunk", max(panel_bytes, runtime.size * 2**16))), tuning
         self._columns = _Lines(width, height * dtype.itemsize, 8 if self._real else 4, *options)
         self._rows = _Lines(kept, width * waves.itemsize, 4, *options)
         self.row_edges = self._rows.edges
