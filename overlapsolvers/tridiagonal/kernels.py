@@ -40,7 +40,7 @@ def _across(array: Any, outer: int, k: int, inner: int) -> Any:
 @overload(_across, jit_options=INLINE)
 def _compile_across(array, outer, k, inner):  # type: ignore[no-untyped-def]  # numba compares the annotations
     if array.ndim == 1:
-        return lambda array, outer, k, inner: array[k]
+        return lambda array, outer, k, inner: row(array, k)[0]
     return lambda array, outer, k, inner: row(array, (outer, k, inner))
 
 
@@ -91,6 +91,34 @@ def _compile_lanes(values, at, vector, x):  # type: ignore[no-untyped-def]
     return lambda values, at, vector, x: vector * load(values, at)
 
 
+@inline
+def _forward_rows(fields: Any, factors: Any, tile: Any, top: int, way: int, count: int, bordered: bool) -> None:
+    """``count`` is a constant, so the loop over the rows unrolls."""
+    (rhs, x, q, total), (lower, _, inverse, _, weight), (o, i, width, step) = fields, factors, tile
+    parts = _parts(q)
+    whole = width - width % (LANES // parts) if step == 1 else 0
+    for n in range(0, whole, LANES // parts):
+        m = parts * n
+        value = load(reals(q), m)
+        for r in range(count):
+            k = top + way * r
+            prefetch(row(rhs, (o, k, i)), n + _AHEAD)
+            prefetch(_across(inverse, o, k, i), n + _AHEAD)
+            value = load(reals(row(rhs, (o, k, i))), m) - _lanes(_across(lower, o, k, i), n, value, q)
+            value = _lanes(_across(inverse, o, k, i), n, value, q)
+            store(reals(row(x, (o, k, i))), m, value, LANES)
+            if bordered:
+                store(reals(total), m, load(reals(total), m) + _lanes(_across(weight, o, k, i), n, value, q), LANES)
+        store(reals(q), m, value, LANES)
+    for k in range(top, top + way * count, way):
+        for n in range(whole, width):
+            at = n * step
+            q[n] = row(rhs, (o, k, i))[at] - _times(_across(lower, o, k, i), at, q[n])
+            q[n] = row(x, (o, k, i))[at] = _times(_across(inverse, o, k, i), at, q[n])
+            if bordered:
+                total[n] += _times(_across(weight, o, k, i), at, q[n])
+
+
 @kernel
 def forward(
     rhs: np.ndarray,
@@ -103,36 +131,43 @@ def forward(
     stop: int,
 ) -> None:
     """Put q in ``x``, which may be ``rhs``. ``carry`` has q of the row before, and the weighted sum so far."""
-    lower, _, inverse, _, weight = factors
     first, count, way = rows
     while s < stop:
-        o, i, width, step = tile_at(x.shape, s, stop)
-        q, total = row(carry, (0, s)), row(carry, (1, s))
-        parts = _parts(q)
-        whole = width - width % (LANES // parts) if step == 1 else 0
-        for done in range(0, count, _ROWS):
-            top, bottom = first + way * done, first + way * min(done + _ROWS, count)
-            for n in range(0, whole, LANES // parts):
-                m = parts * n
-                value, summed = load(reals(q), m), load(reals(total), m)
-                for k in range(top, bottom, way):
-                    prefetch(row(rhs, (o, k, i)), n + _AHEAD)
-                    prefetch(_across(inverse, o, k, i), n + _AHEAD)
-                    value = load(reals(row(rhs, (o, k, i))), m) - _lanes(_across(lower, o, k, i), n, value, q)
-                    value = _lanes(_across(inverse, o, k, i), n, value, q)
-                    store(reals(row(x, (o, k, i))), m, value, LANES)
-                    if bordered:
-                        summed = summed + _lanes(_across(weight, o, k, i), n, value, q)
-                store(reals(q), m, value, LANES)
-                store(reals(total), m, summed, LANES)
-            for k in range(top, bottom, way):
-                for n in range(whole, width):
-                    at = n * step
-                    q[n] = row(rhs, (o, k, i))[at] - _times(_across(lower, o, k, i), at, q[n])
-                    q[n] = row(x, (o, k, i))[at] = _times(_across(inverse, o, k, i), at, q[n])
-                    if bordered:
-                        total[n] += _times(_across(weight, o, k, i), at, q[n])
-        s += width
+        tile, fields = tile_at(x.shape, s, stop), (rhs, x, row(carry, (0, s)), row(carry, (1, s)))
+        for done in range(0, count - count % _ROWS, _ROWS):
+            _forward_rows(fields, factors, tile, first + way * done, way, _ROWS, bordered)
+        for done in range(count - count % _ROWS, count):
+            _forward_rows(fields, factors, tile, first + way * done, way, 1, bordered)
+        s += tile[2]
+
+
+@inline
+def _backward_rows(fields: Any, factors: Any, tile: Any, bottom: int, way: int, count: int, bordered: bool) -> None:
+    (x, after, z), (_, upper, inverse, spike, _), (o, i, width, step) = fields, factors, tile
+    parts = _parts(z)
+    whole = width - width % (LANES // parts) if step == 1 else 0
+    for n in range(0, whole, LANES // parts):
+        m = parts * n
+        value = load(reals(after), m)
+        for r in range(count):
+            k = bottom - way * r
+            here = reals(row(x, (o, k, i)))
+            prefetch(row(x, (o, k, i)), n + _AHEAD)
+            prefetch(_across(inverse, o, k, i), n + _AHEAD)
+            value = _lanes(_across(inverse, o, k, i), n, _lanes(_across(upper, o, k, i), n, value, z), z)
+            value = load(here, m) - value
+            if bordered:
+                value = value - _lanes(_across(spike, o, k, i), n, load(reals(z), m), z)
+            store(here, m, value, LANES)
+        store(reals(after), m, value, LANES)
+    for k in range(bottom, bottom - way * count, -way):
+        for n in range(whole, width):
+            at = n * step
+            after[n] = _times(_across(inverse, o, k, i), at, _times(_across(upper, o, k, i), at, after[n]))
+            after[n] = row(x, (o, k, i))[at] - after[n]
+            if bordered:
+                after[n] -= _times(_across(spike, o, k, i), at, z[n])
+            row(x, (o, k, i))[at] = after[n]
 
 
 @kernel
@@ -140,34 +175,11 @@ def backward(
     x: np.ndarray, factors: Any, rows: tuple[int, int, int], bordered: bool, carry: np.ndarray, s: int, stop: int
 ) -> None:
     """Turn q into the solution. ``carry`` has the unknown after the last row, and z."""
-    _, upper, inverse, spike, _ = factors
     first, count, way = rows
     while s < stop:
-        o, i, width, step = tile_at(x.shape, s, stop)
-        after, z = row(carry, (0, s)), row(carry, (1, s))
-        parts = _parts(z)
-        whole = width - width % (LANES // parts) if step == 1 else 0
-        for left in range(count - 1, -1, -_ROWS):
-            bottom, top = first + way * left, first + way * max(left - _ROWS, -1)
-            for n in range(0, whole, LANES // parts):
-                m = parts * n
-                value = load(reals(after), m)
-                for k in range(bottom, top, -way):
-                    here = reals(row(x, (o, k, i)))
-                    prefetch(row(x, (o, k, i)), n + _AHEAD)
-                    prefetch(_across(inverse, o, k, i), n + _AHEAD)
-                    value = _lanes(_across(inverse, o, k, i), n, _lanes(_across(upper, o, k, i), n, value, z), z)
-                    value = load(here, m) - value
-                    if bordered:
-                        value = value - _lanes(_across(spike, o, k, i), n, load(reals(z), m), z)
-                    store(here, m, value, LANES)
-                store(reals(after), m, value, LANES)
-            for k in range(bottom, top, -way):
-                for n in range(whole, width):
-                    at = n * step
-                    after[n] = _times(_across(inverse, o, k, i), at, _times(_across(upper, o, k, i), at, after[n]))
-                    after[n] = row(x, (o, k, i))[at] - after[n]
-                    if bordered:
-                        after[n] -= _times(_across(spike, o, k, i), at, z[n])
-                    row(x, (o, k, i))[at] = after[n]
-        s += width
+        tile, fields = tile_at(x.shape, s, stop), (x, row(carry, (0, s)), row(carry, (1, s)))
+        for left in range(count, count % _ROWS, -_ROWS):
+            _backward_rows(fields, factors, tile, first + way * (left - 1), way, _ROWS, bordered)
+        for left in range(count % _ROWS, 0, -1):
+            _backward_rows(fields, factors, tile, first + way * (left - 1), way, 1, bordered)
+        s += tile[2]
