@@ -6,10 +6,11 @@ import numpy as np
 
 from ..runtime.intrinsics import row
 from ..runtime.jit import inline, kernel
-from ..runtime.simd import LANES, fma, gather, head, load, store, total, widen
+from ..runtime.simd import LANES, fma, gather, head, load, prefetch, store, total, widen
 
 LONGEST_BAND = 64
 """The most diagonals that a slice is searched for."""
+_AHEAD = 1024  # entries of x. In any fair ordering the columns rise with the rows, but too unevenly for the CPU to see
 
 
 @kernel
@@ -192,7 +193,13 @@ def multiply_slices(
         ends = row(slots, s)
         for slot in range(np.int64(ends[0]), np.int64(ends[1])):
             at = row(sources, slot)[0]
-            operand = load(source, at - LANES) if at >= 0 else gather(source, row(scattered, (-1 - at, 0)))
+            if at >= 0:
+                operand = load(source, at - LANES)
+            else:
+                columns = row(scattered, (-1 - at, 0))
+                operand = gather(source, columns)
+                for lane in range(0, LANES, 2):
+                    prefetch(source, columns[lane] + _AHEAD)
             result = fma(load(row(table, (row(index, slot)[0], 0)), 0), operand, result)
         store(row(y, 0), LANES * s, result, rows - LANES * s)
         dot = dot + head(widen(result) * widen(load(source, LANES * s)), rows - LANES * s)
