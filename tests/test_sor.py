@@ -41,7 +41,7 @@ def test_iterates_are_bit_identical_and_equal_numpys(seed, alone, monkeypatch, a
     assert expected.residual == pytest.approx(true, rel=1e-4, abs=1e-6)
 
     monkeypatch.setattr("overlapsolvers.stencil.passes._TILE_BYTES", 0)
-    monkeypatch.setattr("overlapsolvers.stencil.sweeps._thickness", lambda board: 24 * (1 + seed // 4 % 4))
+    monkeypatch.setattr("overlapsolvers.stencil.sweeps._thickness", lambda board: 10 * (1 + seed // 4 % 4))
     with ovs.Runtime(threads=1 + seed % 3) as runtime:
         for one_pass_points in (1, 200, math.inf):
             monkeypatch.setattr("overlapsolvers.stencil.sweeps.ONE_PASS_POINTS", one_pass_points)

@@ -50,6 +50,10 @@ class CG(Solver):
         ``"padding"``: the entries between one work vector and the next; by default enough to keep them out of each
         other's cache sets. ``"split_loops"``: true to run each of the classic form's fused passes as two.
 
+    Attributes
+    ----------
+    A, layout
+
     References
     ----------
     Nakajima, Introduction to Parallel Programming for Multicore/Manycore Clusters, Part II-5, University of Tokyo.

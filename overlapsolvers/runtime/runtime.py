@@ -108,6 +108,7 @@ class Runtime:
 
     @property
     def rank(self) -> int:
+        """This rank's number in `comm`."""
         return self._calls.rank
 
     @property
@@ -117,6 +118,7 @@ class Runtime:
 
     @property
     def threads(self) -> int:
+        """In this rank, the caller included."""
         return self._cores.threads
 
     @property

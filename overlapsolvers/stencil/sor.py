@@ -36,8 +36,7 @@ class SOR(Solver):
 
     Attributes
     ----------
-    omega : float
-        The factor that was given; or else the one that the last solve arrived at.
+    A, layout
 
     References
     ----------
@@ -69,10 +68,10 @@ class SOR(Solver):
 
     @property
     def omega(self) -> float:
+        """The factor that was given; or else the one that the last solve arrived at."""
         return self._omega
 
     def _refresh(self, call: Calls) -> None:
-        """Follow the operator's coefficients, if they have changed."""
         survey = self.A._survey
         if survey is self._survey:
             return

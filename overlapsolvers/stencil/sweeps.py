@@ -25,7 +25,7 @@ from .passes import MOST_ITERATIONS, Pass, Relax, Stage, stack_table
 
 ONE_PASS_POINTS = 2**19
 """Blocks of at least this many points take several half-sweeps in one pass."""
-PLANES_PER_ITERATION = 24
+PLANES_PER_ITERATION = 10
 """A pass takes one iteration for so many planes of a thread's piece, so that the seams stay small."""
 
 

@@ -54,6 +54,8 @@ class Tridiagonal:
     method : str
         The one in use.
     batch : int
+        The systems in a batch.
+    layout, axis, dtype
 
     References
     ----------

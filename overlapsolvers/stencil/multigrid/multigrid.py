@@ -35,8 +35,7 @@ class Multigrid(Solver):
 
     Attributes
     ----------
-    shapes : list of tuple
-        Of the levels, from the finest down.
+    A, layout
 
     Examples
     --------
@@ -64,6 +63,7 @@ class Multigrid(Solver):
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
+        """Of the levels, from the finest down."""
         return self._hierarchy.shapes
 
     def _default_maxiter(self) -> int:
