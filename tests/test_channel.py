@@ -112,9 +112,9 @@ def test_second_order_in_z():
         flow = channel(1, 4, nz, re_tau=100, ly=2 * np.pi, pressure_gradient=0)
         z, y, _ = flow.centers()
         flow.set_velocity(np.cos(1.5 * np.pi * z) * np.sin(y))
-        before = flow.diagnostics()["energy"]
+        before = flow.diagnostics()["kinetic_energy"]
         flow.run(steps=60, dt=2e-3)
-        errors.append(flow.diagnostics()["energy"] / before - np.exp(-2 * 0.12 / 100 * (1 + 2.25 * np.pi**2)))
+        errors.append(flow.diagnostics()["kinetic_energy"] / before - np.exp(-2 * 0.12 / 100 * (1 + 2.25 * np.pi**2)))
     assert errors[0] / errors[1] == pytest.approx(4, rel=0.1)
 
 

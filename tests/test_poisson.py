@@ -1,3 +1,6 @@
+import functools
+import warnings
+
 import numpy as np
 import pytest
 from reference import MODELS, random_layout
@@ -112,3 +115,29 @@ def test_ranks_that_share_a_plane_must_agree_on_it(comm):
     for options in ({"s": 1.0 + comm.rank}, {"bc": ovs.Robin(1.0 + comm.rank, 1.0)}):
         with pytest.raises(ValueError, match="must not vary"):
             ovs.FourierPoisson(layout, **options, effort="estimate")
+
+
+@pytest.mark.parametrize("make", [ovs.Diffusion, functools.partial(ovs.FourierPoisson, effort="estimate")])
+def test_a_sink_that_is_lost_to_rounding_is_told(make):
+    layout = ovs.Layout((2048, 2, 2), periodic=(False, True, True))
+    with pytest.warns(RuntimeWarning, match="use dtype=float64"):
+        make(layout, s=1.0, bc=ovs.Neumann(), dtype="f4")
+    with warnings.catch_warnings(action="error"):
+        make(layout, s=1.0, bc=ovs.Neumann())
+        make(layout, bc=ovs.Neumann(), dtype="f4")
+
+
+def test_even_faces_may_be_rounded():
+    layout, exact = ovs.Layout((6, 10)), np.linspace(0, 2 * np.pi, 11)
+    f = np.cos(sum(layout.indices()))
+    first, *others = (
+        ovs.FourierPoisson(layout, faces=(None, x), effort="estimate").solve(f)
+        for x in (exact, exact.astype("f4"), exact.round(5))
+    )
+    assert all(np.allclose(other, first, 0, 1e-7) for other in others)
+
+
+@pytest.mark.parametrize(("options", "words"), [({"method": "lu"}, "method"), ({"s": -128.0}, "s or a Robin")])
+def test_errors_name_the_class_that_was_called(options, words):
+    with pytest.raises(ValueError, match=f"^FourierPoisson.*{words}"):
+        ovs.FourierPoisson(ovs.Layout((8, 6, 10)), effort="estimate", **options)

@@ -162,3 +162,16 @@ def test_a_blow_up():
 def test_bad_options(options, words):
     with pytest.raises((ValueError, TypeError), match=words):
         ovs.ThermalFlow(**{"nx": 4, "ny": 4, "nz": 4, "viscosity": 1} | options)
+
+
+@pytest.mark.parametrize("change", [{"gamma": 1.67}, {"viscosity": 0.05}, {"prandtl": 2.0}])
+def test_other_physics_at_load_starts_the_balances_again(folder, change):
+    bc = {"x-": ovs.Inflow(velocity=(1, 0, 0), temperature=2.0), "x+": ovs.Outflow()}
+    flow = ovs.ThermalFlow(nx=12, ny=1, nz=8, viscosity=0.01, bc=bc)
+    flow.run(steps=3)
+    flow.save(folder)
+    again = ovs.ThermalFlow.load(folder, **change)
+    again.run(steps=2)
+    assert abs(again.diagnostics()["energy_imbalance"]) < 1e-8
+    with pytest.raises(TypeError, match="re_tau is not an argument of ThermalFlow"):
+        ovs.ThermalFlow.load(folder, re_tau=3)

@@ -72,7 +72,9 @@ def _run(args: argparse.Namespace, ranks: int, threads: int, method: str) -> Run
                 flow.timings.clear()
                 seconds = timed(comm, lambda: flow.run(steps=args.steps))[1]
                 tridiagonal = comm.allreduce(flow.timings["tridiagonal"], MPI.MIN)  # the others also wait for a peer
-                run = Run(seconds / args.steps, tridiagonal / seconds, flow.diagnostics()["energy"], flow.divergence())
+                run = Run(
+                    seconds / args.steps, tridiagonal / seconds, flow.diagnostics()["kinetic_energy"], flow.divergence()
+                )
     return WORLD.bcast(run)
 
 

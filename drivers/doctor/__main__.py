@@ -98,6 +98,7 @@ def _recommend(predicted: dict[str, dict[str, float]]) -> dict[str, str]:
     split, name = next((s, m) for s, models in predicted.items() for m, t in models.items() if t <= 1.04 * best)
     gains = [m["original"] / m["manual"] - 1 for s, m in predicted.items() if not s.endswith("x1") and "manual" in m]
     say(f"  Recommended: {split.replace('x', ' rank(s) of ')} thread(s), with overlap={name!r}.")
+    say("  That is the simplest set-up within 4% of the fastest.")
     if gains:
         say(
             f"  A dedicated core {'pays' if max(gains) > 0.04 else 'does not pay'}: "

@@ -17,10 +17,9 @@ from ..runtime.calls import Calls
 from ..runtime.engine import Work, span
 from ..runtime.files import PathLike
 from ..runtime.mpi import MPI
-from ..stencil.grid import Grid
+from ..stencil.grid import Grid, lost_to_rounding
 from ..stencil.walls import WallPart, walls
-from ..tridiagonal.singular import OutOfRangeError
-from ..tridiagonal.tridiagonal import Tridiagonal
+from ..tridiagonal.tridiagonal import Tridiagonal, checked_options
 from .plans import Planner
 
 _VARIES = "s, and the a and b of a Robin wall, must not vary across a plane"
@@ -80,9 +79,7 @@ class FourierPoisson:
                 if ndim == 1:
                     raise ValueError("layout must have two or three axes: for one, use Tridiagonal")
                 view = layout._with_periodic((layout.periodic[0], *[True] * (ndim - 1)))
-                self._grid = grid = Grid(view, faces)
-                if any(widths.size > 1 for widths in grid.padded_widths[1:]):
-                    raise ValueError("faces must be evenly spaced in x and y: only z can be stretched")
+                self._grid = grid = Grid(view, faces, even=range(1, ndim))
                 self._walls = walls(bc, view, grid)
                 sink = arrays.squeezed(arrays.coefficient(s, "s", layout.local_shape))
                 if sink.size > len(sink) or any(arrays.squeezed(wall.loss).size > 1 for wall in self._walls):
@@ -90,6 +87,7 @@ class FourierPoisson:
                 planner = Planner(effort, wisdom)
                 dtype = None if dtype is None else arrays.real_dtype(dtype)
                 same.update(layout=layout._identity, faces=grid.ends, dtype=dtype, effort=effort)
+                same.update(options := checked_options(method, incompatible, tuning))
                 same["wavenumbers"] = arrays.one_of(wavenumbers, "wavenumbers", "spectral", "second-order")
             self.dtype = dtype or working_dtype(call.engine, s)
             lower, diag, upper, self._heights = self._along_z(call, sink)
@@ -111,9 +109,10 @@ class FourierPoisson:
                 c[own].reshape(-1, *[1] * (ndim - 1)) for c in (lower, diag, upper, self._heights)
             )
             diag = diag + heights * _squares(plane, [float(w.flat[0]) for w in grid.widths[1:]], wavenumbers)
-            with call.checked():
-                options: dict[str, Any] = {"method": method, "incompatible": incompatible, "tuning": tuning}
-                self._systems = Tridiagonal(waves, lower, diag, upper, dtype=self.dtype, **options)
+            self._systems = self._factored(call, waves, (lower, diag, upper), options)
+            regular = call.engine.reduce([bool(sink.any()) or any(wall.loss.any() for wall in self._walls)])[0]
+            if self._systems._singular and self._systems._singular.count > (not regular):
+                planner.warnings.append(f"FourierPoisson: {lost_to_rounding(self.dtype)}")
             self._own, self._scales = own, (heights / math.prod(plane)).astype(self.dtype)
 
             complex_dtype = np.result_type(self.dtype, np.complex64)
@@ -168,15 +167,27 @@ class FourierPoisson:
             call.engine.compute(self._over_planes("inverse fft", backward))
             return self._moves[1](result, out) if self._moves else result
 
+    def _factored(self, call: Calls, waves: Layout, matrix: Any, options: dict[str, Any]) -> Tridiagonal:
+        try:
+            with call.checked():
+                return Tridiagonal(waves, *matrix, dtype=self.dtype, **options)
+        except ValueError as error:
+            if call.broken:
+                raise
+            causes = (
+                f"s or a Robin wall is so negative that it resonates, or the numbers are too large for {self.dtype}"
+            )
+            raise call.agreed(ValueError(f"FourierPoisson: {causes} ({error})")) from None
+
     def _solve_along_z(self, call: Calls) -> None:
         try:
             with call.checked():
                 self._systems.solve(self._spectrum, self._spectrum)
-        except ValueError as error:
+        except ValueError:
             if call.broken:
                 raise
             cause = "f holds a NaN, or is too large"
-            if isinstance(error, OutOfRangeError):
+            if not call.engine.reduce([not np.isfinite(self._spectrum).all()])[0]:
                 cause = (
                     "the problem is singular, and f lies outside its range: f's integral must balance the flux "
                     "through the walls, or else plan with incompatible='project'"

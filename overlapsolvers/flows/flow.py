@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import collections
 import contextlib
+import inspect
 import math
 import time
 import warnings
@@ -196,6 +197,8 @@ class Flow(abc.ABC):
                 same["changes"] = changes
                 for key in changes.keys() & cls._FIXED:
                     raise ValueError(f"{key} cannot be changed: make a new flow, and set its fields from this one's")
+                for key in changes.keys() - inspect.signature(cls).parameters.keys():
+                    raise TypeError(f"{key} is not an argument of {cls._kind()}")
             manifest = call.on_root(name, lambda: checkpoint.read_manifest(folder, cls._kind()))
             damaged = f"{name}: {folder / checkpoint.MANIFEST} is damaged"
             options, state = manifest["options"] | changes, manifest["state"]

@@ -65,7 +65,7 @@ def numeric(value: Any, name: str, *, real: bool = False) -> np.ndarray:
         what = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise TypeError(f"{name} must hold numbers, but is {what}")
     if real and array.dtype.kind == "c":
-        raise TypeError(f"{name} is complex, but must be real: plan with a complex dtype, or pass its parts in turn")
+        raise TypeError(f"{name} is complex, but this plan is real: pass its real and imaginary parts in turn")
     return array
 
 

@@ -45,11 +45,12 @@ def _find_routes(layout: Layout, width: int, corners: bool, only: int | None) ->
         return sends, receives
     table = layout._table
     filled = (table[..., 1] > table[..., 0]).all(axis=1)
-    mine, closed = table[layout.runtime.rank], [not any(sides) for sides in open_sides(layout, 1)]
+    mine = table[layout.runtime.rank]
+    closed = (np.diff(table[filled])[..., 0] == layout.shape).all(axis=0) & ~np.array(layout.periodic)  # on every rank
     for side in itertools.product((-1, 0, 1), repeat=layout.ndim):
         if not any(side) or (not corners and np.count_nonzero(side) > 1):
             continue
-        if (only is not None and not side[only]) or any(itertools.compress(closed, side)):
+        if (only is not None and not side[only]) or closed[np.flatnonzero(side)].any():
             continue
         ghosts = table.copy()  # every rank's ghost box on this side
         for axis, step in enumerate(side):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..layout.ghosts import extended
 from ..layout.layout import Layout, checked_layout
 from ..layout.precision import working_dtype
 from ..runtime.calls import Calls
-from .grid import Grid
+from .grid import Grid, lost_to_rounding
 from .stencil import Stencil
 from .walls import WallPart, walls
 
@@ -78,6 +79,7 @@ class Diffusion:
             self.operator = Stencil(
                 layout, *self._coefficients(call, "Diffusion", self._k, self._s, self._walls), dtype=self.dtype
             )
+        self._warn_if_lost()
 
     def centers(self) -> tuple[np.ndarray, ...]:
         """The coordinates of this rank's cell centres, as an open grid. Not collective."""
@@ -104,6 +106,17 @@ class Diffusion:
             on_faces = self._k if conductivity is None else self._on_faces(conductivity)
             self.operator.update(*self._coefficients(call, "Diffusion.update", on_faces, sink, sides))
             self._k, self._s, self._walls = on_faces, sink, sides
+        self._warn_if_lost()
+
+    def _warn_if_lost(self) -> None:
+        """Outside the runtime's call, as a warning may be set to raise."""
+        if not self.operator.singular:
+            return
+        leaks = any((self._through(wall, self._k) * wall.loss).any() for wall in self._walls)
+        with self.layout.runtime._calls as call:
+            lost = call.engine.reduce([all(self.layout.local_shape) and bool(leaks or self._s.any())])[0]
+        if lost:
+            warnings.warn(f"Diffusion: {lost_to_rounding(self.dtype)}", RuntimeWarning, stacklevel=3)
 
     def _checked_k(self, k: Any) -> np.ndarray | list[np.ndarray]:
         shape = self.layout.local_shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ from ..layout.layout import Layout
 
 
 class Grid:
-    """Cell widths and centres, as arrays that broadcast to a block. The constructor checks ``faces``."""
+    """Cell widths and centres, as arrays that broadcast to a block. The constructor checks ``faces``.
 
-    def __init__(self, layout: Layout, faces: Any) -> None:
+    On the axes in ``even`` they must be evenly spaced, as far as single precision or six printed digits can tell.
+    """
+
+    def __init__(self, layout: Layout, faces: Any, even: Container[int] = ()) -> None:
         if not all(layout.shape):
             raise ValueError(f"the layout must have at least one cell on every axis, but has {layout.shape}")
         if layout.ndim == 1 and isinstance(faces, list | tuple) and len(faces) > 1:
@@ -31,6 +35,7 @@ class Grid:
                 centers = (np.arange(own.start, own.stop) + 0.5) / length
             else:
                 positions = checked_faces(given, axis, length)
+                positions = _evened(positions, axis) if axis in even else positions
                 ends, widths = (positions[0], positions[-1]), np.diff(positions)
                 centers = (positions[:-1] + widths / 2)[own]
                 if np.ptp(widths) <= 8 * np.finfo(float).eps * np.abs(ends).max():
@@ -50,6 +55,25 @@ class Grid:
 
     def volume(self) -> np.ndarray:
         return self.area(0) * self.widths[0]
+
+
+def _evened(positions: np.ndarray, axis: int) -> np.ndarray:
+    exact = np.linspace(positions[0], positions[-1], len(positions))
+    off, width = np.abs(positions - exact).max(), exact[1] - exact[0]
+    if off > min(5e-6 * np.abs(exact).max(), 1e-2 * width):
+        raise ValueError(
+            f"faces[{axis}] must be evenly spaced, but one is {off / width:.1e} of a cell off: only z can stretch"
+        )
+    return exact
+
+
+def lost_to_rounding(dtype: np.dtype) -> str:
+    """The warning for a problem that has come out singular, and is not."""
+    remedy = "use dtype=float64" if dtype == np.float32 else "use a coarser grid"
+    return (
+        f"what keeps this problem regular, such as s, is lost to rounding in {dtype} on this grid, so it is taken "
+        f"for singular, and that part of its solution for zero: {remedy}"
+    )
 
 
 def checked_faces(faces: Any, axis: int, length: int) -> np.ndarray:

@@ -19,10 +19,6 @@ from ..runtime.transfers import Exchange, Reduction
 from .lines import Lines
 
 
-class OutOfRangeError(ValueError):
-    """A singular system has no solution for its right-hand side."""
-
-
 def _sum_to_zero(lines: Lines, coefficients: Sequence[np.ndarray], rows: slice, systems: Any) -> np.ndarray:
     layout, axis = lines.layout, lines.axis
     lower, diag, upper = (np.broadcast_to(c, lines.shape)[:, rows].transpose(0, 2, 1)[systems] for c in coefficients)
@@ -65,7 +61,7 @@ class Singular:
     """The singular systems of a batch. All methods are collective."""
 
     def __init__(self, lines: Lines, systems: np.ndarray, first: int, count: int) -> None:
-        self._lines, self._systems, self._first, self._count = lines, systems, first, count
+        self._lines, self._systems, self._first, self.count = lines, systems, first, count
         self._engine = lines.layout.runtime._engine
         outer, inner = np.divmod(systems, max(lines.shape[2], 1))
         self._where = outer, slice(None), inner
@@ -116,16 +112,13 @@ class Singular:
         return b - outside * self._weights.conj()
 
     def _refuse(self, call: Calls, shares: np.ndarray, limit: float) -> None:
-        try:
-            with call.checking("Tridiagonal.solve", agree=True):
-                for n in np.flatnonzero(shares > limit)[:1]:
-                    raise ValueError(
-                        f"{self._lines.name(self._systems[n])} is singular, as all its rows sum to zero, and "
-                        f"{shares[n]:.1e} of the right-hand side's norm lies outside its range: "
-                        "correct it, or plan with incompatible='project'"
-                    )
-        except ValueError as error:
-            raise call.agreed(OutOfRangeError(*error.args)) from None
+        with call.checking("Tridiagonal.solve", agree=True):
+            for n in np.flatnonzero(shares > limit)[:1]:
+                raise ValueError(
+                    f"{self._lines.name(self._systems[n])} is singular, as all its rows sum to zero, and "
+                    f"{shares[n]:.1e} of the right-hand side's norm lies outside its range: "
+                    "correct it, or plan with incompatible='project'"
+                )
 
     def put(self, x: np.ndarray, values: np.ndarray) -> None:
         x[self._where] = values
@@ -137,7 +130,7 @@ class Singular:
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
         """Over all the rows of each of this rank's systems, as a column."""
-        sums = np.zeros(self._count, np.result_type(values, np.float64))
+        sums = np.zeros(self.count, np.result_type(values, np.float64))
         mine = sums[self._first :][: len(self._systems)]
         mine[:] = values.sum(axis=1, dtype=sums.dtype)
         self._engine.move(Reduction(sums))

@@ -25,6 +25,15 @@ _NAMES = ("lower", "diag", "upper")
 _LEAST_BATCH = 64  # systems: fewer do not repay a step of the pipeline
 
 
+def checked_options(method: Any, incompatible: Any, tuning: Any) -> dict[str, Any]:
+    """For `Tridiagonal`, and for what passes these on to it."""
+    return {
+        "method": arrays.one_of(method, "method", "auto", "a2a", "shift", "reduced"),
+        "incompatible": arrays.one_of(incompatible, "incompatible", "raise", "project"),
+        "tuning": arrays.switches(tuning, "batch"),
+    }
+
+
 class Tridiagonal:
     """``lower[k] x[k-1] + diag[k] x[k] + upper[k] x[k+1] = rhs[k]`` along one axis. Collective, as are its methods.
 
@@ -88,13 +97,11 @@ class Tridiagonal:
                 if not -layout.ndim <= arrays.whole_number(axis, "axis", -layout.ndim) < layout.ndim:
                     raise ValueError(f"axis must be below {layout.ndim}, not {axis}")
                 self.axis = int(axis) % layout.ndim
-                arrays.one_of(method, "method", "auto", "a2a", "shift", "reduced")
-                self._refuse = arrays.one_of(incompatible, "incompatible", "raise", "project") == "raise"
-                switches = arrays.switches(tuning, "batch")
+                same.update(options := checked_options(method, incompatible, tuning))
+                self._refuse = incompatible == "raise"
                 given = [arrays.numeric(c, name) for c, name in zip((lower, diag, upper), _NAMES, strict=True)]
                 dtype = None if dtype is None else arrays.float_dtype(dtype)
-                same.update(layout=layout._identity, axis=self.axis, method=method, dtype=dtype, tuning=switches)
-                same.update(incompatible=incompatible)
+                same.update(layout=layout._identity, axis=self.axis, dtype=dtype)
             self.dtype = dtype or working_dtype(call.engine, lower, diag, upper)
             self._lines = lines = Lines(layout, self.axis)
             self._regrid: dict[np.dtype, tuple[Redistribute, Redistribute]] = {}
@@ -104,7 +111,7 @@ class Tridiagonal:
             ranks = lines.longest_chain
             pipelined = ranks == 1 or (ranks > 2 and lines.most_systems >= 1024 * ranks)
             self.method = method if method != "auto" else "shift" if pipelined else "reduced"
-            self.batch = switches.get("batch") or self._chosen_batch()
+            self.batch = options["tuning"].get("batch") or self._chosen_batch()
             self._solver = self._make_solver(call)
             self._kept: list[np.ndarray] = [np.empty(0)] * 3
             self._singular: singular.Singular | None = None

@@ -267,7 +267,7 @@ class ChannelFlow(Flow):
     def diagnostics(self) -> dict[str, float]:
         """The present bulk velocity, wall shear, pressure gradient, kinetic energy and Courant number.
 
-        ``energy`` is the mean over the volume, and ``turbulent_energy`` the part of it that is not in the mean profile.
+        ``kinetic_energy`` is the mean over the volume, and ``turbulent_energy`` its part outside the mean profile.
         """
         with self._call("diagnostics"):
             self._engine.move(self._momentum.ghosts)
@@ -279,7 +279,7 @@ class ChannelFlow(Flow):
             "bulk_velocity": now["bulk_velocity"],
             "wall_shear": float(now["wall_shear"].mean()),
             "pressure_gradient": self._gradient,
-            "energy": turbulent + float(grid.heights @ (now["U"] ** 2 + now["V"] ** 2) / 4),
+            "kinetic_energy": turbulent + float(grid.heights @ (now["U"] ** 2 + now["V"] ** 2) / 4),
             "turbulent_energy": turbulent,
             "cfl": self._rate * self.last_dt,
         }

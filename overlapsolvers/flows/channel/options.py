@@ -7,6 +7,7 @@ from typing import Any
 
 from ...layout import arrays
 from ...runtime.runtime import Runtime
+from ...tridiagonal import tridiagonal
 
 
 def checked_options(given: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
@@ -27,7 +28,6 @@ def checked_options(given: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
         raise ValueError(f"stretch must be at least 0 and below 1, not {given['stretch']}")
     if arrays.one_of(given["start"], "start", "turbulent", "laminar", "rest") == "laminar":
         arrays.finite_number(given["re_tau"], "for a laminar start, re_tau")
-    arrays.one_of(given["method"], "method", "auto", "a2a", "shift", "reduced")
-    options["tuning"] = arrays.switches(given["tuning"], "batch") or None
+    options["tuning"] = tridiagonal.checked_options(given["method"], "raise", given["tuning"])["tuning"] or None
     arrays.check_memory(64 * math.prod(options[n] for n in ("nx", "ny", "nz")) // runtime.size, "this grid")
     return options

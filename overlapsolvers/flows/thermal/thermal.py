@@ -23,6 +23,8 @@ from .kernels import DENSITY
 from .options import checked_options
 from .pressure import MOST_LAG, PressureEquation
 
+_PHYSICS = ("viscosity", "prandtl", "gamma", "sutherland", "gravity")
+
 
 class ThermalFlow(Flow):
     """Mass, momentum and energy of an ideal gas at low Mach number. Collective, as are its methods.
@@ -315,6 +317,8 @@ class ThermalFlow(Flow):
 
     def _restored(self, saved: dict[str, Any]) -> None:
         self._watch(stored.restore(self._grid, self._gas, self._equation, self._p), 0.0)
+        if any(saved.get(key) != self._options[key] for key in _PHYSICS):
+            self._begin_anew()
 
     def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
         yield from zip("uvw", self.velocity(), strict=True)
