@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from . import harness
-from .harness import CORES, Contender, figure, report
+from .harness import CORES, Contender, figure, launcher, once, report
 
 SIZES = {
     "SOR": ((64, 128, 192), (160, 256, 384)),
@@ -33,12 +33,9 @@ def tenfold() -> None:
 def small() -> None:
     """Microseconds for an iteration, a step or a call at 16^3, where Python's overhead shows"""
     for name, calls in CALLS.items():
-        splits = {
-            f"{ranks} rank(s)": Contender("growth", "solver", [name, (16, 16, 16), calls], ranks)
-            for ranks in (CORES, 1)
-        }
-        for split, runs in harness.race(splits).items():
-            report(f"{name}, {split}", figure((1e6 * run["seconds"] / calls for run in runs), ".0f"))
+        for ranks in (CORES, 1):
+            seconds = once(launcher(ranks), "growth", "repeated", name, (16, 16, 16), calls)["seconds"]
+            report(f"{name}, {ranks} rank(s)", figure((1e6 * each / calls for each in seconds), ".0f"))
 
 
 BENCHMARKS = [tenfold, small]

@@ -112,8 +112,8 @@ def _started(contender: Contender) -> Iterator[Any]:
 def race(contenders: Mapping[str, Contender], *, twice: bool = False) -> Samples:
     """Set up and warm up each contender, and then run them in turn.
 
-    ``twice`` is for contenders that allocate: in each turn, an untimed run comes first. A virtual machine may give idle
-    pages back to its host, and whoever touches them next would pay eight times as much as those that follow.
+    With ``twice``, an untimed run comes first in each turn. That is for contenders that allocate: a virtual machine may
+    give idle pages back to its host, and whoever touches them next would pay eight times as much as those that follow.
     """
     with contextlib.ExitStack() as stack:
         jobs: dict[str, Any] = {}

@@ -10,6 +10,7 @@ import numpy as np
 
 import overlapsolvers as ovs
 from drivers.cg.problem import Problem
+from drivers.common.timing import timed
 from drivers.thermal import nozzle
 
 from .measure import peak_bytes
@@ -50,3 +51,10 @@ def solver(name: str, shape: list[int], calls: int) -> Callable[[], Any]:
         return lambda: {"bytes": peak_bytes() - before}
 
     return run
+
+
+def repeated(name: str, shape: list[int], calls: int) -> dict[str, list[float]]:
+    """The seconds of 30 rounds in a row, as a program would make them, after one that loads the kernels."""
+    runtime = ovs.Runtime()
+    work = _work(name, tuple(shape), calls, runtime)
+    return {"seconds": [timed(runtime.comm, work)[1] for _ in range(31)][1:]}

@@ -71,6 +71,7 @@ class Engine:
         self.network, self.team = network, team
         self.everyone = list(range(team.size))
         self.slots = team.size
+        self._lone = network.comm.size == 1
         self.model = MODELS["original"]
         self.events: list[Event] | None = None
         self.totals = dict.fromkeys(("computation", "communication", "bytes", "transfers"), 0.0)
@@ -96,7 +97,7 @@ class Engine:
 
     def start(self, transfer: Transfer, cover: float = 0) -> None:
         """Set a transfer going. ``cover`` is the cost of the work that is to hide it."""
-        if transfer.empty:
+        if transfer.empty or (self._lone and isinstance(transfer, Reduction) and not self.network.wire):
             return
         began = time.perf_counter()
         self.totals["bytes"] += transfer.nbytes

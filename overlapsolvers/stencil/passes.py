@@ -79,7 +79,7 @@ class Pass:
         self._block, self._relax, self._depth = board.box, relax, depth
         bands = [boxes.peel(board.box, open_sides(board.layout, depth - level)) for level in range(depth)]
         self._within = [inside for _, inside in bands]
-        self._pieces = 1
+        self._pieces, self._most_pieces = 1, 2 * board.engine.slots  # each cut costs a seam
         self._tables: dict[tuple[int, int, int, int], np.ndarray] = {}
         self._seams: dict[int, list[Work]] = {}
         self._boundaries = [relax.work("boundary", band, level) for level, (band, _) in enumerate(bands)]
@@ -100,7 +100,7 @@ class Pass:
     def _interior(self, stage: int, part: int, parts: int, slot: int) -> np.ndarray:
         """Carry the sweep of some trapezoids one stage further along z or y, whichever is longer."""
         if stage == 0:
-            self._pieces = parts  # later stages keep to these pieces, however they are shared out
+            self._pieces = min(parts, self._most_pieces)  # later stages keep to these, however they are shared out
         key = stage, self._pieces, part, parts
         if key not in self._tables:
             stacks = []
