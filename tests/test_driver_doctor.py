@@ -41,6 +41,10 @@ def test_the_formulas(launch):
 from drivers.doctor import model
 times = model.iteration((100, 100, 100), 2, 5e5, 2.0, model.Network(0.0, 8e4, 0.5))  # 1 s of each
 print(model.halo_bytes((90, 90, 10), 9), model.slowdown({1: 10, 2: 15, 4: 20}, 2, 2), *times.values())
+print(model.iteration((100, 100, 100), 2, 5e5, None, model.Network(0.0, 8e4, 0.5, 0.5))["manual"])
 """
-    expected = [2 * 2 * 4 * 30 * 10, 20 / 15, 2, 1.5, 2, 1.5]
+    interior = 0.85 * 0.84  # 8 of a rank's 50 planes are edge, so it computes for 1.16 s
+    rest = 1.16 - interior
+    times = [2.16, 1.66, rest + 2 * interior, rest + 1 + interior - 0.5]
+    expected = [2 * 2 * 4 * 30 * 10, 20 / 15, *times, 1.66]
     assert [*map(float, launch("-c", code).stdout.split())] == pytest.approx(expected, abs=1e-3)

@@ -67,14 +67,15 @@ def _network(args: argparse.Namespace, link: ovs.Link | None) -> model.Network:
     found = probes.network(min(max(model.halo_bytes(args.size, WORLD.size), 2**18), 2**24))
     where = "between ranks" if WORLD.size > 1 else "from the one rank to itself (start two, to measure a network)"
     say(
-        f"Network {where}: latency {1e6 * found.latency:.1f} us, {found.bandwidth / 1e6:,.0f} MB/s each way; "
-        f"{found.progress:.0%} of a transfer moves with no call to MPI."
+        f"Network {where}: latency {1e6 * found.latency:.1f} us, {found.bandwidth / 1e6:,.0f} MB/s each way.",
+        f"  {found.progress:.0%} of a transfer moves with no MPI call. It takes {found.cpu:.0%} of a core.",
     )
     if link is None:
         return found
     say(f"  To that, the predictions add the link: {link}.")
     bandwidth = 1 / (1 / found.bandwidth + 1 / link.bandwidth)
-    return model.Network(found.latency + link.latency, bandwidth, float(link.progress == "offloaded"))
+    progress, cpu = float(link.progress == "offloaded"), found.cpu * bandwidth / found.bandwidth
+    return model.Network(found.latency + link.latency, bandwidth, progress, cpu)
 
 
 def _predictions(
@@ -160,10 +161,8 @@ def main(args: argparse.Namespace) -> None:
         memory = results["memory"] = probes.memory(WORLD.bcast(runtime.cores_in_mask))
         say("", "Memory: " + ", ".join(f"{rate / 1e9:.1f} GB/s on {n} thread(s)" for n, rate in memory.items()) + ".")
         network = _network(args, runtime.link)
-        results["network"], results["predicted"] = (
-            dict(zip(("latency", "bandwidth", "progress"), network, strict=True)),
-            _predictions(args, runtime, memory, network),
-        )
+        results["network"] = dict(zip(("latency", "bandwidth", "progress", "cpu"), network, strict=True))
+        results["predicted"] = _predictions(args, runtime, memory, network)
     say("", f"Predicted, in milliseconds an iteration of {size}")
     _table("ranks x threads", results["predicted"])
     results["recommended"] = _recommend(results["predicted"])

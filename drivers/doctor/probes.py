@@ -60,10 +60,24 @@ def network(nbytes: int) -> Network:
         count = int(np.clip(_NETWORK_SECONDS / min(timed(WORLD, exchange)[1] for _ in range(2)), 3, 50))
         return statistics.median(timed(WORLD, exchange)[1] for _ in range(count))
 
+    def held(every: float) -> float:
+        """The seconds that an exchange takes from a loop that watches the clock, and polls now and then."""
+        outgoing, incoming = np.ones((2, nbytes), np.uint8)
+        WORLD.Barrier()
+        last = polled = time.perf_counter()
+        requests, lost, done = [WORLD.Irecv(incoming, peer), WORLD.Isend(outgoing, peer)], 0.0, False
+        while not done:
+            if last > polled + every:
+                done, polled = MPI.Request.Testall(requests), time.perf_counter()
+            gap = (now := time.perf_counter()) - last
+            last, lost = now, lost + gap * (gap > 3e-6)
+        return WORLD.allreduce(lost, MPI.MAX)
+
     latency, whole = seconds(8), seconds(nbytes)
+    cpu = min(statistics.median(held(whole / 8) for _ in range(7)) / whole, 1)
     # What is left to wait for after twice the time of a transfer, with no call to MPI, has made no progress.
     progress = float(np.clip(1 - (seconds(nbytes, 2 * whole) - 2 * whole) / whole, 0, 1))
-    return Network(latency, nbytes / max(whole - latency, whole / 10), progress)
+    return Network(latency, nbytes / max(whole - latency, whole / 10), progress, cpu)
 
 
 def update_rate(block: tuple[int, ...], threads: int) -> float:
