@@ -114,12 +114,9 @@ class Engine:
         """Return when a started transfer is done."""
         began = time.perf_counter()
         if transfer in self._delegated:
-            self._urgent = not transfer.done
-            if self._urgent:
-                self.team.bells[WORKER].ring()
-                self.team.wait(lambda: transfer.done)
+            if not transfer.done:
+                self._await_worker(lambda: transfer.done)
                 self._account(transfer, began, "wait")
-            self._urgent = False
             self._delegated.remove(transfer)
         elif not transfer.done:
             self.drive(transfer)
@@ -215,6 +212,8 @@ class Engine:
         for part in range(1, len(threads)):
             self.team.submit(threads[part], functools.partial(run, part))
         run(0)
+        if self._delegated and WORKER in threads:
+            self._await_worker(lambda: threads.index(WORKER) in results)
         return self._collect(results, len(threads))
 
     def queue(self, work: Work) -> list[Any]:
@@ -259,6 +258,13 @@ class Engine:
         result = work.run(part, parts, thread)
         self.events.append(Event(thread, "compute", work.name, began, time.perf_counter()))
         return result
+
+    def _await_worker(self, done: Callable[[], bool]) -> None:
+        """The caller has nothing else to do, so a worker that shares its core stops napping."""
+        self._urgent = True
+        self.team.bells[WORKER].ring()
+        self.team.wait(done)
+        self._urgent = False
 
     def _collect(self, results: dict[int, Any], parts: int) -> list[Any]:
         self.team.wait(lambda: len(results) == parts)
