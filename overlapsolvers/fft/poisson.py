@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,8 @@ class FourierPoisson:
                 c[own].reshape(-1, *[1] * (ndim - 1)) for c in (lower, diag, upper, self._heights)
             )
             diag = diag + heights * _squares(plane, [float(w.flat[0]) for w in grid.widths[1:]], wavenumbers)
-            self._systems = self._factored(call, waves, (lower, diag, upper), options)
+            with _reworded(call, self._why_not_factored):
+                self._systems = Tridiagonal(waves, lower, diag, upper, dtype=self.dtype, **options)
             regular = call.engine.reduce([bool(sink.any()) or any(wall.loss.any() for wall in self._walls)])[0]
             if self._systems._singular and self._systems._singular.count > (not regular):
                 planner.warnings.append(f"FourierPoisson: {lost_to_rounding(self.dtype)}")
@@ -163,36 +165,24 @@ class FourierPoisson:
                 result[k] = space
 
             call.engine.compute(self._over_planes("fft", forward))
-            self._solve_along_z(call)
+            with _reworded(call, self._why_not_solved):
+                self._systems.solve(self._spectrum, self._spectrum)
             call.engine.compute(self._over_planes("inverse fft", backward))
             return self._moves[1](result, out) if self._moves else result
 
-    def _factored(self, call: Calls, waves: Layout, matrix: Any, options: dict[str, Any]) -> Tridiagonal:
-        try:
-            with call.checked():
-                return Tridiagonal(waves, *matrix, dtype=self.dtype, **options)
-        except ValueError as error:
-            if call.broken:
-                raise
-            causes = (
-                f"s or a Robin wall is so negative that it resonates, or the numbers are too large for {self.dtype}"
-            )
-            raise call.agreed(ValueError(f"FourierPoisson: {causes} ({error})")) from None
+    def _why_not_factored(self, error: ValueError) -> str:
+        return (
+            "FourierPoisson: s or a Robin wall is so negative that it resonates, "
+            f"or the numbers are too large for {self.dtype} ({error})"
+        )
 
-    def _solve_along_z(self, call: Calls) -> None:
-        try:
-            with call.checked():
-                self._systems.solve(self._spectrum, self._spectrum)
-        except ValueError:
-            if call.broken:
-                raise
-            cause = "f holds a NaN, or is too large"
-            if not call.engine.reduce([not np.isfinite(self._spectrum).all()])[0]:
-                cause = (
-                    "the problem is singular, and f lies outside its range: f's integral must balance the flux "
-                    "through the walls, or else plan with incompatible='project'"
-                )
-            raise call.agreed(ValueError(f"FourierPoisson.solve: {cause}")) from None
+    def _why_not_solved(self, error: ValueError) -> str:
+        if self.layout.runtime._engine.reduce([not np.isfinite(self._spectrum).all()])[0]:
+            return "FourierPoisson.solve: f holds a NaN, or is too large"
+        return (
+            "FourierPoisson.solve: the problem is singular, and f lies outside its range: f's integral must balance "
+            "the flux through the walls, or else plan with incompatible='project'"
+        )
 
     def _with_walls(self, planes: np.ndarray, first: int, inflows: list[WallPart]) -> np.ndarray:
         """Planes of this rank's block from ``first`` on, with the walls' data as sources in the cells beside them."""
@@ -226,6 +216,18 @@ class FourierPoisson:
         if not np.array_equal(high, -low):  # ranks that share a plane differ
             raise call.agreed(ValueError(f"FourierPoisson: {_VARIES}"))
         return high
+
+
+@contextlib.contextmanager
+def _reworded(call: Calls, message: Callable[[ValueError], str]) -> Iterator[None]:
+    """Have `Tridiagonal` check its input, and put what all ranks then raise in the caller's terms."""
+    try:
+        with call.checked():
+            yield
+    except ValueError as error:
+        if call.broken:
+            raise
+        raise call.agreed(ValueError(message(error))) from None
 
 
 def _squares(plane: tuple[int, ...], spacings: list[float], wavenumbers: str) -> np.ndarray:

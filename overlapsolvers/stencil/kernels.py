@@ -103,9 +103,9 @@ def _multiply_run(center: Any, c: Any, v: Any, y: Any, count: int, dot: Any) -> 
 
 
 @inline
-def _relax_rows(fields: Any, matrix: Any, form: int, omega: Any, colour: int, rows: Any) -> float:
+def _relax_rows(fields: Any, matrix: Any, omega: Any, colour: int, rows: Any) -> float:
     """``rows`` is a plane, and ranges of its rows and of their points. ``ahead`` is prefetched in step with x."""
-    (x, b, ahead), (pool, offsets, parity), (k, j0, j1, start, stop) = fields, matrix, rows
+    (x, b, ahead), (pool, offsets, form, parity), (k, j0, j1, start, stop) = fields, matrix, rows
     squares, place = load(0.0, 0), _place(x, colour, k, j0)
     for j in range(j0, j1):
         odd = (colour + parity + k + j) & 1
@@ -143,7 +143,7 @@ def relax(
     each, so that memory is at work while they compute.
     ``sums[h]`` gains the squares of the residuals that the points had just before their update.
     """
-    matrix, weight = (pool, offsets, parity), x.dtype.type(omega)
+    matrix, weight = (pool, offsets, form, parity), x.dtype.type(omega)
     for n in range(len(stacks)):
         k0, k1, j0, j1 = x.shape[0] + stacks.shape[1], 0, x.shape[2] + stacks.shape[1], 0
         for h in range(stacks.shape[1]):
@@ -161,7 +161,7 @@ def relax(
                         ahead = (
                             row(x, (h + 2, 0, h, 0)) if h < 2 else row(b, (h + 1, 0, h, 0)) if h < 4 else _flat(x, 0)
                         )
-                        sums[h] += _relax_rows((x, b, ahead), matrix, form, weight, (h + flip) & 1, rows)
+                        sums[h] += _relax_rows((x, b, ahead), matrix, weight, (h + flip) & 1, rows)
 
 
 @kernel

@@ -127,11 +127,12 @@ def _sample(layout: Layout, center: np.ndarray, *sides: Sequence[np.ndarray]) ->
         """Over all the points, of values that broadcast to them."""
         return float(values.sum()) * math.prod(map(len, points)) / max(values.size, 1)
 
-    def excess_at(points: Sequence[np.ndarray]) -> list[float]:
-        diagonal, *couplings = (total(points, np.abs(row)) for row in _rows(layout, points, center, *sides))
+    def count_and_excess(points: Sequence[np.ndarray], rows: list[np.ndarray]) -> list[float]:
+        diagonal, *couplings = (total(points, np.abs(row)) for row in rows)
         return [math.prod(map(len, points)), diagonal - sum(couplings)]
 
-    (count, excess), rows = excess_at(inside), _rows(layout, inside, center, *sides)
+    rows = _rows(layout, inside, center, *sides)
+    count, excess = count_and_excess(inside, rows)
     sums = [count, total(inside, np.abs(rows[0])), excess]
     for axis, own in enumerate(layout.slices):
         low, high = rows[1 + axis], rows[1 + ndim + axis]
@@ -148,5 +149,6 @@ def _sample(layout: Layout, center: np.ndarray, *sides: Sequence[np.ndarray]) ->
         ]
         for wall in (0, layout.shape[axis] - 1):
             mine = np.arange(wall, wall + (own.start <= wall < own.stop))
-            sums += excess_at([*inside[:axis], mine, *inside[axis + 1 :]])
+            on_wall = [*inside[:axis], mine, *inside[axis + 1 :]]
+            sums += count_and_excess(on_wall, _rows(layout, on_wall, center, *sides))
     return sums

@@ -92,11 +92,17 @@ def _compile_lanes(values, at, vector, x):  # type: ignore[no-untyped-def]
 
 
 @inline
+def _in_vectors(width: int, step: int, parts: int) -> int:
+    """How many of a tile's systems are taken a SIMD vector at a time. The rest go one by one."""
+    return width - width % (LANES // parts) if step == 1 else 0
+
+
+@inline
 def _forward_rows(fields: Any, factors: Any, tile: Any, top: int, way: int, count: int, bordered: bool) -> None:
     """``count`` is a constant, so the loop over the rows unrolls."""
     (rhs, x, q, total), (lower, _, inverse, _, weight), (o, i, width, step) = fields, factors, tile
     parts = _parts(q)
-    whole = width - width % (LANES // parts) if step == 1 else 0
+    whole = _in_vectors(width, step, parts)
     for n in range(0, whole, LANES // parts):
         m = parts * n
         value = load(reals(q), m)
@@ -145,7 +151,7 @@ def forward(
 def _backward_rows(fields: Any, factors: Any, tile: Any, bottom: int, way: int, count: int, bordered: bool) -> None:
     (x, after, z), (_, upper, inverse, spike, _), (o, i, width, step) = fields, factors, tile
     parts = _parts(z)
-    whole = width - width % (LANES // parts) if step == 1 else 0
+    whole = _in_vectors(width, step, parts)
     for n in range(0, whole, LANES // parts):
         m = parts * n
         value = load(reals(after), m)

@@ -108,17 +108,14 @@ class Singular:
         if refuse and self._engine.reduce([(np.abs(outside) ** 2 > limit * squares).any()])[0]:
             flat = rhs.reshape(-1).view(rhs.real.dtype)
             whole = self._engine.reduce([np.einsum("i,i", flat, flat, dtype=float)])[0]
-            self._refuse(call, np.abs(outside[:, 0]) / (whole**0.5 or 1), limit**0.5)
+            with call.checking("Tridiagonal.solve", agree=True):
+                for n in np.flatnonzero(np.abs(outside) ** 2 > limit * whole)[:1]:
+                    raise ValueError(
+                        f"{self._lines.name(self._systems[n])} is singular, as all its rows sum to zero, and "
+                        f"{abs(outside[n, 0]) / whole**0.5:.1e} of the right-hand side's norm lies outside its range: "
+                        "correct it, or plan with incompatible='project'"
+                    )
         return b - outside * self._weights.conj()
-
-    def _refuse(self, call: Calls, shares: np.ndarray, limit: float) -> None:
-        with call.checking("Tridiagonal.solve", agree=True):
-            for n in np.flatnonzero(shares > limit)[:1]:
-                raise ValueError(
-                    f"{self._lines.name(self._systems[n])} is singular, as all its rows sum to zero, and "
-                    f"{shares[n]:.1e} of the right-hand side's norm lies outside its range: "
-                    "correct it, or plan with incompatible='project'"
-                )
 
     def put(self, x: np.ndarray, values: np.ndarray) -> None:
         x[self._where] = values
