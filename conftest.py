@@ -13,6 +13,18 @@ import pytest
 ROOT = Path(__file__).parent
 
 
+EXPECTED_SKIPS = (
+    "MPI processes, only",
+    "../shared/data is absent",
+    "needs two CPUs",
+    "no affinity calls",
+    "it needs Linux's user namespaces",
+    "it needs Open MPI",
+)
+"""A test that is skipped for any other reason fails the run."""
+
+
+@pytest.hookimpl(tryfirst=True)  # before pytest-mpi, which skips what is not marked
 def pytest_collection_modifyitems(items):
     for item in items:
         if isinstance(item, pytest.DoctestItem):
@@ -20,9 +32,16 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_sessionfinish(session, exitstatus):
-    # pytest-mpi skips what it cannot run, and would stay green.
+    """pytest-mpi skips what it cannot run, and would stay green."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if exitstatus == 0 and reporter and not reporter.stats.get("passed") and not session.config.option.collectonly:
+    if exitstatus != 0 or not reporter or session.config.option.collectonly:
+        return
+    for report in reporter.stats.get("skipped", ()):
+        reason = report.longrepr[2]
+        if not any(expected in reason for expected in EXPECTED_SKIPS):
+            reporter.write_line(f"\nunexpected skip of {report.nodeid}: {reason}", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    if not reporter.stats.get("passed"):
         session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,19 +17,24 @@ from .layout.layout import Layout
 from .layout.vectors import Storage
 from .runtime.calls import Calls
 from .runtime.mpi import MPI
+from .runtime.options import FixedOptions
 
 _SAFE_SQUARES = {4: (1e-24, 1e48), 8: (1e-200, 1e200)}
 """By item size. If the sum of b's squares lies outside, b is scaled by a power of two, which is exact."""
 
 
-class Solver(abc.ABC):
+class Solver(FixedOptions, abc.ABC):
     """The base of `SOR`, `Multigrid` and `CG`. It checks, scales and projects b, and centres a singular solution."""
+
+    _FIXED = ("layout", "rtol", "atol", "maxiter")
+    _REMEDY = "pass the stopping rule to solve(), and all else to a new solver"
 
     _storage: Storage
     _x: np.ndarray
     _b: np.ndarray
     _weights: np.ndarray | None = None
     """For a singular operator, the unit vector that its range is orthogonal to."""
+    _solving = False
     _NAME: str
     _IF_DIVERGED: str
 
@@ -84,8 +90,8 @@ class Solver(abc.ABC):
         Result
             If the tolerance was not met, there is also a `ConvergenceWarning`.
         """
-        layout, dtype = self.layout, self._x.dtype
-        with layout.runtime._calls as call:
+        layout, dtype, given = self.layout, self._x.dtype, b
+        with self._occupied(), layout.runtime._calls as call:
             with call.checking(f"{self._NAME}.solve") as same:
                 monitor = Monitor(call, dtype, rtol, atol, maxiter, callback, limit=self._default_maxiter())
                 b = arrays.clean(b, "b", layout.local_shape, dtype)
@@ -93,15 +99,36 @@ class Solver(abc.ABC):
                 arrays.check_out(out, layout.local_shape, dtype)
                 same.update(monitor.options(), x0="none" if x0 is None else "a guess")
             self._refresh(call)
-            result = self._solve(call, monitor, b, x0, out)
+            result = self._solve(call, monitor, b, x0, out, given)
         monitor.warn_if_short(self._NAME, result, self._IF_DIVERGED)
         return result
 
+    @contextlib.contextmanager
+    def _occupied(self) -> Iterator[None]:
+        """A solver has one set of work vectors, so a solve inside its own solve would overwrite the outer one's."""
+        if self._solving:
+            raise RuntimeError(
+                f"this {self._NAME} is in the middle of a solve, so neither its callback, its preconditioner nor "
+                "another thread can use it: make a second solver"
+            )
+        self._solving = True
+        try:
+            yield
+        finally:
+            self._solving = False
+
     def _solve(
-        self, call: Calls, monitor: Monitor, b: np.ndarray, x0: np.ndarray | None, out: np.ndarray | None
+        self,
+        call: Calls,
+        monitor: Monitor,
+        b: np.ndarray,
+        x0: np.ndarray | None,
+        out: np.ndarray | None,
+        given: ArrayLike | None = None,
     ) -> Result:
+        """``given`` is b as the caller had it, before it was cast to the working precision."""
         storage = self._storage
-        exponent, residual, any_callback = self._load(call, b, x0, monitor.callback is not None)
+        exponent, residual, any_callback = self._load(call, b, x0, monitor.callback is not None, given)
         with np.errstate(over="ignore"):
             monitor.begin(float(np.ldexp(self._norm, exponent)), residual, any_callback=any_callback)
         reason = "maxiter"
@@ -113,6 +140,9 @@ class Solver(abc.ABC):
             storage.split(x, self._x)
             del x
             residual = self._relative(self._restart()[1])
+        fell_short = residual > monitor.tolerance and not monitor.fixed_count
+        if math.isfinite(residual) and (exponent or fell_short):
+            residual = self._check_range(call, exponent, residual, monitor.tolerance)
         x = storage.merge(self._x, out)
         if exponent:
             with np.errstate(over="ignore"):
@@ -121,7 +151,23 @@ class Solver(abc.ABC):
                 raise call.agreed(ValueError(f"the solution is too large for {b.dtype}: scale b down"))
         return monitor.result(x, "stagnated" if reason == "converged" else reason, residual)
 
-    def _load(self, call: Calls, b: np.ndarray, x0: np.ndarray | None, callback: bool) -> tuple[int, float, bool]:
+    def _check_range(self, call: Calls, exponent: int, residual: float, tolerance: float) -> float:
+        """Raise if ``x 2^exponent`` is too small for its dtype to hold it to the tolerance. Return its residual."""
+        x = self._storage.merge(self._x)
+        limits = np.finfo(x.dtype)
+        largest = self._engine.reduce([np.abs(x).max(initial=0)], MPI.MAX)[0]
+        if not largest or math.log2(largest) + exponent >= math.log2(limits.tiny / limits.eps):
+            return residual
+        if exponent < 0:  # round x as scaling it back will
+            self._storage.split(np.ldexp(np.ldexp(x, exponent), -exponent), self._x)
+            residual = self._relative(self._restart()[1])
+        if residual > tolerance and math.log2(largest) + exponent < math.log2(limits.tiny):
+            raise call.agreed(ValueError(f"the solution is too small for {x.dtype}: scale b up"))
+        return residual
+
+    def _load(
+        self, call: Calls, b: np.ndarray, x0: np.ndarray | None, callback: bool, given: ArrayLike | None
+    ) -> tuple[int, float, bool]:
         """Fill the fields, and take b's norm.
 
         Returns the power of two that they were divided by, the relative residual, and whether any rank has
@@ -141,7 +187,11 @@ class Solver(abc.ABC):
                 for name, block in (("b", b), ("x0", x0)):
                     if block is not None and not np.isfinite(block).all():
                         raise ValueError(f"{name} holds a NaN, or a number too large for {b.dtype}")
-            exponent = math.frexp(self._engine.reduce([np.abs(b).max(initial=0)], MPI.MAX)[0])[1]
+            cast = given is not None and not np.array_equal(b, given)
+            largest, was_rounded = self._engine.reduce([np.abs(b).max(initial=0), cast], MPI.MAX)
+            if was_rounded and largest < np.finfo(b.dtype).tiny:
+                raise call.agreed(ValueError(f"b is too small for {b.dtype}: scale it up"))
+            exponent = math.frexp(largest)[1]
             b = np.ldexp(b, -exponent)
             squares = self._engine.reduce([storage.split(b, self._b)])[0]
             if x0 is not None:

@@ -29,7 +29,8 @@ def test_the_library(path):
     for name in imports(path):
         assert name[0] != "drivers"
         assert name[0] != "overlapsolvers" or LEVELS[name[1]] <= LEVELS[part]
-        assert name[0] not in ("threading", "mpi4py") or part == "runtime"
+        assert name[0] != "mpi4py" or part == "runtime"
+        assert name[0] != "threading" or part == "runtime" or path.name == "plans.py"  # which locks FFTW's planner
         assert name[0] != "pyfftw" or part == "fft"
         if path.stem.endswith("kernels") and name[0] == "overlapsolvers":
             assert name[-2] in ("jit", "intrinsics", "simd", "kernels")

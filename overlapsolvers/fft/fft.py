@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..layout import arrays
 from ..layout.layout import Layout, checked_layout
 from ..runtime.files import PathLike
+from ..runtime.options import FixedOptions
 from .methods import Bluestein, Direct, factors
 from .plans import Planner
 
 MAX_LENGTH = 2**48
 
 
-class FFT:
+class FFT(FixedOptions):
     """NumPy's ``fft`` and ``ifft``, or with a real dtype ``rfft`` and ``irfft``, of a distributed vector.
 
     Any length works, in any blocks. Collective, as are `forward` and `inverse`.
@@ -57,6 +58,8 @@ class FFT:
     >>> fft.frequencies()
     array([ 0.  ,  0.25, -0.5 , -0.25])
     """
+
+    _FIXED = ("target", "method", "factors")
 
     def __init__(
         self,

@@ -18,6 +18,7 @@ from ..runtime.calls import Calls
 from ..runtime.engine import Work, span
 from ..runtime.files import PathLike
 from ..runtime.mpi import MPI
+from ..runtime.options import FixedOptions
 from ..stencil.grid import Grid, lost_to_rounding
 from ..stencil.walls import WallPart, walls
 from ..tridiagonal.tridiagonal import Tridiagonal, checked_options
@@ -26,7 +27,7 @@ from .plans import Planner
 _VARIES = "s, and the a and b of a Robin wall, must not vary across a plane"
 
 
-class FourierPoisson:
+class FourierPoisson(FixedOptions):
     """``-laplacian(u) + s u = f`` on cell centres, periodic in x and y, with walls and any stretching in z.
 
     Collective, as is `solve`. A layout of two axes is (z, x).

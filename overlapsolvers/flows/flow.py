@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import collections
 import contextlib
+import copy
 import inspect
 import math
 import time
@@ -20,24 +21,29 @@ from ..layout.layout import Layout
 from ..layout.npy import checked_path
 from ..runtime.calls import Calls
 from ..runtime.files import PathLike
+from ..runtime.options import FixedOptions
 from ..runtime.runtime import Runtime, runtime_or_default
 from . import checkpoint, xdmf
 from . import output as folders
+from .schema import Schema
 
 
 class BlowUpError(RuntimeError):
     """A flow has blown up. Every rank raises it, and the flow then refuses to step or to be saved."""
 
 
-class Flow(abc.ABC):
+class Flow(FixedOptions, abc.ABC):
     """The base of `ChannelFlow` and `ThermalFlow`. All its methods are collective, unless they say otherwise."""
+
+    _FIXED = ("layout", "faces")
+    _REMEDY = "save it, and give the new value to load()"
 
     layout: Layout
     _points: Sequence[np.ndarray]
     """The whole z, y and x axes of the points at which `velocity` is given."""
-    _STATE: tuple[str, ...] = ("time", "steps", "last_dt")
-    """The numbers that a checkpoint holds."""
-    _FIXED = ("nx", "ny", "nz", "lx", "ly", "lz", "stretch", "faces", "periodic", "bc")
+    _SCHEMA: Schema
+    """What a checkpoint holds."""
+    _GRID_OPTIONS = ("nx", "ny", "nz", "lx", "ly", "lz", "stretch", "faces", "periodic", "bc")
     """The arguments that `load` cannot change."""
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -46,6 +52,9 @@ class Flow(abc.ABC):
         self.timings: dict[str, float] = collections.defaultdict(float)
         self._blown_up = ""
         self._home: Path | None = None
+        """The output folder that this flow was loaded from, or has run in."""
+        self._due: Path | None = None
+        """The snapshot that `run` is writing."""
 
     # What a flow code provides.
 
@@ -67,15 +76,18 @@ class Flow(abc.ABC):
     def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
         """What a snapshot shows."""
 
-    def _write_results(self, folder: Path) -> None:  # noqa: B027
+    def _check_results(self, folder: Path) -> None:
+        """Raise if `_write_results` would replace a file that no flow wrote. Not collective."""
+
+    def _write_results(self, folder: Path) -> None:
         """Write what goes beside a run's checkpoint."""
 
     # What users call.
 
     @property
     def options(self) -> dict[str, Any]:
-        """The constructor's arguments, as a checkpoint holds them. Not collective."""
-        return dict(self._options)
+        """A copy of the constructor's arguments, as a checkpoint holds them. Not collective."""
+        return copy.deepcopy(self._options)
 
     def centers(self) -> tuple[np.ndarray, ...]:
         """z, y and x of this rank's block of `velocity`, as an open grid. Not collective."""
@@ -95,7 +107,7 @@ class Flow(abc.ABC):
             self._after_step()
         return dt
 
-    def _after_step(self) -> None:  # noqa: B027
+    def _after_step(self) -> None:
         """What is done with the new fields."""
 
     def run(
@@ -123,7 +135,8 @@ class Flow(abc.ABC):
             Gets ``checkpoint`` and the results every ``checkpoint_seconds`` and at the end, and ``snapshots`` every
             ``snapshot_every`` steps.
         overwrite : bool
-            Allows an ``output`` that is not empty. One that this flow was loaded from, or has run in, needs no leave.
+            Allows an ``output`` that is not empty: an earlier run's checkpoint, results and snapshots give way, and
+            other files stay. A folder that this flow was loaded from, or has run in, needs no leave.
         callback : function of the flow, optional
             Called on every rank after every step. True from any rank stops all.
         """
@@ -150,6 +163,8 @@ class Flow(abc.ABC):
                 folder = None if output is None else Path(output).absolute()
                 if folder:
                     ours = folder.resolve() == self._home
+                    if ours and not overwrite:
+                        call.on_root(self._name("run"), lambda: self._check_results(folder))
                     claim = folders.claimed(folder, ours=ours, overwrite=overwrite, snapshots=bool(snapshot_every))
                     call.on_root(self._name("run"), lambda: held.enter_context(claim))
                     self._home = folder.resolve()
@@ -167,7 +182,7 @@ class Flow(abc.ABC):
                         size = left if left <= (1 + 1e-6) * size else left / 2
                     self.step(size)
                 if folder and snapshot_every and self.steps % int(snapshot_every) == 0:
-                    self.snapshot(folders.snapshot_name(folder, self.steps))
+                    self._snapshot_of_run(folders.snapshot_name(folder, self.steps))
                 wish, now = bool(callback and callback(self)), time.monotonic()
                 flags = [wish, now - began >= (wall_seconds or math.inf), now - saved >= checkpoint_seconds]
                 with self.layout.runtime._calls as call:
@@ -183,7 +198,7 @@ class Flow(abc.ABC):
         """Write a checkpoint: a folder, which takes the place of an earlier one whole or not at all."""
         with self._call("save", path=lambda: checked_path(path)) as call:
             self._check_health()
-            state = {name.lstrip("_"): getattr(self, name) for name in self._STATE}
+            state = {key: getattr(self, number.attribute) for key, number in self._SCHEMA.state.items()}
             contents = {"flow": self._kind(), "options": self._options, "state": state}
             checkpoint.save(call, self._name("save"), Path(path), contents, self._arrays())
 
@@ -195,34 +210,36 @@ class Flow(abc.ABC):
             with call.checking(name, agree=True) as same:
                 same["path"] = folder = Path(checked_path(path))
                 same["changes"] = changes
-                for key in changes.keys() & cls._FIXED:
+                for key in changes.keys() & cls._GRID_OPTIONS:
                     raise ValueError(f"{key} cannot be changed: make a new flow, and set its fields from this one's")
                 for key in changes.keys() - inspect.signature(cls).parameters.keys():
                     raise TypeError(f"{key} is not an argument of {cls._kind()}")
-            manifest = call.on_root(name, lambda: checkpoint.read_manifest(folder, cls._kind()))
+            manifest = call.on_root(name, lambda: checkpoint.read_manifest(folder, cls._SCHEMA))
             damaged = f"{name}: {folder / checkpoint.MANIFEST} is damaged"
-            options, state = manifest["options"] | changes, manifest["state"]
+            options = manifest["options"] | changes
             sizes = [options.get(key) for key in ("nx", "ny", "nz")]
             if all(type(n) is int for n in sizes) and math.prod(sizes) > manifest["bytes"]:
-                raise call.agreed(ValueError(f"{damaged}, or its arrays are: they are too short for a grid of {sizes}"))
+                raise call.agreed(ValueError(f"{damaged}, or its arrays are: they are too short for its grid"))
             try:
                 with call.checked():
                     flow = cls._rebuilt(options, runtime)
             except (TypeError, ValueError) as error:
                 raise call.agreed(ValueError(f"{name}: {error}" if changes else f"{damaged}: {error}")) from None
-            for key in cls._STATE:
-                value, kind = state.get(key.lstrip("_")), type(getattr(flow, key))
-                if type(value) not in (int, kind) or not math.isfinite(value):
-                    raise call.agreed(ValueError(f'{damaged}: it has no number for "{key.lstrip("_")}"'))
-                setattr(flow, key, kind(value))
-            checkpoint.fill(call, name, folder, manifest, flow._arrays())
-            flow._restored(manifest["options"])
+            for key, number in cls._SCHEMA.state.items():
+                setattr(flow, number.attribute, manifest["state"][key])
+            checkpoint.fill(call, name, folder, manifest, cls._SCHEMA, flow._arrays())
+            # An argument that is younger than the checkpoint had its default then.
+            defaults = {key: argument.default for key, argument in inspect.signature(cls).parameters.items()}
+            flow._restored(defaults | manifest["options"])
         if folder.resolve().name in (folders.CHECKPOINT, folders.UNSTABLE):
             flow._home = folder.resolve().parent
         return flow
 
     def snapshot(self, path: PathLike) -> None:
-        """Write the fields for ParaView: ``path``, which ends in ``.xmf``, and a ``.npy`` file for each beside it."""
+        """Write the fields for ParaView: ``path``, which ends in ``.xmf``, and a ``.npy`` file for each beside it.
+
+        Those files replace only the ones of an earlier snapshot at ``path``: any other raises FileExistsError.
+        """
 
         def check() -> str:
             if Path(checked_path(path)).suffix.lower() not in (".xmf", ".xdmf"):
@@ -230,7 +247,16 @@ class Flow(abc.ABC):
             return checked_path(path)
 
         with self._call("snapshot", path=check) as call:
-            xdmf.save(call, self._name("snapshot"), Path(path), self.layout, self.time, self._points, self._fields())
+            grid = xdmf.Grid(self.layout, self._points, self.time)
+            xdmf.save(call, self._name("snapshot"), Path(path), grid, self._fields(), overwrite=Path(path) == self._due)
+
+    def _snapshot_of_run(self, path: Path) -> None:
+        """The folder is this run's, so the snapshot may replace the fields that a killed one left without its XDMF."""
+        self._due = path
+        try:
+            self.snapshot(path)
+        finally:
+            self._due = None
 
     # What the flow codes use.
 
@@ -238,12 +264,12 @@ class Flow(abc.ABC):
     def _rebuilt(cls, options: dict[str, Any], runtime: Runtime) -> Self:
         return cls(**options, runtime=runtime)  # type: ignore[call-arg]
 
-    def _restored(self, saved: dict[str, Any]) -> None:  # noqa: B027
+    def _restored(self, saved: dict[str, Any]) -> None:
         """Work out what a checkpoint does not hold from what it does. ``saved`` has its options."""
 
     @classmethod
     def _kind(cls) -> str:
-        return next(base for base in cls.__mro__ if Flow in base.__bases__).__name__
+        return cls._SCHEMA.flow
 
     @classmethod
     def _name(cls, method: str) -> str:

@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import checkpoint, xdmf
+
 CHECKPOINT, UNSTABLE, SNAPSHOTS = "checkpoint", "checkpoint-unstable", "snapshots"
 
 
@@ -33,9 +35,10 @@ def claimed(folder: Path, *, ours: bool, overwrite: bool, snapshots: bool) -> It
                 f"the output folder {folder} is in use: restart from its checkpoint, choose another, or ask to "
                 "overwrite it"
             )
-        if not ours:  # they would be taken for a part of this run's series
-            for path in (folder / SNAPSHOTS).glob("step-" + "[0-9]" * 9 + "*"):
-                path.unlink()
+        checkpoint.check_folder(folder / CHECKPOINT)  # now, and not when there are hours of work to save
+        if not ours:  # an earlier run's snapshots would be taken for a part of this run's series
+            for path in list((folder / SNAPSHOTS).glob("step-" + "[0-9]" * 9 + ".xmf")):
+                xdmf.remove(path)
         if snapshots:
             (folder / SNAPSHOTS).mkdir(exist_ok=True)
         yield

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,7 +27,10 @@ def whole_numbers(values: Any, name: str, least: int = 0) -> tuple[int, ...]:
 def real_number(value: Any, name: str) -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, not {value!r}")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for double precision") from None
 
 
 def finite_number(value: Any, name: str) -> float:
@@ -41,15 +43,6 @@ def positive_number(value: Any, name: str) -> float:
     if (number := finite_number(value, name)) <= 0:
         raise ValueError(f"{name} must be above zero, not {value}")
     return number
-
-
-def check_memory(nbytes: int, what: str) -> None:
-    """Refuse what one rank could never hold, before the system ends the job for it."""
-    if nbytes > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise ValueError(
-            f"{what} needs {min(nbytes, 10**99) / 1e9:.3g} GB on each rank, and this host has {memory / 1e9:.3g} GB: "
-            "make it smaller, or use more hosts"
-        )
 
 
 def one_of(value: Any, name: str, *choices: str) -> str:

@@ -8,11 +8,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..runtime.calls import Calls
 from ..runtime.engine import Work
+from ..runtime.options import FixedOptions
 from ..runtime.transfers import Exchange
 from . import arrays, boxes
 from .boxes import Box
@@ -22,7 +24,7 @@ from .layout import Layout, checked_layout
 MAX_WIDTH = 64
 
 
-class Halo:
+class Halo(FixedOptions):
     """Ghost cells around each rank's block, and their exchange under the overlap model. Collective.
 
     Parameters
@@ -52,13 +54,15 @@ class Halo:
     array([3., 0., 1., 2., 3., 0.])
     """
 
+    _FIXED = ("shape", "owned")
+
     def __init__(self, layout: Layout, width: int = 1, *, corners: bool = False, dtype: DTypeLike = float) -> None:
         self.layout = checked_layout(layout)
         with layout.runtime._calls as call, call.checking("Halo") as same:
             self.width = arrays.whole_number(width, "width", 1)
             if self.width > MAX_WIDTH:
                 raise ValueError(f"width must be at most {MAX_WIDTH}, not {width}")
-            self.dtype = arrays.number_dtype(dtype)
+            self.dtype = dtype
             same.update(width=self.width, corners=bool(corners), dtype=self.dtype)
         self.shape = tuple(n + 2 * self.width for n in layout.local_shape)
         owned = tuple((self.width, self.width + n) for n in layout.local_shape)
@@ -66,7 +70,16 @@ class Halo:
         self._routes = routes(layout, self.width, corners=bool(corners))
         self._boundary, self._interior = boxes.peel(owned, open_sides(layout, self.width))
         self._plans: dict[tuple[np.dtype, ...], _Plan] = {}
-        self._warned = False
+        self._warned = self._applying = False
+
+    @property
+    def dtype(self) -> Any:
+        """What `allocate` gives by default. It can be assigned to."""
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        self._dtype = arrays.number_dtype(dtype)
 
     def allocate(self, dtype: DTypeLike | None = None) -> np.ndarray:
         """A block of zeros with its ghosts. Not collective."""
@@ -76,6 +89,7 @@ class Halo:
 
     def exchange(self, *arrays: np.ndarray) -> None:
         """Fill the ghosts of these arrays, except for those beyond a physical edge. Collective."""
+        self._check_idle()
         with self.layout.runtime._calls as call:
             plan = self._plan(call, "Halo.exchange", arrays)
             plan.arrays[:] = arrays
@@ -109,16 +123,22 @@ class Halo:
 
             return Work(name, run, 2 * boxes.volume(*region))
 
+        self._check_idle()
         with self.layout.runtime._calls as call:
             plan = self._plan(call, "Halo.apply", [src], check)
             plan.arrays[:] = [src]
             engine, interior = call.engine, work("interior", [self._interior])
-            engine.start(plan.exchange, interior.cost)
-            parts = engine.compute(interior)
-            engine.finish(plan.exchange)
-            parts += engine.compute(work("boundary", self._boundary))
+            self._applying = True
+            try:
+                engine.start(plan.exchange, interior.cost)
+                parts = engine.compute(interior)
+                engine.finish(plan.exchange)
+                parts += engine.compute(work("boundary", self._boundary))
+            finally:
+                self._applying = False
             plan.arrays.clear()
-        if not self._warned and not getattr(kernel, "targetoptions", {}).get("nogil"):
+        holds_the_gil = not getattr(kernel, "targetoptions", {}).get("nogil")
+        if holds_the_gil and not self._warned and not numba.config.DISABLE_JIT:
             self._warned = True
             warnings.warn(
                 "this kernel holds the GIL, so nothing can run beside it: compile it with numba.njit(nogil=True)",
@@ -128,6 +148,12 @@ class Halo:
         results = [result for part in parts for result in part]
         returned = [result for result in results if result is not None]
         return functools.reduce(_add, returned) if returned else None if results else 0
+
+    def _check_idle(self) -> None:
+        if self._applying:
+            raise RuntimeError(
+                "this Halo is in the middle of apply(), so its kernel cannot use it: exchange beforehand"
+            )
 
     def _plan(
         self, call: Calls, name: str, blocks: Sequence[np.ndarray], check: Callable[[], None] | None = None

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..runtime.engine import span
 from ..runtime.files import PathLike
+from ..runtime.options import FixedOptions
 from ..runtime.runtime import Runtime, runtime_or_default
 from ..runtime.transfers import Exchange, Message
 from . import arrays, boxes, npy
@@ -22,7 +23,7 @@ from .boxes import Box
 MAX_POINTS = 2**56
 
 
-class Layout:
+class Layout(FixedOptions):
     """The block distribution of a 1-, 2- or 3-D array over a runtime's ranks. Collective.
 
     Parameters
@@ -54,6 +55,8 @@ class Layout:
     array([[ 0,  1,  2],
            [10, 11, 12]])
     """
+
+    _FIXED = ("local_shape", "slices")
 
     def __init__(
         self,
@@ -105,9 +108,11 @@ class Layout:
             layout._adopt(runtime, shape, table, flags)
             with call.checking("Layout.from_local", agree=True):
                 layout._check_tiling()
+        layout._made = True
         return layout
 
     def _adopt(self, runtime: Runtime, shape: tuple[int, ...], table: np.ndarray, flags: Sequence[bool]) -> None:
+        self._made = False  # this may be a copy of a finished layout
         self.runtime = runtime
         self.shape = shape
         self.periodic = tuple(flags)
@@ -199,6 +204,7 @@ class Layout:
 
     def _with_periodic(self, flags: Sequence[bool]) -> Layout:
         other = copy.copy(self)
+        other._made = False
         other.periodic = tuple(flags)
         return other
 

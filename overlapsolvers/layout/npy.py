@@ -1,23 +1,21 @@
-"""One array in one file, read and written by all ranks through MPI-IO."""
+"""One array in one ``.npy`` or raw file, which all ranks read and write: its header, and its place on the disk."""
 
 from __future__ import annotations
 
 import math
 import os
 import tokenize
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import DTypeLike
 
-from ..runtime import transfers
 from ..runtime.calls import Calls
 from ..runtime.files import PathLike, replacing
-from ..runtime.mpi import MPI
 from . import arrays, boxes
+from .parallel_io import StoredArray, move_blocks
 
 
 class _Header(NamedTuple):
@@ -44,7 +42,7 @@ def save(call: Calls, path: PathLike, block: np.ndarray, shape: tuple[int, ...],
                     npy_format.write_array_header_1_0(file, header)
                     created = str(scratch), file.tell()
         scratch_name, offset = call.comm.bcast(created)
-        _transfer(call, name, path, scratch_name, offset, block, shape, table, write=True)
+        move_blocks(call, name, StoredArray(path, scratch_name, offset, shape, table), block, write=True)
         with call.checking(name, agree=True):
             on_root.close()
 
@@ -63,7 +61,7 @@ def load(
     if header.fortran_order:
         shape, table = shape[::-1], table[:, ::-1]
     block = np.empty(boxes.extents(boxes.as_box(table[call.rank])), header.dtype)
-    _transfer(call, name, path, full_name, header.offset, block, shape, table, write=False)
+    move_blocks(call, name, StoredArray(path, full_name, header.offset, shape, table), block, write=False)
     return np.require(block.T if header.fortran_order else block, header.dtype.newbyteorder("="), "C")
 
 
@@ -102,76 +100,3 @@ def _read_header(path: PathLike, raw: np.dtype | None, offset: int, shape: tuple
             if file.read(6) != npy_format.MAGIC_PREFIX:
                 raise ValueError(f"{path} is damaged: it has {size} bytes, but its header says {needed}")
     return header
-
-
-def _transfer(
-    call: Calls,
-    name: str,
-    path: PathLike,
-    full_name: str,
-    offset: int,
-    block: np.ndarray,
-    shape: tuple[int, ...],
-    table: np.ndarray,
-    *,
-    write: bool,
-) -> None:
-    """Move every rank's block. A rank that fails still makes all the collective calls, so none hangs."""
-    if ":" in full_name and MPI.get_vendor()[0] != "Open MPI":
-        full_name = "ufs:" + full_name  # ROMIO takes what stands before a colon for a kind of file system
-    problem = f"cannot {'write' if write else 'read'} {path}"
-    with call.checking(name, agree=True), _as_os_error(problem):
-        file = MPI.File.Open(call.comm, full_name, MPI.MODE_WRONLY if write else MPI.MODE_RDONLY)
-
-    failures: list[OSError] = []
-    put = file.Write if MPI.get_vendor()[0] == "Open MPI" else file.Write_all  # whose collective write hides a failure
-
-    def attempt(action: Any, *args: Any) -> None:
-        try:
-            with _as_os_error(problem):
-                action(*args)
-        except OSError as error:
-            failures.append(error)
-
-    def move(piece: np.ndarray) -> None:
-        status = MPI.Status()
-        (put if write else file.Read_all)([piece, MPI.BYTE], status)
-        if status.Get_count(MPI.BYTE) != piece.size and piece.size:
-            raise OSError(f"{problem}: only a part of the data was moved (is the disk full?)")
-
-    start, kind = _view(boxes.as_box(table[call.rank]), shape, block.itemsize)
-    attempt(file.Set_view, offset + start, MPI.BYTE, kind)
-    data, limit = block.reshape(-1).view(np.uint8), transfers.MESSAGE_LIMIT
-    for first in range(0, boxes.largest(table) * block.itemsize, limit):
-        attempt(move, data[first : first + limit])
-    if write:
-        attempt(file.Sync)
-    attempt(file.Close)
-    kind.Free()
-    with call.checking(name, agree=True):
-        if failures:
-            raise failures[0]
-
-
-def _view(box: boxes.Box, shape: tuple[int, ...], itemsize: int) -> tuple[int, MPI.Datatype]:
-    """The byte at which a block starts, and the pattern of its bytes from there on."""
-    strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    lengths = boxes.extents(box)
-    if not boxes.volume(box):
-        return 0, MPI.BYTE.Create_contiguous(1).Commit()
-    start = sum(first * stride for (first, _), stride in zip(box, strides, strict=True))
-    if lengths[1:] == shape[1:]:  # one run of bytes, which may be longer than MPI can count
-        return start, MPI.BYTE.Create_contiguous(1).Commit()
-    kind = MPI.BYTE.Create_contiguous(itemsize)
-    for length, stride in zip(lengths[::-1], strides[::-1], strict=True):
-        inner, kind = kind, kind.Create_hvector(length, 1, stride)
-        inner.Free()
-    return start, kind.Commit()
-
-
-@contextmanager
-def _as_os_error(problem: str) -> Iterator[None]:
-    try:
-        yield
-    except MPI.Exception as error:
-        raise OSError(f"{problem}: {error.Get_error_string().splitlines()[-1]}") from None

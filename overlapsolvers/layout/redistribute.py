@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..runtime.options import FixedOptions
 from . import arrays, boxes
 from .all_to_all import AllToAll, Piece
 from .layout import Layout, checked_layout
@@ -16,7 +17,7 @@ from .layout import Layout, checked_layout
 Pieces = Callable[[int], list[Piece]]
 
 
-class Redistribute:
+class Redistribute(FixedOptions):
     """A plan that moves an array between any two layouts of one size. Collective, as is calling it.
 
     Different shapes are reshaped in C order. The array moves in chunks, so that one travels while the next is

@@ -18,6 +18,11 @@ Error = TypeVar("Error", bound=BaseException)
 
 _INPUT_ERRORS = (ValueError, TypeError, OverflowError, OSError, MemoryError)
 
+FORKED = (
+    "this process was forked from a rank of an MPI job, and so cannot use MPI: do the work on the ranks themselves, "
+    "each with a Runtime(MPI.COMM_SELF), or start it without mpiexec"
+)
+
 
 class Calls:
     """``with calls:`` brackets a public call. Calls nest, and the outermost one puts the threads to rest.
@@ -42,11 +47,11 @@ class Calls:
             raise RuntimeError("this Runtime is in use by another thread: give each thread its own")
         if self.closed or self.broken:
             self._entered.release()
-            raise RuntimeError(
-                "this Runtime is closed"
-                if self.closed
-                else f"this Runtime is broken: a call failed part-way on rank {self.rank} ({self.broken})"
-            )
+            if self.closed:
+                raise RuntimeError("this Runtime is closed")
+            if self.broken == FORKED:
+                raise RuntimeError(FORKED)
+            raise RuntimeError(f"this Runtime is broken: a call failed part-way on rank {self.rank} ({self.broken})")
         self.depth += 1
         return self
 

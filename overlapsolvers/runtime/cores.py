@@ -1,9 +1,10 @@
-"""Which cores a rank may count as its own, and pinning to them."""
+"""Which cores, and how much memory, a rank may count as its own; and pinning to those cores."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import os
 import platform
 import struct
@@ -11,8 +12,10 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from .mpi import MPI, launcher_number
+from . import cgroups, launcher
+from .mpi import MPI
 
 CAN_PIN = hasattr(os, "sched_setaffinity")
 
@@ -67,10 +70,29 @@ class Cores:
     threads: int
     own: list[frozenset[int]]
     in_mask: int
+    usable: int
+    """How many of its own cores the rank can keep busy: all, unless a CPU quota allows fewer."""
+    on_host: int
+    """The communicator's ranks on this host."""
+    in_memory_group: int
+    """Those of them that share this rank's memory limit."""
 
     @property
     def oversubscribed(self) -> bool:
-        return self.threads > len(self.own)
+        return self.threads > self.usable
+
+    def check_memory(self, nbytes: int, what: str) -> None:
+        """Refuse ``nbytes`` on each rank if the host could never hold them, before the system ends the job for it."""
+        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        for ranks, memory, limit in (
+            (self.on_host, physical, "it has"),
+            (self.in_memory_group, cgroups.memory_limit().amount, "the job or container is limited to"),
+        ):
+            if ranks * nbytes > memory:
+                raise ValueError(
+                    f"{what} needs {min(ranks * nbytes, 10**99) / 1e9:.3g} GB for the {ranks} rank(s) on this host, "
+                    f"and {limit} {memory / 1e9:.3g} GB: make it smaller, or use more hosts"
+                )
 
     def of_thread(self, thread: int) -> frozenset[int]:
         """Where a thread is pinned: nowhere if oversubscribed, and an extra worker beside the caller."""
@@ -79,29 +101,32 @@ class Cores:
         return frozenset().union(*_share(self.own, thread % self.threads, self.threads))
 
 
+class _Placement(NamedTuple):
+    host: str
+    mask: frozenset[int]
+    cpu_group: str
+    memory_group: str
+
+
 def find_cores(comm: MPI.Intracomm, threads: int | None) -> Cores:
-    """Divide this rank's affinity mask among the ranks that share it. Collective."""
-    mask = affinity()
+    """Divide this rank's affinity mask, and its CPU quota, among the ranks that share them. Collective."""
+    quota = cgroups.cpu_limit()
     # By the host's name: ranks that are told to use the network between them still share its cores.
-    hosts = comm.allgather((MPI.Get_processor_name(), mask))
-    sharers = [rank for rank, (host, other) in enumerate(hosts) if host == hosts[comm.rank][0] and other & mask]
-    cores = _physical_cores(mask)
+    me = _Placement(MPI.Get_processor_name(), affinity(), quota.group, cgroups.memory_limit().group)
+    here = {rank: other for rank, other in enumerate(comm.allgather(me)) if other.host == me.host}
+    sharers = [rank for rank, other in here.items() if other.mask & me.mask]
+    cores = _physical_cores(me.mask)
     own = _share(cores, sharers.index(comm.rank), len(sharers))
+    allowed = quota.amount / sum(other.cpu_group == me.cpu_group for other in here.values())
 
     # A sub-communicator does not see the job's other ranks, but the launcher has counted them. A caller
     # who asks for more threads than that leaves is taken to know that the others are idle.
-    local_size = launcher_number("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE") or 0
-    local_rank = launcher_number("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK")
-    if local_size > len(sharers) and local_rank is not None and not bound_by_launcher(mask):
-        fair = _share(cores, local_rank, local_size)
-        if threads is None or threads <= len(fair):
-            own = fair
-    return Cores(threads or max(len(own), 1), own, len(cores))
+    place, count = launcher.place_on_host()
+    if count > len(here):
+        fair = own if launcher.has_bound(me.mask) else _share(cores, place, count)
+        if threads is None or threads <= min(len(fair), quota.amount / count):
+            own, allowed = fair, quota.amount / count
 
-
-def bound_by_launcher(mask: frozenset[int]) -> bool:
-    """Whether this rank was given fewer CPUs than the process that started it has."""
-    try:
-        return CAN_PIN and len(mask) < len(os.sched_getaffinity(os.getppid()))
-    except OSError:
-        return False
+    usable = math.floor(min(len(own), allowed))
+    in_memory_group = sum(other.memory_group == me.memory_group for other in here.values())
+    return Cores(threads or max(usable, 1), own, len(cores), usable, len(here), in_memory_group)

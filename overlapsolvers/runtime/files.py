@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 import secrets
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 
+_KEPT_CHARACTERS = 48  # of a name, in its scratch name: at four bytes each, that still fits in 255
 
-def scratch_name(path: PathLike) -> Path:
-    """An unused name, in the folder of the file that ``path`` names or links to."""
+
+def check_writable(path: PathLike) -> Path:
+    """Raise if ``path`` cannot be written. Return the file that it names or links to."""
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: its folder does not exist")
@@ -20,23 +24,46 @@ def scratch_name(path: PathLike) -> Path:
         raise OSError(f"cannot write {path}: it is not a regular file")
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"cannot write {path}: its folder is not writable")
-    return target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+    return target
+
+
+def is_scratch_of(name: str, target: str) -> bool:
+    """Whether ``name`` is one that `replacing` gives to the scratch file of a file named ``target``."""
+    return bool(re.fullmatch(rf"\.{re.escape(target[:_KEPT_CHARACTERS])}\.[0-9a-f]{{8}}\.part", name))
+
+
+def copy_permissions(source: Path, target: Path, *, adding: int = 0) -> None:
+    """Give ``target`` the group and the mode of ``source``, if that exists, and as far as the system allows."""
+    with suppress(OSError):
+        found = source.stat()
+        with suppress(OSError):
+            os.chown(target, -1, found.st_gid)
+        target.chmod(stat.S_IMODE(found.st_mode) | adding)
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch name to write to, which takes the place of ``path`` if the block succeeds."""
-    scratch = scratch_name(path)
+    """Yield an empty scratch file, which takes the place and the permissions of ``path`` if the block succeeds."""
+    target = check_writable(path)
+    scratch = target.with_name(f".{target.name[:_KEPT_CHARACTERS]}.{secrets.token_hex(4)}.part")
+    scratch.touch(exist_ok=False)
     try:
+        copy_permissions(target, scratch, adding=stat.S_IRUSR | stat.S_IWUSR)  # private data are never on show
         yield scratch
-        os.replace(scratch, os.path.realpath(path))
+        copy_permissions(target, scratch)
+        os.replace(scratch, target)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(path: PathLike, text: str) -> None:
-    """Replace a file with this text, once that is on the disk."""
-    with replacing(path) as scratch, open(scratch, "w", encoding="utf-8") as file:
-        file.write(text)
+def write_bytes(path: PathLike, data: bytes) -> None:
+    """Replace a file with these bytes, once they are on the disk."""
+    with replacing(path) as scratch, open(scratch, "wb") as file:
+        file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Replace a file with this text, once that is on the disk."""
+    write_bytes(path, text.encode())

@@ -50,7 +50,9 @@ class Link:
             raise ValueError(f"progress must be 'polled' or 'offloaded', not {self.progress!r}")
 
     def __str__(self) -> str:
-        return f"emulated ({self.latency * 1e6:.3g} us, {self.bandwidth / 1e6:.4g} MB/s, {self.progress})"
+        microseconds = float(f"{self.latency * 1e6:.3g}")
+        megabytes = float(f"{self.bandwidth / 1e6:.4g}")
+        return f"emulated ({microseconds:g} us, {megabytes:g} MB/s, {self.progress})"
 
 
 class Wire:

@@ -24,6 +24,9 @@ class Transfer:
     empty = False
     done = True
     requests: Sequence[MPI.Request] = ()
+    stamps: Sequence[MPI.Request] = ()
+    """The requests that bring `arrivals`. They are tested apart from the others: in a long list of both persistent and
+    plain requests, MPICH 5.0's ``Testall`` leaves the persistent ones active."""
     held = 0
     """How many of its messages a polled link has yet to let go."""
     arrivals: np.ndarray | None = None
@@ -74,14 +77,16 @@ class Network:
             for transfer in tuple(self.flying):
                 if transfer.held:
                     continue
-                if not MPI.Request.Testall(transfer.requests):
+                if not MPI.Request.Testall(transfer.requests) or (
+                    transfer.stamps and not MPI.Request.Testall(transfer.stamps)
+                ):
                     waits.append(0.0)
                 elif transfer.arrivals is not None and (wait := transfer.arrivals.max() - time.time()) > 0:
                     waits.append(wait)
                 else:
                     transfer.complete()
                     self.flying.remove(transfer)
-                    transfer.arrivals = None
+                    transfer.arrivals, transfer.stamps = None, ()
                     transfer.done = finished = True
             self.quiet_for = min(waits, default=0.0)
             return finished
@@ -109,7 +114,7 @@ class Network:
         self.queued.clear()
         while self._held:
             self._held.popleft()[2]()
-        requests = [request for transfer in self.flying for request in transfer.requests]
+        requests = [request for transfer in self.flying for request in (*transfer.requests, *transfer.stamps)]
         if not _settled(requests):  # a transfer was half posted, so some receives have no message
             for request in requests:
                 if not request.Test():
@@ -117,7 +122,7 @@ class Network:
             if not _settled(requests):
                 return False
         for transfer in self.flying:
-            transfer.held, transfer.arrivals = 0, None
+            transfer.held, transfer.arrivals, transfer.stamps = 0, None, ()
         self.flying.clear()
         return True
 
@@ -132,6 +137,6 @@ class Network:
 
 def _settled(requests: Sequence[MPI.Request]) -> bool:
     deadline = time.monotonic() + 0.5
-    while not (done := MPI.Request.Testall(requests)) and time.monotonic() < deadline:
+    while not (done := all(request.Test() for request in requests)) and time.monotonic() < deadline:
         pass
     return done

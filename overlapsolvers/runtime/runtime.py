@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import functools
 import numbers
+import os
+import sys
 import time
 import warnings
 import weakref
@@ -12,13 +14,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .calls import Calls
-from .cores import CAN_PIN, Cores, affinity, bound_by_launcher, find_cores
+from . import launcher
+from .calls import FORKED, Calls
+from .cores import CAN_PIN, Cores, affinity, find_cores
 from .engine import Engine
 from .link import Link, Wire
 from .models import MODELS, choose
-from .mpi import MPI, check_launcher, library
+from .mpi import MPI, library
 from .network import Network
+from .options import FixedOptions
 from .team import Team
 from .timeline import Event, Timeline
 
@@ -27,9 +31,10 @@ MAX_THREADS = 1024
 _open: weakref.WeakSet[Runtime] = weakref.WeakSet()
 _dropped: list[Calls] = []
 """What is left of runtimes that were never closed. The garbage collector must not call MPI itself."""
+_forked_from_a_job = False
 
 
-class Runtime:
+class Runtime(FixedOptions):
     """A communicator, a team of threads, and a way of overlapping communication with computation.
 
     Collective. Use it as a context manager, or call `close`; nothing built on it needs closing.
@@ -40,7 +45,7 @@ class Runtime:
         By default ``COMM_WORLD``. The runtime works on a duplicate of it.
     threads : int, optional
         Threads in this rank, the caller and the communication worker included, up to 1024. By default,
-        the physical cores in this rank's affinity mask, divided among the ranks that share them.
+        the physical cores in this rank's affinity mask, or its CPU quota, divided among the ranks that share them.
     overlap : {"auto", "original", "nonblocking", "schedule", "manual", "dynamic"}
         Who communicates, and who computes meanwhile. ``"auto"`` is ``"dynamic"`` where there are two or
         more threads, a core for each, and ``THREAD_SERIALIZED``; otherwise it is ``"nonblocking"``.
@@ -65,7 +70,10 @@ class Runtime:
         link: Link | None = None,
         check: bool = True,
     ) -> None:
-        check_launcher()
+        if _forked_from_a_job:
+            raise RuntimeError(FORKED)
+        if not (isinstance(comm, MPI.Intracomm) and comm == MPI.COMM_SELF):
+            launcher.check_world()
         comm = MPI.COMM_WORLD if comm is None else comm
         if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
             raise TypeError(f"comm must be an mpi4py intracommunicator that this rank is in, not {comm!r}")
@@ -90,12 +98,13 @@ class Runtime:
                 wire = _wire(link)
                 same.update(overlap=overlap, link=link, check=bool(check))
             self._engine.network.wire = wire
-            if self.threads > self._cores.in_mask and bound_by_launcher(affinity()):
+            if self.threads > self._cores.in_mask and launcher.has_bound(affinity()):
                 warnings.warn(
                     f"rank {self.rank} has {self.threads} threads but is bound to {self._cores.in_mask} "
-                    "core(s): start it with `mpiexec --bind-to none`, or give each rank more cores",
+                    "core(s): start it with `mpiexec --bind-to none`, or give each rank more cores, as by "
+                    "`srun --cpus-per-task` or Intel MPI's I_MPI_PIN_DOMAIN",
                     RuntimeWarning,
-                    stacklevel=2,
+                    stacklevel=3,  # past the wrapper of FixedOptions
                 )
         except BaseException:
             self.close()
@@ -123,8 +132,8 @@ class Runtime:
 
     @property
     def cores(self) -> int:
-        """The physical cores that this rank has to itself. More threads than this are oversubscribed."""
-        return len(self._cores.own)
+        """The physical cores that this rank has to itself, within any CPU quota. More threads are oversubscribed."""
+        return self._cores.usable
 
     @property
     def cores_in_mask(self) -> int:
@@ -175,6 +184,8 @@ class Runtime:
             placement = "unpinned, as this system has no affinity calls"
         else:
             placement = "unpinned" if self._cores.oversubscribed else "pinned"
+        if self._cores.usable < len(self._cores.own):
+            placement += ", under a CPU quota"
         return "\n".join(
             [
                 f"MPI:     {library()}, {self.size} rank(s)",
@@ -263,6 +274,19 @@ def _close_with_mpi() -> None:
     atexit.register(close_all)
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=close_all), None)
 
+
+def _after_fork() -> None:
+    """A forked child has none of the threads. Nor may it touch MPI, if its parent shares that with other ranks."""
+    global _forked_from_a_job
+    started = "mpi4py.MPI" in sys.modules and MPI.Is_initialized() and not MPI.Is_finalized()
+    _forked_from_a_job = started and MPI.COMM_WORLD.size > 1
+    for calls in (*(runtime._calls for runtime in _open), *_dropped):
+        calls.engine.team.forget_threads()
+        if _forked_from_a_job:
+            calls.broken = FORKED
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 _default: list[Runtime] = []
 

@@ -51,20 +51,29 @@ class Team:
         self.size = cores.threads
         self.spins = self.size > 1 and not cores.oversubscribed
         """Whether each thread has a core to itself, and so can wait by spinning."""
+        self.forget_threads()
+        self._start_threads()
+
+    def forget_threads(self) -> None:
+        """Have no helpers, as in a forked child. The next job starts them."""
         count = max(self.size, 2)  # a lone thread can still be joined by a worker on its core
         self.bells = [Bell() for _ in range(count)]
         self.failure: BaseException | None = None
         self._jobs: list[deque[Job | None]] = [deque() for _ in range(count)]
         self._callers_mask: frozenset[int] | None = None  # set while the helpers are awake
-        self._threads = [
-            threading.Thread(target=self._serve, args=(n,), name=f"overlapsolvers-{n}", daemon=True)
-            for n in range(1, count)
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._threads: list[threading.Thread] = []
+
+    def _start_threads(self) -> None:
+        for n in range(1, len(self.bells)):
+            self._threads.append(
+                threading.Thread(target=self._serve, args=(n,), name=f"overlapsolvers-{n}", daemon=True)
+            )
+            self._threads[-1].start()
 
     def submit(self, thread: int, job: Job) -> None:
         """Give a helper a job."""
+        if not self._threads:
+            self._start_threads()
         if self._callers_mask is None:
             self._callers_mask = affinity()
             self._pin(CALLER)

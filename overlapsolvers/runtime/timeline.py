@@ -6,7 +6,7 @@ import json
 from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
-from .files import PathLike, replacing
+from .files import PathLike, write_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,8 +84,7 @@ class Timeline:
                 {"ph": "X", "name": name, "cat": kind, "ts": 1e6 * start, "dur": 1e6 * (stop - start), **row}
                 for _, kind, name, start, stop, _ in events
             ]
-        with replacing(path) as scratch:
-            scratch.write_text(json.dumps({"traceEvents": trace, "displayTimeUnit": "ms"}))
+        write_text(path, json.dumps({"traceEvents": trace, "displayTimeUnit": "ms"}))
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw a row for each thread, and return the axes. It needs matplotlib (the ``plot`` extra)."""

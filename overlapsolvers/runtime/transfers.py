@@ -76,8 +76,7 @@ class Exchange(Transfer):
         self.arrivals = np.concatenate([due, np.zeros(len(self._incoming))])
         ends = [(network.comm.Isend, rank) for rank, _ in self._outgoing]
         ends += [(network.comm.Irecv, rank) for rank, _ in self._incoming]  # type: ignore[misc]
-        stamps = [call(self.arrivals[n : n + 1], rank, _STAMP) for n, (call, rank) in enumerate(ends)]
-        self.requests = [*self._persistent, *stamps]
+        self.stamps = [call(self.arrivals[n : n + 1], rank, _STAMP) for n, (call, rank) in enumerate(ends)]
 
     def complete(self) -> None:
         for unpack in self.unpack:
@@ -109,4 +108,4 @@ class Reduction(Transfer):
         begin()
         if wire:
             self.arrivals = np.array([wire.charge(self.nbytes)])
-            self.requests = [*self.requests, network.comm.Iallreduce(MPI.IN_PLACE, self.arrivals, MPI.MAX)]
+            self.stamps = [network.comm.Iallreduce(MPI.IN_PLACE, self.arrivals, MPI.MAX)]

@@ -13,13 +13,14 @@ from ..layout.layout import Layout, checked_layout
 from ..layout.precision import working_dtype
 from ..layout.vectors import Product, multiplier
 from ..runtime.calls import Calls
+from ..runtime.options import FixedOptions
 from . import kernels
 from .numbering import Numbering
 from .rows import Rows, checked, cuthill_mckee
 from .variants import VARIANTS
 
 
-class SparseMatrix:
+class SparseMatrix(FixedOptions):
     """A real square matrix, built from each rank's own rows. Collective, as are ``A @ x`` and `update`.
 
     Vectors are blocks of ``layout``, in the caller's order, however the rows are numbered inside.
@@ -43,8 +44,6 @@ class SparseMatrix:
     Attributes
     ----------
     layout, dtype, variant, ordering
-    singular : bool
-        Whether all rows sum to zero, so that a solution is fixed only up to a constant.
 
     References
     ----------
@@ -57,6 +56,8 @@ class SparseMatrix:
     >>> SparseMatrix(layout, whole[layout.slices[0]]) @ [1, 4, 9]
     array([-2., -2., 14.])
     """
+
+    _REMEDY = "call update(), or make a new one"
 
     _multiplier: Callable[[np.ndarray], np.ndarray] | None
 
@@ -78,6 +79,11 @@ class SparseMatrix:
                 same.update(layout=layout._identity, variant=variant, ordering=ordering, dtype=dtype)
             self.dtype = dtype or working_dtype(call.engine, given.values)
             self._store(call, "SparseMatrix", given)
+
+    @property
+    def singular(self) -> bool:
+        """Whether all rows sum to zero, so that a solution is fixed only up to a constant. Not collective."""
+        return self._singular
 
     def update(self, rows: Any) -> None:
         """Replace the entries, which may lie elsewhere. Solvers built on this matrix follow at their next call."""
@@ -111,7 +117,7 @@ class SparseMatrix:
         self._storage, self._rows = storage, VARIANTS[self.variant](rows, boundary)
         self._center = diagonal.reshape(self.layout.local_shape)
         self._multiplier = None
-        self.singular = all(self.layout.shape) and not call.engine.reduce([not balanced])[0]
+        self._singular = all(self.layout.shape) and not call.engine.reduce([not balanced])[0]
         self._version = object()
 
     def _product(self, source: np.ndarray, target: np.ndarray) -> Product:

@@ -13,12 +13,13 @@ from ..layout.ghosts import extended
 from ..layout.layout import Layout, checked_layout
 from ..layout.precision import working_dtype
 from ..runtime.calls import Calls
+from ..runtime.options import FixedOptions
 from .grid import Grid, lost_to_rounding
 from .stencil import Stencil
 from .walls import WallPart, walls
 
 
-class Diffusion:
+class Diffusion(FixedOptions):
     """``-div(k grad u) + s u = f`` on the centres of Cartesian cells, to second order. Collective.
 
     Parameters
@@ -50,6 +51,9 @@ class Diffusion:
     array([1., 3., 5., 7.])
     """
 
+    _FIXED = ("operator",)
+    _REMEDY = "call update(), or make a new one"
+
     def __init__(
         self,
         layout: Layout,
@@ -79,7 +83,7 @@ class Diffusion:
             self.operator = Stencil(
                 layout, *self._coefficients(call, "Diffusion", self._k, self._s, self._walls), dtype=self.dtype
             )
-        self._warn_if_lost()
+        self._warn_if_lost(stacklevel=4)  # past the wrapper of FixedOptions
 
     def centers(self) -> tuple[np.ndarray, ...]:
         """The coordinates of this rank's cell centres, as an open grid. Not collective."""
@@ -106,9 +110,9 @@ class Diffusion:
             on_faces = self._k if conductivity is None else self._on_faces(conductivity)
             self.operator.update(*self._coefficients(call, "Diffusion.update", on_faces, sink, sides))
             self._k, self._s, self._walls = on_faces, sink, sides
-        self._warn_if_lost()
+        self._warn_if_lost(stacklevel=3)
 
-    def _warn_if_lost(self) -> None:
+    def _warn_if_lost(self, stacklevel: int) -> None:
         """Outside the runtime's call, as a warning may be set to raise."""
         if not self.operator.singular:
             return
@@ -116,7 +120,7 @@ class Diffusion:
         with self.layout.runtime._calls as call:
             lost = call.engine.reduce([all(self.layout.local_shape) and bool(leaks or self._s.any())])[0]
         if lost:
-            warnings.warn(f"Diffusion: {lost_to_rounding(self.dtype)}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"Diffusion: {lost_to_rounding(self.dtype)}", RuntimeWarning, stacklevel=stacklevel)
 
     def _checked_k(self, k: Any) -> np.ndarray | list[np.ndarray]:
         shape = self.layout.local_shape

@@ -16,12 +16,13 @@ from ..layout.layout import Layout, checked_layout
 from ..layout.precision import working_dtype
 from ..layout.vectors import Product, multiplier
 from ..runtime.calls import Calls
+from ..runtime.options import FixedOptions
 from . import kernels
 from .coefficients import Coefficients
 from .survey import survey
 
 
-class Stencil:
+class Stencil(FixedOptions):
     """``(A @ x)[i] = center[i] x[i] + sum over axes a of lower[a][i] x[i - e_a] + upper[a][i] x[i + e_a]``.
 
     Beyond an edge that is not periodic, x is zero. Collective, as are its methods.
@@ -41,8 +42,6 @@ class Stencil:
     ----------
     layout : Layout
     dtype : numpy.dtype
-    singular : bool
-        Whether all rows sum to zero, so that a solution is fixed only up to a constant.
 
     Examples
     --------
@@ -50,6 +49,8 @@ class Stencil:
     >>> A @ [1, 4, 9, 16]
     array([-2., -2., -2., 23.])
     """
+
+    _REMEDY = "call update(), or make a new one"
 
     def __init__(
         self, layout: Layout, center: ArrayLike, lower: Any, upper: Any, *, dtype: DTypeLike | None = None
@@ -67,6 +68,11 @@ class Stencil:
             self._storage = Checkerboard(layout, self.dtype)
             self._coefficients = Coefficients(self._storage)
             self._store(call, "Stencil", given)
+
+    @property
+    def singular(self) -> bool:
+        """Whether all rows sum to zero, so that a solution is fixed only up to a constant. Not collective."""
+        return self._survey.singular
 
     def update(self, center: ArrayLike | None = None, lower: Any = None, upper: Any = None) -> None:
         """Replace the coefficients that are given. Solvers built on this operator follow at their next call."""
@@ -126,7 +132,6 @@ class Stencil:
         center, lower, upper = values[0], values[1 : 1 + ndim], values[1 + ndim :]
         self._coefficients.store(center, lower, upper)
         self._survey = survey(layout, center, lower, upper)
-        self.singular = self._survey.singular
         self._version = object()
 
     def _mirrored(self, rtol: float) -> tuple[list[np.ndarray], list[np.ndarray]] | None:

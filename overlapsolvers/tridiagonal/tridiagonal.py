@@ -14,6 +14,7 @@ from ..layout.layout import Layout, checked_layout
 from ..layout.precision import working_dtype
 from ..layout.redistribute import Redistribute
 from ..runtime.calls import Calls
+from ..runtime.options import FixedOptions
 from . import singular
 from .a2a import WholeLines
 from .lines import Lines
@@ -34,7 +35,7 @@ def checked_options(method: Any, incompatible: Any, tuning: Any) -> dict[str, An
     }
 
 
-class Tridiagonal:
+class Tridiagonal(FixedOptions):
     """``lower[k] x[k-1] + diag[k] x[k] + upper[k] x[k+1] = rhs[k]`` along one axis. Collective, as are its methods.
 
     The systems are cyclic if that axis is periodic. There is no pivoting, so they should be diagonally dominant or
@@ -77,6 +78,9 @@ class Tridiagonal:
            [2. , 2. ],
            [1.5, 1. ]])
     """
+
+    _FIXED = ("batch",)
+    _REMEDY = "call update(), or make a new one"
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ from ...layout.npy import checked_path
 from ...runtime.files import PathLike
 from ...runtime.mpi import MPI
 from ...runtime.runtime import Runtime, runtime_or_default
+from .. import schema
 from ..checkpoint import Arrays
 from ..flow import Flow
 from . import fields, statistics
@@ -83,7 +84,7 @@ class ChannelFlow(Flow):
     True
     """
 
-    _STATE = (*Flow._STATE, "_history_dt", "_gradient", "_rate", "_calm_rate", "_ceiling", "_samples", "_weight")
+    _SCHEMA = schema.CHANNEL
 
     def __init__(
         self,
@@ -226,6 +227,10 @@ class ChannelFlow(Flow):
         """Replace the velocity, and take its divergence away.
 
         Each component is a block of `layout`, or has extent 1 on some axes, and lies as in `velocity`.
+
+        This is for initial fields. It restarts the time integrator, whose next step is Euler's, so a call after every
+        step makes the scheme first order. Only the ``staggered`` form gives back from `velocity` what it was given:
+        the other averages w to the faces and back, which damps it.
         """
         with self._call("set_velocity") as call:
             given = self._checked_velocity(call, (u, v, w), staggered)
@@ -300,8 +305,12 @@ class ChannelFlow(Flow):
         return self._samples
 
     def save_statistics(self, folder: PathLike) -> None:
-        """Write ``profiles.txt``, ``spectra_x.txt`` and ``spectra_y.txt``, in wall units."""
+        """Write ``profiles.txt``, ``spectra_x.txt`` and ``spectra_y.txt``, in wall units.
+
+        They replace earlier statistics. Any other file of one of these names raises FileExistsError.
+        """
         with self._call("save_statistics", folder=lambda: checked_path(folder)) as call:
+            call.on_root("ChannelFlow.save_statistics", lambda: statistics.check_folder(Path(folder)))
             arguments = Path(folder), self.statistics(), self._viscosity, self._grid.lengths
             call.on_root("ChannelFlow.save_statistics", lambda: statistics.write(*arguments))
 
@@ -334,8 +343,14 @@ class ChannelFlow(Flow):
         self._engine.move(self._momentum.ghosts)
         yield from ((name, fields.component(self._grid, self._velocity, c)) for c, name in enumerate("uvw"))
 
+    def _check_results(self, folder: Path) -> None:
+        if self._options["statistics_every"] and self._viscosity:
+            statistics.check_folder(folder)
+
     def _write_results(self, folder: Path) -> None:
+        call = self.layout.runtime._calls
         if self._samples and self._viscosity:
-            self.save_statistics(folder)
+            arguments = folder, self.statistics(), self._viscosity, self._grid.lengths
+            call.on_root("ChannelFlow.run", lambda: statistics.write(*arguments))
         else:
-            self.layout.runtime._calls.on_root("ChannelFlow.run", lambda: statistics.remove(folder))
+            call.on_root("ChannelFlow.run", lambda: statistics.remove(folder))

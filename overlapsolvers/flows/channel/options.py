@@ -29,5 +29,5 @@ def checked_options(given: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
     if arrays.one_of(given["start"], "start", "turbulent", "laminar", "rest") == "laminar":
         arrays.finite_number(given["re_tau"], "for a laminar start, re_tau")
     options["tuning"] = tridiagonal.checked_options(given["method"], "raise", given["tuning"])["tuning"] or None
-    arrays.check_memory(64 * math.prod(options[n] for n in ("nx", "ny", "nz")) // runtime.size, "this grid")
+    runtime._cores.check_memory(64 * math.prod(options[n] for n in ("nx", "ny", "nz")) // runtime.size, "this grid")
     return options

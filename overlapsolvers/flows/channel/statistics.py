@@ -16,6 +16,9 @@ from . import kernels
 from .grid import ChannelGrid
 
 _PROFILES = ("U", "V", "uu", "vv", "ww", "uv", "uw", "vw")
+_FILES = ("profiles.txt", "spectra_x.txt", "spectra_y.txt")
+_TITLE = "Channel flow, in wall units. z is wall-normal, in half heights, and z+ is from the nearer wall."
+"""The first line of each file, by which we know it for ours."""
 
 
 class Sums:
@@ -64,7 +67,7 @@ def write(folder: Path, found: dict[str, Any], viscosity: float, lengths: tuple[
     re_tau = u_tau / viscosity
     plus = re_tau * (1 - np.abs(z))
     header = [
-        "Channel flow, in wall units. z is wall-normal, in half heights, and z+ is from the nearer wall.",
+        _TITLE,
         f"Re_tau = {re_tau:.8g}",
         f"bulk_velocity = {found['bulk_velocity'] / u_tau:.8g}",
         f"centerline_velocity = {found['centerline_velocity'] / u_tau:.8g}",
@@ -88,7 +91,22 @@ def write(folder: Path, found: dict[str, Any], viscosity: float, lengths: tuple[
         table(f"spectra_{axis}.txt", columns, f"The sum of E+ over k{axis}+, times its spacing, is the variance.")
 
 
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return _TITLE.encode() in file.readline(200)
+
+
+def check_folder(folder: Path) -> None:
+    """Raise if `write` would replace a file that holds no statistics of ours. Not collective."""
+    for path in (folder / name for name in _FILES):
+        if path.exists() and not _is_ours(path):
+            raise FileExistsError(f"{path} is in the way of the statistics: move it, or choose another folder")
+
+
 def remove(folder: Path) -> None:
-    """What an earlier run left would be taken for this one's. Not collective."""
-    for name in ("profiles.txt", "spectra_x.txt", "spectra_y.txt"):
-        (folder / name).unlink(missing_ok=True)
+    """Delete an earlier run's statistics, which would be taken for this one's. Not collective."""
+    for path in (folder / name for name in _FILES):
+        if _is_ours(path):
+            path.unlink()

@@ -147,10 +147,25 @@ class Boundaries:
         for name, (axis, side) in self._mine.items():
             if isinstance(boundary := self.sides[name], Wall) and boundary.temperature is None:
                 continue
-            outer, inner, through = map(boxes.slices, self._layers(axis, side, grid.cells))
+            layers = self._layers(axis, side, grid.cells)
+            outer, inner, through = map(boxes.slices, layers)
+            further_in = boxes.slices(boxes.shifted(layers[1], (np.arange(3) == axis) * (1 - 2 * side)))
             areas = math.prod(size for other, size in enumerate(grid.sizes) if other != axis)
             flow, wall = state[axis][through] * areas * (1 - 2 * side), temperature[outer]
             heat = (viscosity[outer] * (wall - temperature[inner]) * areas).sum() * 2 / grid.sizes[axis].flat[-side]
-            # What leaves is as warm as the cell that it leaves.
-            found[2 * axis + side] = flow.sum(), (flow / np.where(flow > 0, wall, temperature[inner])).sum(), heat
+            density = 1 / wall
+            if (flow < 0).any():
+                density = np.where(
+                    flow < 0, _leaving(density, 1 / temperature[inner], 1 / temperature[further_in]), density
+                )
+            found[2 * axis + side] = flow.sum(), (flow * density).sum(), heat
         return found
+
+
+def _leaving(wall: np.ndarray, cell: np.ndarray, next_cell: np.ndarray) -> np.ndarray:
+    """The density with which gas leaves through a boundary, as ``kernels.mass`` takes it.
+
+    That is the cell's, moved towards the wall's by no more than the slope inside allows (the minmod limiter).
+    """
+    slope = cell - next_cell
+    return cell + np.clip(wall - cell, np.minimum(slope, 0), np.maximum(slope, 0))

@@ -18,7 +18,7 @@ def checked_options(given: dict[str, Any], runtime: Runtime) -> tuple[dict[str, 
     options = dict(given)
     for name in ("nx", "ny", "nz"):
         options[name] = arrays.whole_number(given[name], name, 1)
-    arrays.check_memory(400 * math.prod(options[n] for n in ("nx", "ny", "nz")) // runtime.size, "this grid")
+    runtime._cores.check_memory(400 * math.prod(options[n] for n in ("nx", "ny", "nz")) // runtime.size, "this grid")
     for name in ("lx", "ly", "lz", "viscosity", "prandtl", "gamma", "cfl", "tolerance"):
         options[name] = arrays.positive_number(given[name], name)
     for name in ("sutherland", "dt", "omega"):

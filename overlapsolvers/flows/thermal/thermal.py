@@ -13,6 +13,7 @@ from ...layout import arrays, boxes
 from ...layout.vectors import over
 from ...runtime.mpi import MPI
 from ...runtime.runtime import Runtime, runtime_or_default
+from .. import schema
 from ..checkpoint import Arrays
 from ..flow import Flow
 from . import adams, fields, kernels, stored
@@ -81,11 +82,11 @@ class ThermalFlow(Flow):
     >>> flow = ThermalFlow(nx=8, ny=1, nz=2, viscosity=0.71, bc=sides)
     >>> flow.run(until=1.5)
     'until'
-    >>> flow.temperature()[0, 0].round(3)
-    array([1.437, 1.312, 1.187, 1.062, 0.937, 0.812, 0.687, 0.562])
+    >>> flow.temperature()[0, 0].round(4)  # on the straight line from 1.5 to 0.5
+    array([1.4375, 1.3125, 1.1875, 1.0625, 0.9375, 0.8125, 0.6875, 0.5625])
     """
 
-    _STATE = (*Flow._STATE, "_history_dt", "_initial_mass", "_initial_energy")
+    _SCHEMA = schema.THERMAL
 
     def __init__(
         self,
@@ -229,6 +230,10 @@ class ThermalFlow(Flow):
         """Replace the velocity inside the box, and give it the divergence that the heating calls for.
 
         Each component is a block of `layout`, or has extent 1 on some axes, and lies as in `velocity`.
+
+        This is for initial fields. It restarts the time integrator and the balances, so a call after every step makes
+        the scheme second order. Only the ``staggered`` form gives back from `velocity` what it was given: the other
+        averages each component to the faces and back, which damps it.
         """
         with self._call("set_velocity") as call:
             given = self._checked_velocity(call, (u, v, w), staggered)
@@ -239,7 +244,10 @@ class ThermalFlow(Flow):
             self._begin_anew()
 
     def set_temperature(self, temperature: ArrayLike) -> None:
-        """Replace the temperature, and so the density, at the present thermodynamic pressure."""
+        """Replace the temperature, and so the density, at the present thermodynamic pressure.
+
+        Like `set_velocity`, it restarts the time integrator and the balances.
+        """
         with self._call("set_temperature") as call:
             with call.checking("ThermalFlow.set_temperature"):
                 given = arrays.coefficient(temperature, "temperature", self.layout.local_shape)

@@ -1,0 +1,79 @@
+"""The keys of a checkpoint, version 1.
+
+Users' checkpoints hold these names, so none may ever be renamed or dropped, whatever the code behind it is called. The
+format grows without a new version by giving each addition a default, which stands in where a checkpoint lacks it:
+
+- a new argument of a flow is left out of ``options``, and takes the constructor's default;
+- a new number gets a ``default``;
+- a new array goes in ``later_arrays``, with the value that fills it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Number:
+    """An entry of the manifest's ``state``, and the attribute of the flow that holds it."""
+
+    attribute: str
+    kind: type[int] | type[float] = float
+    default: float | None = None
+    """None if every checkpoint has this number."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What the checkpoint of one kind of flow holds."""
+
+    flow: str
+    options: tuple[str, ...]
+    """The constructor's arguments that every checkpoint has."""
+    state: Mapping[str, Number]
+    arrays: tuple[str, ...]
+    """The arrays that every checkpoint has."""
+    later_arrays: Mapping[str, float] = field(default_factory=dict)
+
+
+_CLOCK = {"time": Number("time"), "steps": Number("steps", int), "last_dt": Number("last_dt")}
+
+CHANNEL = Schema(
+    flow="ChannelFlow",
+    options=(
+        *("nx", "ny", "nz", "lx", "ly", "stretch"),
+        *("re_tau", "pressure_gradient", "bulk_velocity", "start"),
+        *("dt", "cfl", "statistics_from", "statistics_every", "method", "tuning", "effort"),
+    ),
+    state={
+        **_CLOCK,
+        "history_dt": Number("_history_dt"),  # the step that the history arrays are from; zero if there is none
+        "gradient": Number("_gradient"),  # the pressure gradient that drove the last step
+        "rate": Number("_rate"),  # the fastest turning of a mode, in radians for each unit of time
+        "calm_rate": Number("_calm_rate"),  # the same, when the flow was last seen to be sound
+        "ceiling": Number("_ceiling"),  # the speed that counts as a blow-up
+        "samples": Number("_samples", int),  # in the statistics
+        "weight": Number("_weight"),  # the sum of the samples' steps
+    },
+    arrays=("u", "v", "w", "u_history", "v_history", "w_history", "potential", "statistics"),
+)
+
+THERMAL = Schema(
+    flow="ThermalFlow",
+    options=(
+        *("nx", "ny", "nz", "lx", "ly", "lz", "faces", "bc", "periodic"),
+        *("viscosity", "gravity", "prandtl", "gamma", "sutherland"),
+        *("solver", "omega", "tolerance", "dt", "cfl"),
+    ),
+    state={
+        **_CLOCK,
+        "history_dt": Number("_history_dt"),
+        "initial_mass": Number("_initial_mass"),  # from which the balances are counted
+        "initial_energy": Number("_initial_energy"),
+    },
+    arrays=(
+        *("w", "v", "u", "density", "w_history", "v_history", "u_history", "density_history"),
+        *("temperature", "pressure", "coefficient", "totals", "totals_history"),
+    ),
+)
