@@ -1,5 +1,8 @@
+import bz2
 import gzip
 import json
+import lzma
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +53,7 @@ def test_a_users_matrix(launch, tmp_path):
 
 @needs_data
 def test_the_public_files(launch):
-    for name in ("1138_bus", "bcsstk03", "gr_30_30", "nos4", "west0067"):
+    for name in ("1138_bus", "bcsstk03", "gr_30_30", "nos1", "nos2", "nos4", "hor_131", "orsirr_1", "west0067"):
         path = DATA / f"matrices/{name}.mtx"
         assert abs(market.read_matrix(path, 1e9) - scipy.io.mmread(path)).max() == 0
     for name, words in (("karate", "pattern"), ("bcsstk01_no_banner", "no banner")):
@@ -65,7 +68,14 @@ def test_the_public_files(launch):
 
 def test_files_as_people_save_them(tmp_path):
     path = tmp_path / "a"
-    for data in saved_by_people(MATRIX):
+    packed = [pack(MATRIX.encode()) for pack in (gzip.compress, bz2.compress, lzma.compress)]
+    spelled = [
+        ("symmetric", "hermitian"),
+        ("real", "integer"),
+        ("2 1 -1", "1.0e+00 2. -1 % a note"),
+        ("2 2 2", "2 2 +2"),
+    ]
+    for data in [*saved_by_people(MATRIX), *packed, *(MATRIX.replace(*change).encode() for change in spelled)]:
         path.write_bytes(data)
         assert market.read_matrix(path, 1e9).toarray().tolist() == [[2.5, -1, 0], [-1, 2, 0], [0, 0, 4]]
     for data in saved_by_people(INPUT):
@@ -83,7 +93,9 @@ def test_files_as_people_save_them(tmp_path):
         ("2 2 2\n", "2 2 2\n3 1 1\n", "has more"),
         ("2 2 2", "1 2 -1", "both triangles"),
         ("2 2 2", "0 2 2", "from 1 to 3"),
-        ("2 2 2", "2 2 2,5", "line 6"),
+        ("2 2 2", "2 2 2,5", "line 6.*decimal commas"),
+        ("2 2 2", "2 2 2.5x", "line 6"),
+        ("2 2 2", "2.5 2 2", "Line 6.*whole numbers"),
         ("2 2 2", "2 2 nan", "not finite"),
         ("real", "complex", "complex"),
     ],
@@ -92,3 +104,38 @@ def test_bad_matrix_files(tmp_path, old, new, words):
     (path := tmp_path / "a").write_text(MATRIX.replace(old, new))
     with pytest.raises(ValueError, match=words):
         market.read_matrix(path, 1e9)
+
+
+def test_dense_files_and_broken_archives(tmp_path):
+    (path := tmp_path / "a").write_text("%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n3\n")
+    assert market.read_matrix(path, 1e9).toarray().tolist() == [[1, 2], [2, 3]]
+    with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as archive:
+        archive.add(path)
+    with pytest.raises(ValueError, match="is a tar archive"):
+        market.read_matrix(tmp_path / "a.tar.gz", 1e9)
+    for pack in (gzip.compress, bz2.compress, lzma.compress):
+        path.write_bytes(pack(MATRIX.encode())[:-12])
+        with pytest.raises(ValueError, match="damaged or cut short"):
+            market.read_matrix(path, 1e9)
+
+
+def test_no_output_replaces_an_input(launch, tmp_path):
+    (tmp_path / "a.mtx").write_text(MATRIX)
+    (tmp_path / "INPUT.DAT").write_text(INPUT)
+    (tmp_path / "link").symlink_to("INPUT.DAT")
+    for arguments in ("--matrix a.mtx --json ./a.mtx", "--input INPUT.DAT --trace link"):
+        done = launch(*CG, *arguments.split())
+        assert done.returncode and "must name different files" in done.stderr
+    assert (tmp_path / "a.mtx").read_text() == MATRIX and (tmp_path / "INPUT.DAT").read_text() == INPUT
+
+
+def test_no_solution_replaces_another_unasked(launch, tmp_path):
+    (tmp_path / "a_0.1.mtx").write_text(MATRIX)
+    for b in ("0.5 3 12", "1 6 24", "0.5 3 12"):
+        (tmp_path / "b").write_text(b.replace(" ", "\n"))
+        assert launch(*CG, "--matrix", "a_0.1.mtx", "--rhs", "b").returncode == 0
+        if b == "1 6 24":
+            (tmp_path / "a_0.1-solution.mtx").chmod(0o600)
+    found = {path.name: scipy.io.mmread(path).round(6).ravel().tolist() for path in tmp_path.glob("*solution*")}
+    assert found == {"a_0.1-solution.mtx": [1, 2, 3], "a_0.1-solution-2.mtx": [2, 4, 6]}
+    assert (tmp_path / "a_0.1-solution.mtx").stat().st_mode & 0o777 == 0o600

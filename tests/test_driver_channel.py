@@ -48,6 +48,26 @@ def test_the_published_profiles():
     assert means["U"][-1] == pytest.approx(18.30, abs=0.005) and len(higher["U"]) == len(more["uw"]) == 192
     assert [np.sqrt(stresses[c].max()) for c in ("uu", "vv", "ww")] == pytest.approx([2.66, 1.09, 0.84], abs=0.005)
 
+    # Two more simulations of that flow, whose files hold root mean squares.
+    for name, stresses in (("Re180.prof", ("uu", "vv", "ww")), ("Chan180_FD2_basic_u.txt", ("uu",))):
+        columns = reference.read(DATA / name).columns
+        assert columns["U"][-1] == pytest.approx(18.30, abs=0.03)
+        assert [np.sqrt(columns[c].max()) for c in stresses] == pytest.approx([2.66, 1.09, 0.84][: len(stresses)], 0.02)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "% y+ U+ u'+ v'+\n",
+        "y^+ <u> u_rms vrms\n",
+        "% Column 1: y+ (a note)\n%Column 2: <u>\n% column 3: rms(u)\n% Column 4: rms(v)\n",
+    ],
+)
+def test_root_mean_squares_are_squared(tmp_path, header):
+    (path := tmp_path / "a").write_text(header + "18 11 3 0.5\n")
+    found = {name: column.tolist() for name, column in reference.read(path).columns.items()}
+    assert found == {"z+": [18], "U": [11], "uu": [9], "ww": [0.25]}
+
 
 @pytest.mark.parametrize(
     ("text", "words"),
@@ -59,6 +79,9 @@ def test_the_published_profiles():
         (PROFILE[:-4], "cut short"),
         (PROFILE.replace("y+", "h"), "names the columns"),
         ("", "no rows"),
+        (PROFILE.replace("Umean", "T"), "its columns are y y. t dt/dy"),
+        (PROFILE.replace("dUmean/dy", "dUmean / dy"), "4 numbers for 6 named columns: each column needs a name"),
+        (PROFILE.replace(" 40", " nan"), "line 4: a number is not finite"),
     ],
 )
 def test_profiles_as_people_save_them(tmp_path, text, words):

@@ -43,7 +43,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rtol", type=options.number(0, 1), help="(default: 1e-8, or the input file's)")
     add("--maxiter", type=options.count(0, 10**9), metavar="N")
     add = parser.add_argument_group("for your own system").add_argument
-    add("--matrix", type=Path, metavar="FILE", help="in Matrix Market format, plain or gzipped")
+    add("--matrix", type=Path, metavar="FILE", help="in Matrix Market format, plain or compressed (.gz, .bz2, .xz)")
     add(
         "--rhs",
         type=Path,

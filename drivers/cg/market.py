@@ -1,177 +1,210 @@
-"""Matrix Market files, plain or gzipped.
+"""Matrix Market files, which SciPy reads.
 
-SciPy's reader allocates what a header declares, and takes neither a BOM, commas nor Fortran's exponents. So the lines
-are cleaned here, and NumPy parses them.
+Three things are done first. The header is checked, as SciPy allocates whatever it declares. Commas and Fortran's
+exponents are put in SciPy's form. And each line must hold just its numbers, as SciPy would read ``2,5`` as 2.
 """
 
 from __future__ import annotations
 
+import bz2
 import contextlib
 import gzip
 import io
 import itertools
-import warnings
+import lzma
+import re
+import tarfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from ..common import text
+
 MOST_ROWS = 2**31 - 1
-_LONGEST_LINE, _MOST_SKIPPED = 2**16, 10**6
-_CLEAN = str.maketrans('dD,;"\x1a\u2212', "ee    -")
+BYTES_PER_ENTRY = 200
+"""The memory that reading takes."""
+
+_LONGEST_LINE, _MOST_HEADER_LINES, _MOST_COMMENT_CHARACTERS = 2**16, 10**6, 2**26
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
+_PLAIN = str.maketrans('dD\u2212,;"\t\f\xa0\x1a', "ee-       ")
+_COMMENT = re.compile(r"%.*|^ *#.*", re.MULTILINE)
+_NUMBER = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?|(?i:nan|inf|infinity))"
 _REFUSED = {
     "pattern": "is a pattern: it says where the entries are, but has no values",
     "complex": "is complex, and this CG is real",
-    "hermitian": "is complex, and this CG is real",
     "skew-symmetric": "is skew-symmetric, so it is not positive definite",
 }
+_BANNER = (
+    ("matrix",),
+    ("coordinate", "array"),
+    ("real", "double", "integer", "unsigned-integer"),
+    ("general", "symmetric", "hermitian"),  # for real numbers, the last two are the same
+)
 
 
-class _Lines:
-    """A file's first line that is not blank, as ``banner``; and when iterated, its lines of numbers, cleaned."""
-
-    def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
-        if not path.is_file():
-            raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-        raw: Any = stack.enter_context(open(path, "rb"))  # noqa: SIM115
-        self.path, self.most_bytes, self.number, self.line = path, path.stat().st_size, 0, ""
-        if raw.peek(2)[:2] == b"\x1f\x8b":
-            raw, self.most_bytes = stack.enter_context(gzip.open(raw)), 1032 * self.most_bytes  # noqa: SIM115
-        if raw.peek(262)[257:262] == b"ustar":
-            raise ValueError(f"{path} is a tar archive: unpack it, and name the .mtx file in it")
-        self._file = io.TextIOWrapper(
-            raw, "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
-        )
-        stack.enter_context(self._file)
-        self._rest = self._read()
-        self.banner = next(self._rest, "")
-
-    def _read(self) -> Iterator[str]:
-        skipped = 0
-        while line := self._file.readline(_LONGEST_LINE):
-            self.number, self.line = self.number + 1, line.strip(' \t\r\n,;"\x1a')
-            if len(line) == _LONGEST_LINE or skipped > _MOST_SKIPPED + self.number // 2:
-                raise ValueError(f"{self.path}, line {self.number}: too long a line, or too many without numbers")
-            skipped += self.line[:1] in "%#"
-            if self.line:
-                yield self.line
-
-    def __iter__(self) -> Iterator[str]:
-        first, self.banner = [self.banner], ""
-        return (line.translate(_CLEAN) for line in itertools.chain(first, self._rest) if line[:1] not in "%#")
-
-    def table(self, count: int, columns: int) -> np.ndarray:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                found = np.loadtxt(itertools.islice(self, count + 1), ndmin=2, comments="%")
-        except ValueError as error:
-            if str(error).startswith(str(self.path)):
-                raise
-            raise ValueError(
-                f"{self.path}, line {self.number}: expected {columns} number(s), not {self.line[:60]!r}"
-            ) from None
-        if len(found) != count:
-            what = f"has only {len(found)}: is it cut short?" if len(found) < count else "has more"
-            raise ValueError(f"{self.path} should have {count} entries, but {what}")
-        if count and found.shape[1] != columns:
-            raise ValueError(f"{self.path} has {found.shape[1]} numbers on a line, not {columns}: decimal commas?")
-        if not np.isfinite(found).all():
-            raise ValueError(f"{self.path}: entry {np.isfinite(found).all(axis=1).argmin() + 1} is not finite")
-        return found.reshape(count, columns)
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[_Lines]:
-    try:
-        with contextlib.ExitStack() as stack:
-            yield _Lines(path, stack)
-    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error})") from None
-
-
-def _entries(lines: _Lines, accept: Callable[[int, int, int], None]) -> Any:
-    """The matrix, as SciPy's CSR. ``accept`` sees the declared rows, columns and entries first."""
-    from scipy.sparse import coo_array
-
-    path, words = lines.path, lines.banner.lower().replace(",", " ").lstrip("% ").split()
-    if words[:1] != ["matrixmarket"]:
-        raise ValueError(
-            f"{path} has no banner, so whether it holds one triangle or both is unknown. Its first line must be like "
-            "'%%MatrixMarket matrix coordinate real symmetric'"
-        )
-    if refused := [_REFUSED[word] for word in words if word in _REFUSED]:
-        raise ValueError(f"{path} {refused[0]}")
-    choices = ("matrix",), ("coordinate", "array"), ("real", "double", "integer"), ("general", "symmetric")
-    if len(words) < 5 or any(word not in known for word, known in zip(words[1:], choices, strict=False)):
-        raise ValueError(
-            f"{path}: the banner must go on '{' '.join(map('|'.join, choices))}', not {lines.banner[:80]!r}"
-        )
-    dense, symmetric, sizes = words[2] == "array", words[4] == "symmetric", next(iter(lines), "").split("%")[0].split()
-    if len(sizes) != 3 - dense or not all(size.isdecimal() and len(size) < 100 for size in sizes):
-        raise ValueError(
-            f"{path}, line {lines.number}: expected the rows, the columns{' and the entries' * (not dense)}"
-        )
-    m, n = int(sizes[0]), int(sizes[1])
-    count = int(sizes[2]) if not dense else m * (m + 1) // 2 if symmetric else m * n
-    if max(m, n) > MOST_ROWS or count * (2 if dense else 6) > lines.most_bytes:
-        limit = f"the limit is {MOST_ROWS} rows" if max(m, n) > MOST_ROWS else "it is too short for that: is it cut?"
-        raise ValueError(f"{path} declares {m} x {n} with {count} entries, and {limit}")
-    if symmetric and m != n:
-        raise ValueError(f"{path} says symmetric, but is {m} x {n}")
-    accept(m, n, count)
-    if dense:
-        values, (j, i) = (
-            lines.table(count, 1)[:, 0],
-            np.triu_indices(m) if symmetric else np.divmod(np.arange(count), m),
-        )
-    else:
-        table = lines.table(count, 3)
-        if (wrong := ((table[:, :2] < 1) | (table[:, :2] > (m, n)) | (table[:, :2] % 1 != 0)).any(axis=1)).any():
-            at = "({:g}, {:g})".format(*table[wrong.argmax()])
-            raise ValueError(f"{path}: entry {wrong.argmax() + 1} is at {at}, but indexes run from 1 to {max(m, n)}")
-        values, (i, j) = table[:, 2], table[:, :2].T.astype(np.int64) - 1
-    if symmetric:
-        if np.intersect1d((i * n + j)[i > j], (j * n + i)[i < j]).size:
-            raise ValueError(f"{path} says symmetric, but lists both triangles: its banner should say general")
-        off = i != j
-        i, j, values = np.r_[i, j[off]], np.r_[j, i[off]], np.r_[values, values[off]]
-    return coo_array((values, (i, j)), (m, n)).tocsr()
+class _Header(NamedTuple):
+    rows: int
+    columns: int
+    entries: int
+    dense: bool
+    symmetric: bool
+    lines: int
+    """How many it takes up."""
 
 
 def read_matrix(path: Path, free_bytes: float) -> Any:
-    def accept(m: int, n: int, count: int) -> None:
-        if m != n or not m:
-            raise ValueError(f"{path} is {m} x {n}, and CG needs a square matrix with at least one row")
-        if count < m:
-            raise ValueError(f"{path} declares {m} rows and only {count} entries, so it is not positive definite")
-        if (needed := 200 * count) > free_bytes:
-            raise ValueError(
-                f"{path} needs about {needed / 1e9:.3g} GB to read, and {free_bytes / 1e9:.3g} GB are free"
-            )
-
-    with _opened(path) as lines:
-        return _entries(lines, accept)
+    """A square matrix, as SciPy's CSR."""
+    with _opened(path) as file:
+        header = _header(path, file)
+        rows, columns, entries = header[:3]
+        if rows != columns or not rows:
+            raise ValueError(f"{path} is {rows} x {columns}, and CG needs a square matrix with at least one row")
+        if entries < rows:
+            raise ValueError(f"{path} declares {rows} rows and only {entries} entries, so it is not positive definite")
+        return _entries(path, file, header, free_bytes)
 
 
 def read_vector(path: Path, length: int) -> np.ndarray:
     """From a Matrix Market file of one column, or from text with one number on a line."""
-
-    def accept(m: int, n: int, count: int) -> None:
-        if sorted((m, n)) != [1, length] or count > 8 * length:
-            raise ValueError(f"{path} is {m} x {n} with {count} entries, but must be one column of {length}")
-
-    with _opened(path) as lines:
-        if "matrixmarket" in lines.banner.lower():
-            return _entries(lines, accept).toarray().ravel()
-        return lines.table(length, 1)[:, 0]
+    with _opened(path) as file:
+        has_banner = "matrixmarket" in next(_lines(path, file), (0, ""))[1].lower()
+    with _opened(path) as file:
+        header = _header(path, file) if has_banner else _Header(length, 1, length, True, False, 0)
+        rows, columns, entries = header[:3]
+        if sorted((rows, columns)) != [1, length] or entries > 8 * length:
+            raise ValueError(f"{path} is {rows} x {columns} with {entries} entries, but must be one column of {length}")
+        return _entries(path, file, header, np.inf).toarray().ravel()
 
 
 def write_vector(path: Path, values: np.ndarray) -> None:
     """As the name's ending says: ``.npy``, Matrix Market for ``.mtx``, and else one number on a line."""
     if path.suffix.lower() == ".npy":
         with open(path, "wb") as file:
-            return np.save(file, values)
-    header = f"%%MatrixMarket matrix array real general\n{len(values)} 1" * (path.suffix.lower() == ".mtx")
-    np.savetxt(path, values, "%.17g", header=header, comments="")
+            np.save(file, values)
+    elif path.suffix.lower() == ".mtx":
+        header = f"%%MatrixMarket matrix array real general\n{len(values)} 1"
+        np.savetxt(path, values, "%.17g", header=header, comments="")
+    else:
+        np.savetxt(path, values, "%.17g")
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[IO[str]]:
+    if not path.is_file():
+        raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    with open(path, "rb") as stored:
+        opener = _OPENERS.get(stored.read(2), open)
+    try:
+        with opener(path, "rb") as raw, text.decoded(raw) as file:
+            yield file
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise ValueError(f"{path} is damaged or cut short ({error})") from None
+
+
+def _lines(path: Path, file: IO[str]) -> Iterator[tuple[int, str]]:
+    """A header's lines that are not blank, each with its number."""
+    for number in itertools.count(1):
+        if not (line := file.readline(_LONGEST_LINE)):
+            return
+        if len(line) == _LONGEST_LINE or number > _MOST_HEADER_LINES:
+            raise ValueError(f"{path}, line {number}: too long a line, or too many without numbers")
+        if line.translate(_PLAIN).strip():
+            yield number, line
+
+
+def _header(path: Path, file: IO[str]) -> _Header:
+    lines = _lines(path, file)
+    banner = next(lines, (0, ""))[1]
+    words = text.words(banner.lower().lstrip('"% \t'))
+    if words[:1] != ["matrixmarket"]:
+        if tarfile.is_tarfile(path) and banner.strip("\0"):
+            raise ValueError(f"{path} is a tar archive: unpack it, and name the .mtx file in it")
+        raise ValueError(
+            f"{path} has no banner, so it is not a Matrix Market file, or one that does not say whether it holds one "
+            "triangle or both. Its first line must be like '%%MatrixMarket matrix coordinate real symmetric'"
+        )
+    if refused := [_REFUSED[word] for word in words if word in _REFUSED]:
+        raise ValueError(f"{path} {refused[0]}")
+    if len(words) < 5 or any(word not in known for word, known in zip(words[1:], _BANNER, strict=False)):
+        raise ValueError(f"{path}: the banner must go on '{' '.join(map('|'.join, _BANNER))}', not {banner[:80]!r}")
+    dense, symmetric = words[2] == "array", words[4] != "general"
+
+    wanted = ["rows", "columns"] if dense else ["rows", "columns", "entries"]
+    number, line = next((pair for pair in lines if _cleaned(pair[1]).strip()), (0, ""))
+    sizes = [int(size) if size.isdecimal() and len(size) < 100 else -1 for size in _cleaned(line).split()]
+    if len(sizes) != len(wanted) or -1 in sizes:
+        where = f"line {number}" if line else "at its end"
+        raise ValueError(f"{path}, {where}: expected the numbers of {', '.join(wanted)}")
+    rows, columns = sizes[:2]
+    if max(rows, columns) > MOST_ROWS:
+        raise ValueError(f"{path} declares {rows} x {columns}, and the limit is {MOST_ROWS} rows")
+    if symmetric and rows != columns:
+        raise ValueError(f"{path} says symmetric, but is {rows} x {columns}")
+    if dense:
+        sizes.append(rows * (rows + 1) // 2 if symmetric else rows * columns)
+    return _Header(rows, columns, sizes[2], dense, symmetric, number)
+
+
+def _cleaned(lines: str) -> str:
+    return _COMMENT.sub("", lines.translate(_PLAIN))
+
+
+def _body(path: Path, file: IO[str], header: _Header, free_bytes: float) -> str:
+    """All that follows the header, once it is known to hold the declared entries, one to a line."""
+    raw = file.read(2**20)
+    if len(raw) == 2**20:  # or else that was all of it, and a wrong count is the first thing to tell
+        if (needed := BYTES_PER_ENTRY * header.entries) > free_bytes:
+            raise ValueError(
+                f"{path} needs about {needed / 1e9:.3g} GB to read, and {free_bytes / 1e9:.3g} GB are free"
+            )
+        raw += file.read(BYTES_PER_ENTRY * header.entries + _MOST_COMMENT_CHARACTERS)
+        if file.read(1):
+            raise ValueError(f"{path} is far longer than its {header.entries} entries can be")
+
+    body, count = _cleaned(raw), 1 if header.dense else 3
+    if wrong := re.search(rf"^(?! *+$| *+{' ++'.join([_NUMBER] * count)} *+$)", body, re.MULTILINE | re.ASCII):
+        index = body.count("\n", 0, wrong.start())
+        line = raw.split("\n", index + 1)[index]
+        hint = ": decimal commas?" if "," in line else ""
+        raise ValueError(
+            f"{path}, line {header.lines + index + 1}: expected {count} number(s), not {line[:60]!r}{hint}"
+        )
+    found = sum(1 for _ in re.finditer(r"^ *\S", body, re.MULTILINE))
+    if found != header.entries:
+        what = "has more" if found > header.entries else f"is too short for that, with {found}: is it cut short?"
+        raise ValueError(f"{path} should have {header.entries} entries, but {what}")
+    return body
+
+
+def _entries(path: Path, file: IO[str], header: _Header, free_bytes: float) -> Any:
+    from scipy.io import mmread
+    from scipy.sparse import csr_array, tril, triu
+
+    def whole_indexes(match: re.Match[str]) -> str:
+        indexes = [float(word) for word in match.groups()]
+        return " ".join(f"{index:.0f}" if index % 1 == 0 else "0" for index in indexes)  # which is out of bounds
+
+    body = _body(path, file, header, free_bytes).replace("+", "")
+    if header.dense:
+        top = f"array real {'symmetric' if header.symmetric else 'general'}", f"{header.rows} {header.columns}"
+    else:
+        top = "coordinate real general", f"{header.rows} {header.columns} {header.entries}"
+        body = re.sub(r"^ *+(?!\d+ +\d+ )(\S+) +(\S+)", whole_indexes, body, flags=re.MULTILINE)  # as savetxt writes
+    blank_lines = "\n" * max(header.lines - 1, 1)  # so that SciPy's line numbers are the file's
+    try:
+        found = mmread(io.BytesIO(f"%%MatrixMarket matrix {top[0]}{blank_lines}{top[1]}\n{body}\n".encode()))
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{path}: {error}: indexes are whole numbers from 1 to {max(header[:2])}") from None
+
+    if not (finite := np.isfinite(found.ravel() if header.dense else found.data)).all():
+        raise ValueError(f"{path}: entry {finite.argmin() + 1} is not finite")
+    A = csr_array(found)
+    if header.symmetric and not header.dense:  # either triangle will do
+        below, above = tril(A, -1), triu(A, 1)
+        if below.astype(bool).multiply(above.T.astype(bool)).count_nonzero():
+            raise ValueError(f"{path} says symmetric, but lists both triangles: its banner should say general")
+        A = csr_array(A + below.T + above.T)
+    return A

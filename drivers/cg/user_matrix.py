@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,30 @@ import numpy as np
 
 import overlapsolvers as ovs
 
-from ..common import job, report
+from ..common import files, job, report
 from ..common.job import WORLD, say
 from ..common.timing import timed
 from . import market
 from .solving import make_solver, record
+
+
+def _default_name(args: argparse.Namespace, x: np.ndarray) -> Path:
+    """``NAME-solution.mtx``, or the next free name if that file holds anything but this same solution."""
+    taken = [path for _, path in files.named_files(args)]
+
+    def is_this_solution(path: Path) -> bool:
+        try:
+            earlier = market.read_vector(path, len(x))
+        except (ValueError, OSError):
+            return False
+        return bool(np.abs(earlier - x).max() <= 1e-6 * np.abs(x).max())
+
+    name = re.sub(r"(\.[a-z]\w{0,3}){1,2}$", "", args.matrix.name, flags=re.IGNORECASE)  # such as .mtx.gz
+    wanted = Path(f"{name}-solution.mtx")
+    path = files.free_name(wanted, is_this_solution, avoid=taken)
+    if path != wanted:
+        say(f"warning: {wanted} is taken, and is left as it is. To replace a file, name it with --solution")
+    return path
 
 
 def solve(args: argparse.Namespace, runtime: ovs.Runtime) -> tuple[dict[str, Any], ovs.Timeline]:
@@ -23,12 +43,9 @@ def solve(args: argparse.Namespace, runtime: ovs.Runtime) -> tuple[dict[str, Any
         raise ValueError("--matrix needs SciPy: pip install scipy")
     from scipy.linalg import norm  # which, unlike NumPy's, does not overflow
 
-    target = args.solution or Path(args.matrix.name.split(".")[0] + "-solution.mtx")
     whole: dict[str, Any] = {}
 
     def read() -> tuple[int, int]:
-        if target.resolve() in [path.resolve() for path in (args.matrix, args.rhs, args.json, args.plot) if path]:
-            raise ValueError(f"the solution would overwrite {target}: name another file with --solution")
         A = whole["A"] = market.read_matrix(args.matrix, job.free_memory())
         whole["b"] = market.read_vector(args.rhs, A.shape[0]) if args.rhs else A @ np.linspace(1, 2, A.shape[0])
         return A.shape[0], A.nnz
@@ -53,6 +70,6 @@ def solve(args: argparse.Namespace, runtime: ovs.Runtime) -> tuple[dict[str, Any
     if not result.converged or not residual < 1.5 * rtol + 1e-14:
         raise RuntimeError(f"no solution to {rtol:g} ({result.reason}), so none is written: see --rtol and --maxiter")
     if x is not None:
-        report.write_whole(target, lambda scratch: market.write_vector(scratch, x))
+        report.write_whole(args.solution or _default_name(args, x), lambda scratch: market.write_vector(scratch, x))
     run = {"iterations": result.iterations, "residual": float(residual), "history": result.history[:, 1].tolist()}
     return {"rows": rows, "entries": entries, "solves": {args.matrix.name: run | {"seconds": seconds}}}, timeline

@@ -1,4 +1,7 @@
-"""Published profiles: the files of Moser, Kim and Mansour, those of Lee and Moser, and our own ``profiles.txt``."""
+"""Published profiles of channel flow, and our own ``profiles.txt``.
+
+It knows the files of Moser, Kim and Mansour; Lee and Moser; del Alamo and Jimenez; and Vreman and Kuerten.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,8 @@ MOST_BYTES = 2**22
 # Their y is our z, and their v our w.
 _THEIRS = {"y+": "z+", "umean": "U", "u": "U", "uu": "uu", "vv": "ww", "ww": "vv", "uv": "uw"}
 _OURS = {"z": "z", "z+": "z+", "u+": "U", "uu+": "uu", "vv+": "vv", "ww+": "ww", "uw+": "uw"}
+_RMS = re.compile(r"([uvw])(?:'|_?rms)\+?|rms\(([uvw])\)")
+"""The name of a root mean square, which is squared: ``u'+``, ``urms`` or ``rms(u)``."""
 
 
 class Reference(NamedTuple):
@@ -25,30 +30,65 @@ class Reference(NamedTuple):
 
 
 def read(path: Path) -> Reference:
-    """The columns are found by their names, in the last line above the numbers that has ``y+`` or ``z+``."""
-    names: list[str] = []
-    rows: list[list[float]] = []
+    """The columns are found by their names, above the numbers.
+
+    The names stand in the last line that has ``y+`` or ``z+`` near its start, or each in a line like ``Column 2: <u>``.
+    """
+    in_a_row: list[str] = []
+    listed: dict[int, str] = {}
+    rows: list[tuple[int, str]] = []
     for number, line in text.lines(path, MOST_BYTES):
-        words = text.words(line.lstrip('"#% \t'))
-        if text.is_comment(line) or not (rows or re.match(r'"?([-+.\u2212]*\d|#)', line)):
-            plain = [re.sub(r"^r_|['\u2019^]", "", word.lower()) for word in words]
-            if not rows and {"y+", "z+"} & set(plain[:3]) and ":" not in plain:
-                names = plain
-            continue
-        if not names:
-            raise ValueError(f"{path}: no line above line {number} names the columns, such as '# y y+ Umean'")
-        try:
-            rows.append([text.number(word) for word in words])
-        except ValueError:
-            raise ValueError(f"{path}, line {number}: expected numbers, but found {line[:60]!r}") from None
-        if len(words) != len(names) or not all(map(math.isfinite, rows[-1])):
-            raise ValueError(
-                f"{path}, line {number}: expected {len(names)} finite numbers, one for each column's name, but found "
-                f"{len(words)} words. Is the file cut short, or does it have decimal commas?"
-            )
-    known = _THEIRS if "y+" in names else _OURS
-    columns = {known[name]: values for name, values in zip(names, np.array(rows).T, strict=False) if name in known}
+        if not text.is_comment(line) and (rows or re.match(r'"?([-+.\u2212]*\d|#)', line)):
+            rows.append((number, line))
+        elif not rows:
+            words = [_plain(word) for word in text.words(line.lstrip('"#% \t'))]
+            if len(words) > 2 and words[0] == "column" and re.fullmatch(r"\d{1,4}:", words[1]):
+                listed[int(words[1][:-1])] = words[2]
+            elif {"y+", "z+"} & set(words[:3]) and ":" not in words:
+                in_a_row = words
+    if not rows:
+        raise ValueError(f"{path} holds no rows of numbers")
+    names = in_a_row or [listed.get(n + 1, "") for n in range(max(listed, default=0))]
+    if not {"y+", "z+"} & set(names):
+        raise ValueError(f"{path}: no line above line {rows[0][0]} names the columns, such as '# y y+ Umean'")
+    table = np.array([_numbers(path, *row, len(names), first=row is rows[0]) for row in rows])
+
+    columns = {}
+    for name, values in zip(names, table.T, strict=True):
+        if "y+" not in names:
+            ours = _OURS.get(name)
+        elif rms := _RMS.fullmatch(name):
+            ours, values = _THEIRS[2 * rms[rms.lastindex or 0]], values**2
+        else:
+            ours = _THEIRS.get(name if name == "y+" else re.sub(r"['+]", "", name))
+        if ours:
+            columns[ours] = values
     lower_half = columns.pop("z", np.zeros(len(rows))) <= 0
     if len(columns) < 2:
-        raise ValueError(f"{path} holds no rows of a mean velocity or of Reynolds stresses, against y+")
+        raise ValueError(
+            f"{path} has no column that is known for a mean velocity or a Reynolds stress, such as Umean, U+, R_uu or "
+            f"u'+: its columns are {' '.join(names):.200}"
+        )
     return Reference(path.name, {name: values[lower_half] for name, values in columns.items()})
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"^r_|[<>^]", "", name.lower()).replace("\u2019", "'")
+
+
+def _numbers(path: Path, number: int, line: str, count: int, *, first: bool) -> list[float]:
+    try:
+        values = [text.number(word) for word in text.words(line)]
+    except ValueError:
+        raise ValueError(f"{path}, line {number}: expected numbers, but found {line[:60]!r}") from None
+    if len(values) != count:
+        if len(values) > count and "," in line:
+            hint = "does it have decimal commas?"
+        elif len(values) < count and not first:
+            hint = "is the file cut short?"
+        else:
+            hint = "each column needs a name of one word"
+        raise ValueError(f"{path}, line {number}: there are {len(values)} numbers for {count} named columns: {hint}")
+    if not all(map(math.isfinite, values)):
+        raise ValueError(f"{path}, line {number}: a number is not finite")
+    return values

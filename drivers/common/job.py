@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import importlib.util
 import io
 import os
 import sys
@@ -19,6 +18,7 @@ from mpi4py import MPI
 
 import overlapsolvers as ovs
 
+from . import files
 from .options import parse_link
 
 WORLD = MPI.COMM_WORLD
@@ -43,8 +43,7 @@ def run(parser: argparse.ArgumentParser, main: Callable[[argparse.Namespace], No
             args = parser.parse_args()
         ovs.Runtime(threads=1).close()  # under another MPI's launcher this raises, before anything is written
         args.links = None if args.link is None else [parse_link(args.link)]
-        if problem := on_root(lambda: _output_problem(args)):
-            raise ValueError(problem)
+        on_root(lambda: files.check_outputs(args))
         main(args)
     except (Exception, KeyboardInterrupt) as error:
         _fail(error, failures)
@@ -61,26 +60,6 @@ def on_root(action: Callable[[], T]) -> T:
     if isinstance(outcome := WORLD.bcast(outcome), Exception):
         raise outcome
     return outcome
-
-
-def _output_problem(args: argparse.Namespace) -> str | None:
-    """Why an output could not be written, found now and not after the measurements."""
-    paths = {f"--{name}": path for name in ("json", "plot", "trace", "solution") if (path := getattr(args, name, None))}
-    if len({path.resolve() for path in paths.values()}) < len(paths):
-        return f"{' and '.join(paths)} must name different files"
-    for option, path in paths.items():
-        folder = path.resolve().parent
-        if not folder.is_dir():
-            return f"{option} {path}: the folder {folder} does not exist"
-        if path.exists() and not path.is_file():
-            return f"{option} {path}: that is not a regular file"
-        if not os.access(folder, os.W_OK):
-            return f"{option} {path}: the folder {folder} is not writable"
-    if args.plot and args.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
-        return f"--plot {args.plot}: the name must end in .png, .pdf or .svg"
-    if args.plot and not importlib.util.find_spec("matplotlib"):
-        return "--plot needs matplotlib: pip install matplotlib"
-    return None
 
 
 def _fail(error: BaseException, failures: MPI.Intracomm) -> NoReturn:
@@ -114,11 +93,15 @@ def free_memory() -> float:
     limits = [float(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))]
     with contextlib.suppress(OSError, ValueError, IndexError):
         limits.append(1024 * float(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
-    with contextlib.suppress(OSError, ValueError, IndexError):
-        group = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().split("0::")[1].split()[0])
+    membership = Path("/proc/self/cgroup")
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        # Version 1 of control groups names its controllers, and version 2 does not.
+        top, file = ("memory", "memory.limit_in_bytes") if "memory" in controllers else ("", "memory.max")
+        group = Path("/sys/fs/cgroup", top, name.lstrip("/"))
         for folder in (group, *group.parents):
             with contextlib.suppress(OSError, ValueError):
-                limits.append(float((folder / "memory.max").read_text()))
+                limits.append(float((folder / file).read_text()))
     return min(limits)
 
 

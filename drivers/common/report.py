@@ -11,7 +11,7 @@ import numpy as np
 
 import overlapsolvers as ovs
 
-from . import text
+from . import files
 from .job import WORLD, say
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    text.write_whole(path, write)
+    files.write_whole(path, write)
     say(f"Wrote {path}")
 
 

@@ -1,11 +1,17 @@
-"""Reading small text files as people really save them, and writing files whole."""
+"""Reading small text files as people really save them."""
 
 from __future__ import annotations
 
-import os
+import io
+import json
 import re
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+
+def decoded(raw: Any) -> io.TextIOWrapper:
+    """A buffered binary file as text: UTF-8, or the UTF-16 that Windows writes. Its byte-order mark is dropped."""
+    return io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), "replace")
 
 
 def lines(path: Path, most_bytes: int) -> list[tuple[int, str]]:
@@ -14,9 +20,9 @@ def lines(path: Path, most_bytes: int) -> list[tuple[int, str]]:
         raise ValueError(
             f"{path} must be a file of at most {most_bytes} bytes" if path.exists() else f"{path} does not exist"
         )
-    raw = path.read_bytes()
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    return [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;\xa0\x1a")]
+    with open(path, "rb") as raw, decoded(raw) as file:
+        numbered = enumerate(file.read().splitlines(), 1)
+    return [(number, line.strip()) for number, line in numbered if line.strip(" \t,;\xa0\x1a")]
 
 
 def is_comment(line: str) -> bool:
@@ -31,14 +37,3 @@ def words(line: str) -> list[str]:
 def number(word: str) -> float:
     """Fortran's ``1.d0`` too."""
     return float(word.lower().replace("d", "e").replace("\u2212", "-"))
-
-
-def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """``write`` is given a scratch name with the same ending."""
-    target = path.resolve()
-    scratch = target.with_name(f".{os.getpid()}.part{path.suffix}")
-    try:
-        write(scratch)
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)

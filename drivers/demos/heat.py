@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import overlapsolvers as ovs
+from drivers.common.files import save_picture
 
 
 @numba.njit(nogil=True)
@@ -47,5 +48,4 @@ with ovs.Runtime(threads=2, link=ovs.Link(latency=6e-3, bandwidth=1e9)) as runti
             print(f"{model:12}{1e3 * seconds:6.2f} ms a step (emulated link)   sum of squares {squares:.6f}")
 
 if runtime.rank == 0:
-    figure.savefig("heat.png", dpi=100)
-    print("Wrote heat.png")
+    save_picture(figure, "heat.png")

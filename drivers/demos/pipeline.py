@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import overlapsolvers as ovs
+from drivers.common.files import save_picture
 
 rows, systems = 256, 24_000
 figure = Figure(figsize=(9, 6), layout="constrained")
@@ -32,5 +33,6 @@ with ovs.Runtime(threads=1) as runtime:
             print(f"{batches:3} batch(es): {1e3 * end:5.1f} ms, error {np.abs(x - 1).max():.0e}")
 
 if runtime.rank == 0:
-    figure.savefig("pipeline.png", dpi=100)
-    print("Wrote pipeline.png" + " (one rank has no pipeline: start two)" * (runtime.size == 1))
+    save_picture(figure, "pipeline.png")
+    if runtime.size == 1:
+        print("One rank has no pipeline: start two.")

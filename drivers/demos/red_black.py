@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import overlapsolvers as ovs
+from drivers.common.files import save_picture
 
 n = 32
 layout = ovs.Layout((n, n))
@@ -34,8 +35,7 @@ if first is not None:
     right.plot(automatic.omega, result.iterations, "r*", markersize=14, label=f"omega=None: {automatic.omega:.3f}")
     right.set(xlabel="omega", ylabel="iterations to 1e-8")
     right.legend()
-    figure.savefig("red_black.png", dpi=100)
     print(
         f"Gauss-Seidel takes {iterations[0]} iterations, and omega = {automatic.omega:.3f} takes {result.iterations}."
     )
-    print("Wrote red_black.png")
+    save_picture(figure, "red_black.png")

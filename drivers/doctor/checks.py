@@ -50,13 +50,14 @@ def binding(runtime: ovs.Runtime) -> Check:
     if not hasattr(os, "sched_setaffinity"):
         return Check("binding", "this system has no affinity calls, so threads run unpinned")
     if mask == 1 and (os.cpu_count() or 1) > 1:
-        remedy = "for threads, use mpiexec --bind-to none, or srun --cpus-per-task=T"
+        remedy = "for threads, use mpiexec --bind-to none, srun --cpus-per-task=T, or Intel MPI's I_MPI_PIN_DOMAIN=T"
         return Check("binding", "a rank is bound to one core, so a worker has none", remedy)
     return Check("binding", f"each rank has {own} core(s) to itself, of {mask} in its mask")
 
 
 def thread_level() -> Check:
-    level = ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")[MPI.Query_thread()]
+    names = {getattr(MPI, f"THREAD_{name}"): name for name in ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")}
+    level = names[MPI.Query_thread()]
     if MPI.Query_thread() >= MPI.THREAD_SERIALIZED:
         return Check("thread level", f"THREAD_{level}")
     remedy = "unset MPI4PY_RC_THREAD_LEVEL, or use an MPI that was built for threads"

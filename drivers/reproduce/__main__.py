@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from ..common import options, text
+from ..common import files, options
 from . import claims, experiments, page
 
 
@@ -20,12 +20,15 @@ def main() -> int:
     )
     add = parser.add_argument
     add("--quick", action="store_true", help="smaller sizes and fewer runs: under 3 minutes, with more noise")
-    add("--output", type=Path, default=Path("report.html"), metavar="FILE", help="(default: %(default)s)")
+    add("--output", type=Path, metavar="FILE", help="(default: report.html)")
     add("--ranks", type=options.count(2, 4096), default=2, metavar="P", help="at most the cores (default: %(default)s)")
     add("--only", nargs="+", choices=experiments.ALL, metavar="NAME", help=f"of {', '.join(experiments.ALL)}")
     add("--mpiexec", default=os.environ.get("MPIEXEC"), metavar="COMMAND", help="the launcher, with any options")
     args = parser.parse_args()
     launcher = experiments.launcher(args.mpiexec)
+    args.output = args.output or files.free_name(
+        Path("report.html"), lambda path: files.starts_with_mark(path, page.TITLE)
+    )
     if args.output.is_dir() or not os.access(args.output.resolve().parent, os.W_OK):
         raise ValueError(f"--output {args.output} must name a file in a folder that exists and is writable")
 
@@ -39,7 +42,7 @@ def main() -> int:
             )
     sources = claims.judge({name: run.results for name, run in runs.items() if run.results})
     html = page.document(sources, runs, args.quick, time.monotonic() - began)
-    text.write_whole(args.output, lambda scratch: scratch.write_text(html, encoding="utf-8"))
+    files.write_whole(args.output, lambda scratch: scratch.write_text(html, encoding="utf-8"))
     print(f"Wrote {args.output}: {page.tally(sources)}")
     return int(not all(run.results for run in runs.values()))
 

@@ -12,6 +12,9 @@ from .claims import Judged
 from .experiments import Run
 from .verdicts import NOISE, NOT_SEEN, REPRODUCED, Claim
 
+TITLE = "<title>overlapsolvers: four experiments, rerun</title>"
+"""By this a later run knows the page for one that it may replace."""
+
 _STYLE = """
 body { font: 16px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff;
   max-width: 68rem; margin: 0 auto; padding: 1rem }
@@ -60,7 +63,7 @@ def document(sources: Judged, runs: Mapping[str, Run], quick: bool, seconds: flo
     parts = [
         '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>overlapsolvers: four experiments, rerun</title><style>{_STYLE}</style></head><body>",
+        f"{TITLE}<style>{_STYLE}</style></head><body>",
         "<h1>Four experiments, rerun</h1>",
         f"<p><b>{tally(sources)}.</b> Measured on {datetime.date.today()}, in {seconds / 60:.1f} minutes"
         f"{', at the small sizes of --quick' * quick}.</p>",
