@@ -142,7 +142,7 @@ class Solver(FixedOptions, abc.ABC):
             residual = self._relative(self._restart()[1])
         fell_short = residual > monitor.tolerance and not monitor.fixed_count
         if math.isfinite(residual) and (exponent or fell_short):
-            residual = self._check_range(call, exponent, residual, monitor.tolerance)
+            residual = self._check_range(call, monitor, exponent, residual)
         x = storage.merge(self._x, out)
         if exponent:
             with np.errstate(over="ignore"):
@@ -151,17 +151,18 @@ class Solver(FixedOptions, abc.ABC):
                 raise call.agreed(ValueError(f"the solution is too large for {b.dtype}: scale b down"))
         return monitor.result(x, "stagnated" if reason == "converged" else reason, residual)
 
-    def _check_range(self, call: Calls, exponent: int, residual: float, tolerance: float) -> float:
+    def _check_range(self, call: Calls, monitor: Monitor, exponent: int, residual: float) -> float:
         """Raise if ``x 2^exponent`` is too small for its dtype to hold it to the tolerance. Return its residual."""
         x = self._storage.merge(self._x)
         limits = np.finfo(x.dtype)
         largest = self._engine.reduce([np.abs(x).max(initial=0)], MPI.MAX)[0]
-        if not largest or math.log2(largest) + exponent >= math.log2(limits.tiny / limits.eps):
+        size = math.log2(largest) + exponent if largest else -math.inf
+        if size >= math.log2(limits.tiny / limits.eps) or not (largest or len(monitor.estimates) > 1):
             return residual
         if exponent < 0:  # round x as scaling it back will
             self._storage.split(np.ldexp(np.ldexp(x, exponent), -exponent), self._x)
             residual = self._relative(self._restart()[1])
-        if residual > tolerance and math.log2(largest) + exponent < math.log2(limits.tiny):
+        if residual > monitor.tolerance and size < math.log2(limits.tiny):
             raise call.agreed(ValueError(f"the solution is too small for {x.dtype}: scale b up"))
         return residual
 

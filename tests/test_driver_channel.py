@@ -35,6 +35,8 @@ def test_a_production_run_and_its_restart(launch, tmp_path):
     assert launch(*run, "--statistics-from", "0", ranks=2).returncode == 0
     refused = launch(*run)
     assert refused.returncode and "--overwrite" in refused.stderr
+    refused = launch(*run, "--restart", "--trace", "channel-re180/checkpoint/manifest.json")
+    assert refused.returncode and "a part of a run's checkpoint" in refused.stderr
     done = launch(*run, "--restart", "--reference", "channel-re180/profiles.txt", "--plot", "a.png")
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "a.json").read_text())

@@ -48,3 +48,14 @@ print(model.iteration((100, 100, 100), 2, 5e5, None, model.Network(0.0, 8e4, 0.5
     times = [2.16, 1.66, rest + 2 * interior, rest + 1 + interior - 0.5]
     expected = [2 * 2 * 4 * 30 * 10, 20 / 15, *times, 1.66]
     assert [*map(float, launch("-c", code).stdout.split())] == pytest.approx(expected, abs=1e-3)
+
+
+def test_thread_levels_that_do_not_count_from_zero(launch):
+    code = """
+import types
+from drivers.doctor import checks
+levels = {"THREAD_SINGLE": 0, "THREAD_FUNNELED": 1024, "THREAD_SERIALIZED": 2048, "THREAD_MULTIPLE": 4096}
+checks.MPI = types.SimpleNamespace(**levels, Query_thread=lambda: 2048)
+print(checks.thread_level().found)
+"""
+    assert launch("-c", code).stdout.strip() == "THREAD_SERIALIZED"

@@ -2,14 +2,17 @@ import math
 
 import pytest
 
+from drivers.common import files
 from drivers.common.figures import spread
 from drivers.reproduce import claims, experiments, page, verdicts
 
 
 def test_a_report(launch, tmp_path):
-    done = launch("-m", "drivers.reproduce", "--quick", "--only", "variants", "--output", "a.html")
+    (tmp_path / "report.html").write_text("mine")
+    done = launch("-m", "drivers.reproduce", "--quick", "--only", "variants")
     assert done.returncode == 0, done.stdout + done.stderr
-    html = (tmp_path / "a.html").read_text()
+    html = (tmp_path / "report-2.html").read_text()
+    assert (tmp_path / "report.html").read_text() == "mine" and page.TITLE in html[:1024]
     assert html.count("<tr><td>") == 4 and 'src="data:image/png' in html and "http" not in html.split("base64")[0]
 
 
@@ -26,3 +29,14 @@ def test_a_failed_experiment_is_shown_as_text():
 def test_a_verdict_follows_from_the_samples(samples, verdict):
     claim = verdicts.claim("It is faster", "2", spread(samples), (1.5, math.inf), "Because.")
     assert claim.verdict == verdict and bool(claim.why) == (verdict == verdicts.NOT_SEEN)
+
+
+def test_an_output_that_was_not_named_spares_the_users_file(tmp_path, monkeypatch):
+    from matplotlib.figure import Figure
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "heat.png").write_text("mine")
+    for _ in range(2):
+        files.save_picture(Figure(), "heat.png")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["heat-2.png", "heat.png"]
+    assert (tmp_path / "heat.png").read_text() == "mine"

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -48,6 +49,37 @@ def test_a_full_disk(mpiexec, tmp_path):
     done = subprocess.run([*private, script], cwd=tmp_path, capture_output=True, text=True, timeout=200, env=os.environ)
     assert done.returncode == 0 and done.stderr.count("error: ") == 1 and "cannot write" in done.stderr, done.stderr
     assert done.stdout.split()[-1] == "1" and done.stdout.count(".npy") == 8
+
+
+@pytest.mark.parametrize("component", ["ompio", "romio321"])
+def test_awkward_names_and_a_full_disk_under_open_mpi(tmp_path, component):
+    private = ["unshare", "-rm", "sh", "-c"]
+    if not shutil.which("mpiexec.openmpi"):
+        pytest.skip("it needs Open MPI")
+    if subprocess.run([*private, f"mount -t tmpfs none {tmp_path}"]).returncode:
+        pytest.skip("it needs Linux's user namespaces")
+    code = """
+import os, numpy as np, overlapsolvers as ovs
+layout = ovs.Layout((3, 4), procs=(1, 2))
+whole = np.arange(12.0).reshape(3, 4)
+os.makedirs(deep := "a" * 150 + "/" + "b" * 150, exist_ok=True)
+for name in ("12:30.npy", deep + "/u.npy"):
+    layout.save(name, whole[layout.slices])
+    assert np.array_equal(np.load(name), whole) and np.array_equal(layout.load(name), whole[layout.slices])
+layout = ovs.Layout((300, 300), procs=(1, 2))
+for name in ("full.npy", "full:too.npy"):
+    try:
+        layout.save(name, np.ones(layout.local_shape))
+    except OSError as error:
+        print(error, flush=True)
+"""
+    job = shlex.join(["mpiexec.openmpi", "--oversubscribe", "-n", "2", sys.executable, "-m", "mpi4py", "-c", code])
+    env = {"MPI4PY_LIBMPI": "libmpi.so.40", "OMPI_MCA_io": component, "OMPI_MCA_mpi_yield_when_idle": "1"}
+    env |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    script = f"mkdir disk && mount -t tmpfs -o size=512k none disk && cd disk && timeout 100 {job} && ls -A"
+    done = subprocess.run([*private, script], cwd=tmp_path, capture_output=True, text=True, env=os.environ | env)
+    assert done.returncode == 0 and done.stdout.count("cannot write full") == 4, done.stderr
+    assert done.stdout.splitlines()[4:] == ["12:30.npy", "a" * 150]
 
 
 def test_random_delays_change_nothing(launch):

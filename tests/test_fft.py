@@ -169,6 +169,8 @@ def test_wisdom_is_kept_and_damage_is_survived(comm, folder):
         assert len(plan(stored[:200])) > 200
     with pytest.warns(RuntimeWarning, match="does not hold FFTW wisdom"):
         assert plan(b"my thesis") == b"my thesis"
+    with pytest.warns(RuntimeWarning, match="another version of FFTW"):
+        assert plan(theirs := stored.replace(b"(fftw-3.", b"(fftw-4.")) == theirs
     with pytest.warns(RuntimeWarning, match="not saved"):
         ovs.FFT(ovs.Layout(60), wisdom=folder / "absent" / "plans")
 

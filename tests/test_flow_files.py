@@ -1,5 +1,6 @@
 """The run loop, checkpoints and snapshots, which the flows share."""
 
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -158,3 +159,97 @@ def test_a_load_that_changes_the_flow(folder):
         ovs.ChannelFlow.load(folder / "checkpoint", lx=1.0)
     channel().run(steps=1, output=folder, overwrite=True)
     assert not (folder / "profiles.txt").exists()
+
+
+def contents(comm, folder):
+    files = on_root(comm, lambda: [path for path in folder.rglob("*") if path.is_file()])
+    return on_root(comm, lambda: {str(path.relative_to(folder)): path.read_bytes() for path in files})
+
+
+def put(comm, folder, *names):
+    """Files of the user's own."""
+    for name in names if comm.rank == 0 else ():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("mine")
+    comm.Barrier()
+    return dict.fromkeys(names, b"mine")
+
+
+def test_a_save_deletes_only_what_its_manifest_or_journal_names(comm, folder, monkeypatch):
+    mine = put(comm, folder, "velocity.20240131.npy", "u.00001000.npy", ".notes.12345678.part")
+    flow = turbulent()
+    flow.save(folder)
+    with monkeypatch.context() as patch:  # as if it were killed just before its last step
+        patch.setattr("overlapsolvers.flows.checkpoint._finish", lambda *_, **__: None)
+        flow.save(folder)
+    assert len(contents(comm, folder)) == len(mine) + 2 * 8 + 2
+    flow.save(folder)
+    found = contents(comm, folder)
+    assert mine.items() <= found.items() and len(found) == len(mine) + 8 + 1
+
+
+def test_overwriting_a_run_spares_the_users_files(comm, folder):
+    turbulent().run(steps=2, output=folder, snapshot_every=2)
+    names = "step-000000002-figure.png", "step-000000002-vorticity.npy", "step-000000009.xmf"
+    mine = put(comm, folder, "profiles.txt", *(f"snapshots/{name}" for name in names))
+    channel().run(steps=1, output=folder, overwrite=True)
+    found = contents(comm, folder)
+    assert {name: data for name, data in found.items() if not name.startswith(("checkpoint", ".lock"))} == mine
+
+
+def test_files_that_were_not_named_are_not_replaced(comm, folder):
+    flow = turbulent()
+    flow.run(steps=2, output=folder)
+    put(comm, folder, "a-v.npy", "spectra_y.txt", "other/checkpoint/notes")
+    before = contents(comm, folder)
+    for write, obstacle in (
+        (lambda: flow.snapshot(folder / "a.xmf"), "a-v.npy"),
+        (lambda: flow.save_statistics(folder), "spectra_y.txt"),
+        (lambda: flow.run(steps=1, output=folder), "spectra_y.txt"),
+        (lambda: flow.run(steps=1, output=folder / "other", overwrite=True), "holds other files"),
+    ):
+        with pytest.raises(FileExistsError, match=obstacle):
+            write()
+    assert contents(comm, folder) == before | {"other/.lock": b""} and flow.steps == 2
+
+
+def test_a_failed_snapshot_leaves_the_last_one_whole(comm, folder, monkeypatch):
+    flow, save, calls = turbulent(), ovs.Layout.save, []
+    flow.snapshot(folder / "a.xmf")
+    before = contents(comm, folder)
+    flow.step()
+
+    def failing(layout, path, block):
+        calls.append(path)
+        save(layout, path if len(calls) < 3 else folder / "gone" / "a", block)
+
+    monkeypatch.setattr(ovs.Layout, "save", failing)
+    with pytest.raises(OSError):
+        flow.snapshot(folder / "a.xmf")
+    assert contents(comm, folder) == before
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o440])
+def test_files_keep_their_modes(comm, folder, mode):
+    def write():
+        flow.run(steps=2, output=folder)
+        flow.snapshot(folder / "a.xmf")
+        flow.layout.save(folder / "p.npy", flow.pressure())
+        timeline.save(folder / "trace.json")
+        return on_root(comm, lambda: [path for path in folder.rglob("[a-z]*") if path.is_file()])
+
+    flow = turbulent()
+    with flow.layout.runtime.record() as timeline:
+        flow.step()
+    files = write()
+    on_root(comm, lambda: [path.chmod(mode) for path in files])
+    assert [path.stat().st_mode & 0o777 for path in write()] == [mode] * len(files)
+
+
+@pytest.mark.parametrize("key", ["time", "steps", "lx", "nx", "version"])
+def test_a_huge_integer_in_a_manifest(comm, folder, key):
+    turbulent().save(folder)
+    change = edit("*.json", lambda data: re.sub(rb'("%b": )[^,]+' % key.encode(), rb"\g<1>" + b"9" * 400, data))
+    on_root(comm, lambda: change(folder))
+    with pytest.raises(ValueError, match=r"too large|too short|upgrade"):
+        ovs.ChannelFlow.load(folder)

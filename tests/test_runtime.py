@@ -51,6 +51,29 @@ def test_who_communicates_and_who_computes(overlap, exchange, interior):
     assert threads_doing(timeline, "compute", "boundary") == {0, 1, 2}
 
 
+def test_under_dynamic_free_threads_take_the_pieces_of_a_busy_one(comm, always_threaded):
+    """The worker is held in its exchange until the others have taken every piece but the one that it then takes."""
+    taken, all_but_one, worker_took_one = [], threading.Event(), threading.Event()
+
+    def run(part, parts, slot):
+        taken.append(slot)
+        if slot == 1:
+            worker_took_one.set()
+        elif len(taken) == parts - 1:
+            all_but_one.set()
+            assert worker_took_one.wait(20)
+        return part
+
+    with ovs.Runtime(threads=2, overlap="dynamic") as runtime, runtime._calls:
+        engine = runtime._engine
+        exchange = Exchange(engine.network, [(comm.rank, np.ones(1))], [(comm.rank, np.zeros(1))])
+        exchange.unpack.append(lambda: all_but_one.wait(20))
+        engine.start(exchange, 1)
+        parts = engine.compute(Work("pieces", run, 1))
+        engine.finish(exchange)
+    assert len(parts) > 2 and parts == list(range(len(parts))) and taken == [0] * (len(parts) - 1) + [1]
+
+
 def test_nothing_runs_beside_an_exchange_under_original(comm):
     events = [e for e in recorded("original").events if e.rank == comm.rank]
     moves, work = ([e for e in events if e.kind == kind] for kind in ("communicate", "compute"))
@@ -98,21 +121,38 @@ def test_a_link_queues_a_ranks_messages_and_a_polled_one_stands_still():
 
 @pytest.mark.parametrize("progress", ["polled", "offloaded"])
 @pytest.mark.parametrize("reduce", [False, True])
-def test_only_an_offloaded_link_advances_unattended(comm, progress, reduce):
-    with ovs.Runtime(overlap="nonblocking", link=ovs.Link(0.2, 1e9, progress=progress)) as runtime:
+def test_a_link_charges_its_time_and_only_an_offloaded_one_advances_unattended(comm, monkeypatch, progress, reduce):
+    """The link charges 1000 + 24 seconds, on a wall clock that the test sets."""
+    now = [0.0]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    with ovs.Runtime(overlap="nonblocking") as runtime:
+        runtime.link = ovs.Link(1000, 1, progress=progress)
         engine, sent, got = runtime._engine, np.arange(3.0), np.zeros(3)
         transfer = Reduction(got) if reduce else Exchange(engine.network, [(comm.rank, sent)], [(comm.rank, got)])
         with runtime._calls:
             engine.start(transfer)
-            comm.Barrier()
-            time.sleep(0.21)
-            if progress == "polled":
+            now[0] = 1023.0
+            engine.network.poll()
+            while not engine.network.quiet_for and not transfer.done:  # until only the link holds it up
                 engine.network.poll()
-                assert not transfer.done
-            else:
-                assert transfer.arrivals is None or transfer.arrivals.max() < time.time()
+            assert not transfer.done and engine.network.quiet_for == (1024 if progress == "polled" else 1)
+            now[0] = 1025.0
+            engine.network.poll()
+            assert transfer.done == (progress == "offloaded")
+            monkeypatch.setattr(Wire, "now", lambda _: 1025.0)
             engine.finish(transfer)
         assert reduce or (got == sent).all()
+
+
+def test_many_messages_on_an_offloaded_link(comm):
+    with ovs.Runtime(threads=1, link=ovs.Link(1e-6, 1e10, progress="offloaded")) as runtime, runtime._calls:
+        after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+        sent, got = np.zeros((2, 40, 1))
+        exchange = Exchange(runtime._engine.network, [(after, a) for a in sent], [(before, a) for a in got])
+        for n in range(3):
+            sent[:] = n + comm.rank
+            runtime._engine.move(exchange)
+            assert (got == n + before).all()
 
 
 @pytest.mark.parametrize("bad", [(-1, 1), (0, 0), (math.nan, 1), (0, math.nan), ("1", 1)])

@@ -175,3 +175,13 @@ def test_other_physics_at_load_starts_the_balances_again(folder, change):
     assert abs(again.diagnostics()["energy_imbalance"]) < 1e-8
     with pytest.raises(TypeError, match="re_tau is not an argument of ThermalFlow"):
         ovs.ThermalFlow.load(folder, re_tau=3)
+
+
+@pytest.mark.parametrize(("side", "velocity"), [("x+", (1, 0, 0)), ("x-", (-1, 0, 0)), ("z+", (0, 0, 1))])
+def test_gas_that_is_sucked_out_is_all_accounted_for(side, velocity):
+    opposite, across = side.translate(str.maketrans("+-", "-+")), "z" if side[0] == "x" else "x"
+    sides = {side: ovs.Inflow(velocity=velocity), opposite: ovs.Outflow(), across: ovs.Wall(temperature=2.0)}
+    flow = ovs.ThermalFlow(nx=8, ny=1, nz=6, viscosity=0.01, bc=sides)
+    flow.run(steps=25)
+    found = flow.diagnostics()
+    assert found["mass"] < 0.95 and abs(found["mass_imbalance"]) < 1e-14

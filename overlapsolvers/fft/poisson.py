@@ -114,7 +114,7 @@ class FourierPoisson(FixedOptions):
             with _reworded(call, self._why_not_factored):
                 self._systems = Tridiagonal(waves, lower, diag, upper, dtype=self.dtype, **options)
             regular = call.engine.reduce([bool(sink.any()) or any(wall.loss.any() for wall in self._walls)])[0]
-            if self._systems._singular and self._systems._singular.count > (not regular):
+            if self._systems._singular and self._systems._singular.count > (0 if regular else 1):
                 planner.warnings.append(f"FourierPoisson: {lost_to_rounding(self.dtype)}")
             self._own, self._scales = own, (heights / math.prod(plane)).astype(self.dtype)
 
@@ -174,7 +174,7 @@ class FourierPoisson(FixedOptions):
     def _why_not_factored(self, error: ValueError) -> str:
         return (
             "FourierPoisson: s or a Robin wall is so negative that it resonates, "
-            f"or the numbers are too large for {self.dtype} ({error})"
+            f"or the grid is too fine or the numbers too large for {self.dtype} ({error})"
         )
 
     def _why_not_solved(self, error: ValueError) -> str:

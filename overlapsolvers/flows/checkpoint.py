@@ -25,7 +25,7 @@ import numpy as np
 
 from ..layout.layout import Layout
 from ..runtime.calls import Calls
-from ..runtime.files import copy_permissions, is_scratch_of, write_text
+from ..runtime.files import is_scratch_of, set_permissions, status_of, write_text
 from .schema import Schema
 
 FORMAT, VERSION = "overlapsolvers checkpoint", 1
@@ -80,7 +80,7 @@ def _begin(folder: Path, keys: Iterable[str]) -> tuple[dict[str, str], dict[str,
     write_text(folder / JOURNAL, "\n".join([*still_there, *old.values(), *new.values()]) + "\n")
     for key in new.keys() & old.keys():  # `Layout.save` keeps the permissions of the file that it finds
         (folder / new[key]).touch()
-        copy_permissions(folder / old[key], folder / new[key])
+        set_permissions(folder / new[key], status_of(folder / old[key]))
     return old, new
 
 

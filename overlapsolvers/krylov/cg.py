@@ -198,6 +198,9 @@ class CG(Solver):
             if math.isfinite(value) and (estimates[-1] < 100 * np.finfo(self._x.dtype).eps or self._exact()):
                 estimates.append(estimates[-1])  # at the floor of round-off, a sum's sign means nothing
                 return "goal"
+            if value == 0 and culprit != "A" and not callable(self._preconditioner):
+                estimates.append(estimates[-1])  # ours are definite, so M r has underflowed, and x may have too
+                return "goal"
             total = "v . A v, for a vector v," if culprit == "A" else "r . M r, for a residual r,"
             problem = "is not positive definite" if math.isfinite(value) else "gave a NaN, or numbers too large"
             message = f"CG.solve: {culprit} {problem}: {total} came to {value:.3g} in iteration {len(estimates)}"

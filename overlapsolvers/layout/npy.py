@@ -36,11 +36,15 @@ def save(call: Calls, path: PathLike, block: np.ndarray, shape: tuple[int, ...],
         created = None
         with call.checking(name, agree=True):
             if call.rank == 0:
-                scratch = on_root.enter_context(replacing(path))
-                with open(scratch, "wb") as file:
-                    header = {"descr": npy_format.dtype_to_descr(block.dtype), "fortran_order": False, "shape": shape}
-                    npy_format.write_array_header_1_0(file, header)
-                    created = str(scratch), file.tell()
+                with ExitStack() as creating:  # so that a failure here is reported by `replacing`
+                    scratch = creating.enter_context(replacing(path))
+                    with open(scratch, "wb") as file:
+                        descr = npy_format.dtype_to_descr(block.dtype)
+                        npy_format.write_array_header_1_0(
+                            file, {"descr": descr, "fortran_order": False, "shape": shape}
+                        )
+                        created = str(scratch), file.tell()
+                    on_root.push(creating.pop_all())
         scratch_name, offset = call.comm.bcast(created)
         move_blocks(call, name, StoredArray(path, scratch_name, offset, shape, table), block, write=True)
         with call.checking(name, agree=True):

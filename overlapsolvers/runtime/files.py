@@ -32,26 +32,36 @@ def is_scratch_of(name: str, target: str) -> bool:
     return bool(re.fullmatch(rf"\.{re.escape(target[:_KEPT_CHARACTERS])}\.[0-9a-f]{{8}}\.part", name))
 
 
-def copy_permissions(source: Path, target: Path, *, adding: int = 0) -> None:
-    """Give ``target`` the group and the mode of ``source``, if that exists, and as far as the system allows."""
-    with suppress(OSError):
-        found = source.stat()
+def status_of(path: Path) -> os.stat_result | None:
+    """What `set_permissions` takes, or None if there is no such file."""
+    return path.stat() if path.exists() else None
+
+
+def set_permissions(path: Path, like: os.stat_result | None, *, adding: int = 0) -> None:
+    """Give a file the group and the mode of another, if there was one, and as far as the system allows."""
+    if like is not None:
         with suppress(OSError):
-            os.chown(target, -1, found.st_gid)
-        target.chmod(stat.S_IMODE(found.st_mode) | adding)
+            os.chown(path, -1, like.st_gid)
+        with suppress(OSError):
+            path.chmod(stat.S_IMODE(like.st_mode) | adding)
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield an empty scratch file, which takes the place and the permissions of ``path`` if the block succeeds."""
     target = check_writable(path)
+    old = status_of(target)
     scratch = target.with_name(f".{target.name[:_KEPT_CHARACTERS]}.{secrets.token_hex(4)}.part")
-    scratch.touch(exist_ok=False)
     try:
-        copy_permissions(target, scratch, adding=stat.S_IRUSR | stat.S_IWUSR)  # private data are never on show
+        scratch.touch()
+        set_permissions(scratch, old, adding=stat.S_IRUSR | stat.S_IWUSR)  # private data are never on show
         yield scratch
-        copy_permissions(target, scratch)
+        set_permissions(scratch, old)
         os.replace(scratch, target)
+    except OSError as error:
+        if error.errno is None:  # it is ours, and names the file already
+            raise
+        raise type(error)(f"cannot write {path}: {error.strerror}") from None
     finally:
         scratch.unlink(missing_ok=True)
 

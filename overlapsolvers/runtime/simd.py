@@ -71,6 +71,27 @@ def load(_: Any, source: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_first(_: Any, source: Any, index: Any, count: Any) -> Any:
+    """`load` that reads only the first ``count`` lanes, for the end of a caller's array. The others are ones."""
+    vector = Vector(source.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, align = context.get_value_type(vector), vector.dtype.bitwidth // 8
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), kind.as_pointer())
+        result = cgutils.alloca_once(builder, kind)
+        with builder.if_else(builder.icmp_signed(">=", args[2], _I64(LANES)), likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(address, align=align), result)
+            with part:
+                mask, ones = _first_lanes(builder, args[2]), ir.Constant(kind, [1.0] * LANES)
+                name = f"llvm.masked.load.{_suffix(vector)}.p0"
+                builder.store(_call(builder, name, kind, address, _I32(align), mask, ones), result)
+        return builder.load(result)
+
+    return vector(source, types.int64, types.int64), emit
+
+
+@intrinsic
 def gather(_: Any, source: Any, indexes: Any) -> Any:
     """``source[indexes[:LANES]]``, of two rows."""
 
@@ -170,6 +191,16 @@ def absolute(_: Any, vector: Any) -> Any:
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The larger in each lane, and ``b`` if either is a NaN."""
     return a(a, a), lambda context, builder, signature, args: builder.select(builder.fcmp_ordered(">", *args), *args)
+
+
+@intrinsic
+def where_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    """``yes`` in the lanes where ``a > b``, and ``no`` in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", args[0], args[1]), args[2], args[3])
+
+    return a(a, a, a, a), emit
 
 
 @intrinsic

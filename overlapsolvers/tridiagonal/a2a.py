@@ -21,17 +21,23 @@ class WholeLines:
     def __init__(self, layout: Layout, axis: int, dtype: np.dtype, batch: int) -> None:
         self._layout, self._axis, self._engine = layout, axis, layout.runtime._engine
         self._cross = (*layout.shape[:axis], *layout.shape[axis + 1 :])
-        self.first, last = span(math.prod(self._cross), layout.runtime.rank, layout.runtime.size)
-        self._shape = 1, layout.shape[axis], last - self.first
+        first, last = span(math.prod(self._cross), layout.runtime.rank, layout.runtime.size)
+        self._shape = 1, layout.shape[axis], last - first
         self._local = Shift(self._engine, self._shape, dtype, layout.periodic[axis], batch)
         self._moves: dict[int, tuple[AllToAll, AllToAll]] = {}
         self._lines: dict[np.dtype, np.ndarray] = {}
         self._coefficients: list[np.ndarray | None] = [None] * 3
-        self.zero_pivot = self._local.zero_pivot
 
-    def factor(self, matrix: Matrix) -> int:
+    def factor(self, matrix: Matrix, length: int) -> np.ndarray:
+        """Returns the risk of each system in this rank's share of whole lines."""
         moved = [self._moved(n, c) for n, c in enumerate(matrix.kept)]
-        return self._local.factor(Matrix(moved, moved, all(c.shape[2] == 1 for c in moved)))
+        return self._local.factor(Matrix(moved, moved, all(c.shape[2] == 1 for c in moved)), length)
+
+    def flags_of_block(self, flags: np.ndarray) -> np.ndarray:
+        """From a flag for each system of this rank's share, one for each system of its block. Collective."""
+        block = np.empty(self._layout.local_shape, bool)
+        self._plans(1)[1].run(np.broadcast_to(flags, self._shape).copy(), block)
+        return block.any(axis=self._axis).ravel()
 
     def solve(self, rhs: np.ndarray, x: np.ndarray) -> None:
         if x.dtype not in self._lines:

@@ -66,11 +66,11 @@ def tile_at(shape: tuple[int, ...], s: int, stop: int) -> tuple[int, int, int, i
     return outer, inner, min(stop - s, shape[2] - inner, _WIDE), 1
 
 
-def _parts(x: Any) -> Any:
+def parts_of(x: Any) -> Any:
     """The real numbers in each entry of a row: 1 or 2."""
 
 
-@overload(_parts, jit_options=INLINE)
+@overload(parts_of, jit_options=INLINE)
 def _compile_parts(x):  # type: ignore[no-untyped-def]
     parts = 1 + isinstance(x.dtype, types.Complex)
     return lambda x: parts
@@ -101,7 +101,7 @@ def _in_vectors(width: int, step: int, parts: int) -> int:
 def _forward_rows(fields: Any, factors: Any, tile: Any, top: int, way: int, count: int, bordered: bool) -> None:
     """``count`` is a constant, so the loop over the rows unrolls."""
     (rhs, x, q, total), (lower, _, inverse, _, weight), (o, i, width, step) = fields, factors, tile
-    parts = _parts(q)
+    parts = parts_of(q)
     whole = _in_vectors(width, step, parts)
     for n in range(0, whole, LANES // parts):
         m = parts * n
@@ -150,7 +150,7 @@ def forward(
 @inline
 def _backward_rows(fields: Any, factors: Any, tile: Any, bottom: int, way: int, count: int, bordered: bool) -> None:
     (x, after, z), (_, upper, inverse, spike, _), (o, i, width, step) = fields, factors, tile
-    parts = _parts(z)
+    parts = parts_of(z)
     whole = _in_vectors(width, step, parts)
     for n in range(0, whole, LANES // parts):
         m = parts * n

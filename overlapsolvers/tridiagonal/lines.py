@@ -8,6 +8,7 @@ import numpy as np
 
 from ..layout import boxes
 from ..layout.layout import Layout
+from ..runtime.transfers import Exchange
 
 
 class Lines:
@@ -39,9 +40,21 @@ class Lines:
             return np.broadcast_to(array.reshape(1, -1, 1), (1, self.shape[1], 1))
         return np.broadcast_to(array, self.layout.local_shape).reshape(self.shape)
 
-    def name(self, system: int, *, local: bool = True) -> str:
-        """A system of this rank's, or of the whole array, by its global indexes."""
-        box = list(self.layout._box if local else ((0, n) for n in self.layout.shape))
+    def on_any_rank(self, flags: np.ndarray) -> np.ndarray:
+        """From a flag for each system, whether any rank of the chain has set it. Each rank combines a share of them."""
+        if len(self.chain) < 2:
+            return flags
+        engine, chain, flags = self.layout.runtime._engine, self.chain, flags.copy()
+        shares = list(zip(chain, np.array_split(flags, len(chain)), strict=True))
+        votes = np.zeros((len(chain), len(dict(shares)[engine.network.comm.rank])), bool)
+        engine.move(Exchange(engine.network, shares, list(zip(chain, votes, strict=True))))
+        outcome = np.logical_or.reduce(votes)
+        engine.move(Exchange(engine.network, [(rank, outcome) for rank in chain], shares))
+        return flags
+
+    def name(self, system: int) -> str:
+        """A system of this rank's, by its global indexes."""
+        box = list(self.layout._box)
         del box[self.axis]
         index = [
             str(start + n)

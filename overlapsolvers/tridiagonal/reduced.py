@@ -16,7 +16,8 @@ import numpy as np
 
 from ..runtime.engine import Chunk, Engine, span
 from ..runtime.transfers import Exchange
-from .rows import Matrix, Rows, Shape, batches, first_carry, is_zero
+from .factor_kernels import RATIO, RISK, SPIKE, WEIGHT, WEIGHTED_FROM_ABOVE
+from .rows import Matrix, Rows, Shape, batches, border_sensitivity
 from .shift import Shift
 
 
@@ -45,45 +46,46 @@ class Reduced:
             slice(stop - count, stop) for stop, count in zip(np.cumsum(counts).tolist(), counts, strict=True)
         ]
         self._small = Shift(engine, (1, len(chain), sum(counts)), dtype, cyclic, batch)
-        self._factoring = self._plan(5, dtype)
+        self._factoring = self._plan(7 if self._any_bordered else 4, dtype)
         self._solving: dict[np.dtype, tuple[_Plan, _Plan]] = {}
 
-    def factor(self, matrix: Matrix) -> int:
-        """Returns how many rows came out not finite."""
-        rows, (carry, gathered, exchanges) = self.rows, self._factoring
+    def factor(self, matrix: Matrix, length: int) -> np.ndarray:
+        """Factor systems of ``length`` rows in all. Returns each one's risk, as far as this rank has seen it."""
+        rows, carry, (interface, gathered, exchanges) = self.rows, self.rows.carry, self._factoring
         rows.adopt(matrix)
-        trouble = 0
 
         def chunk(n: int) -> Chunk:
-            nonlocal trouble
             systems = self._batches[n]
-            first_carry(carry[:4], systems)
-            trouble += rows.factor(carry, systems)
-            (p, f, *_), (lower, diag, upper) = carry[:, systems], rows.last_coefficients(systems)
-            trouble += int(np.count_nonzero(~np.isfinite(lower + diag + upper)))
-            diag = np.where(is_zero(diag - lower * p, diag), 0, diag - lower * p)
-            carry[0, systems], carry[1, systems], carry[4, systems] = diag, -lower * f, upper
-            if self._reverse:  # the rank before it sees the interface itself, and nothing follows
-                carry[1, systems], carry[2:, systems] = upper, [[1], [0], [0]]
+            rows.factor(systems, first=True)
+            last, (lower, diag, upper) = carry[:, systems], rows.last_coefficients(systems)
+            # The interface's row, with this rank's other rows eliminated. The rank after it has yet to do the same.
+            sent = interface[:, systems]
+            sent[0] = upper if self._reverse else -lower * last[SPIKE]
+            sent[1] = diag - lower * last[RATIO]
+            sent[2] = 0 if self._reverse else upper
+            sent[3] = border_sensitivity(last, lower, diag)
+            if self._any_bordered:  # how this rank's first unknown follows from its interface, and from the one before
+                sent[4:] = last[WEIGHT : WEIGHTED_FROM_ABOVE + 1]
             yield self._sharing(exchanges[n])
 
         self._engine.pipeline(map(chunk, range(len(self._batches))), self._cover)
         rows.release()
-        diag, lower, g, h, self._upper = gathered
+        lower, diag, upper, sensitivity = gathered[:4]
+        self._upper, sensitivity = upper, sensitivity.real
         if not self._cyclic:
             lower[0] *= 0
-        lost = self._upper * h[self._after]
-        small = [
-            c[None] for c in (lower, np.where(is_zero(diag - lost, diag), 0, diag - lost), self._upper * g[self._after])
-        ]
-        return trouble + self._small.factor(Matrix(small, small, False))
-
-    def zero_pivot(self) -> tuple[int, int] | None:
-        """A negative row -1 - p stands for the interface of the rank at place p."""
-        if (found := self.rows.zero_pivot()) or not (small := self._small.zero_pivot()):
-            return found
-        mine = np.concatenate([np.r_[shares[self._place]] for shares in self._shares])
-        return int(mine[small[0]]), -1 - small[1]
+        if self._any_bordered:
+            weight, weighted_spikes, weighted_from_above = gathered[4:, self._after]
+            sensitivity = sensitivity + abs(upper) * np.sqrt(length * weighted_from_above.real)
+            diag, upper = diag - upper * weighted_spikes, upper * weight
+        small = [np.ascontiguousarray(c[None]) for c in (lower, diag, upper)]
+        # The small systems take their diagonals for exact, so their risk grows by what those have lost.
+        lost = (sensitivity / abs(diag)).max(axis=0)
+        small_risk = self._small.factor(Matrix(small, small, False), len(self._chain)) * lost**2
+        risk = carry[RISK].real
+        for shares, owned in zip(self._shares, self._owned, strict=True):
+            risk[shares[self._place]] += small_risk[owned]
+        return risk
 
     def solve(self, rhs: np.ndarray, x: np.ndarray) -> None:
         rows = self.rows

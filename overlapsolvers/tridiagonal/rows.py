@@ -11,11 +11,13 @@ from ..layout import arrays
 from ..runtime.engine import Engine, Work, span
 from ..runtime.simd import LANES
 from . import kernels
-from .factor_kernels import factor, factor_quickly
+from .factor_kernels import FROM_ABOVE, MOST_GROWTH, RATIO, RISK, SPIKE, UPWARDS, factor, factor_side_by_side
 
 Shape = tuple[int, int, int]
 
 _CACHED_BYTES = 2**21
+_FIRST_CARRY = [[0], [0], [1], [-1], [1], [0], [0], [0]]
+"""What factoring starts from: no row before, a coupling of -1 to z, and the first row's own weight."""
 
 
 class Matrix(NamedTuple):
@@ -44,12 +46,19 @@ class Rows:
         self._order = (shape[1] - 1) * reverse, shape[1] - border, self._way
         self.last_row = 0 if reverse else shape[1] - 1
         self._factors: tuple[np.ndarray, ...] = ()
+        self._first_carry = np.array(_FIRST_CARRY, dtype)
+        self.carry = engine.zeros((len(_FIRST_CARRY), self.systems), dtype)
+        """What factoring hands from row to row."""
+        self.carry[:] = self._first_carry
+        self.handed_on = RISK if bordered else SPIKE
+        """How many of its rows change, not counting the risk, which each rank sums for itself."""
 
     def adopt(self, matrix: Matrix) -> None:
         self.lower, self.diag, self.upper = matrix.kept[:: self._way]
         self._given = tuple(map(arrays.frozen, matrix.given[:: self._way]))
         for given, kept in zip(matrix.given, matrix.kept, strict=True):
             kept[:, self.last_row] = given[:, self.last_row]
+        self._shared = matrix.shared
         shape = (1, self.shape[1], 1) if matrix.shared else self.shape
         made = self._factors[2:]
         if not made or made[0].shape != shape:
@@ -73,23 +82,20 @@ class Rows:
     def set_last(self, x: np.ndarray, systems: slice, values: np.ndarray) -> None:
         (x[:, self.last_row].flat if len(x) > 1 else x[0, self.last_row])[systems] = values
 
-    def factor(self, carry: np.ndarray, systems: slice) -> int:
-        """Returns how many rows came out not finite."""
-        kept, inverse = (self.lower, self.diag, self.upper), self._factors[2]
-        whole = self.shape[2] > 1 and all(array.shape == self.shape for array in kept)
-        quick = whole and self.dtype.kind == "f" and not self._bordered
-
-        def run(start: int, stop: int) -> int:
-            if quick:
-                before = carry[0, start:stop].copy()
-                if factor_quickly(self._given, kept, inverse, self._order, carry[0], start, stop):
-                    return 0
-                carry[0, start:stop] = before
-            return factor(
-                self.shape, self._given, self.diag, self._factors, self._order, self._bordered, carry, start, stop
-            )
-
-        return sum(self._compute("factor", systems, run))
+    def factor(self, systems: slice, *, first: bool) -> None:
+        """Factor some systems, going on from `carry` unless these rows come ``first``. Their risk is left in it."""
+        carry = self.carry
+        if first:
+            carry[: self.handed_on, systems] = self._first_carry[: self.handed_on]
+        arguments = self.shape, self._given, self.diag, self._factors, self._order, self._bordered, carry
+        carry[RISK, systems] = 0
+        if self._shared:  # one system stands for all
+            self._compute("factor", slice(systems.start, systems.start + 1), factor, *arguments)
+            carry[:, systems] = carry[:, systems.start, None]
+        elif self.shape[2] > 1 and self.dtype.kind == "f":
+            self._compute("factor", systems, factor_side_by_side, *arguments)
+        else:
+            self._compute("factor", systems, factor, *arguments)
 
     def both(self, rhs: np.ndarray, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
         """Solve whole systems with no border. Each thread takes a few forward, and back while they are in cache."""
@@ -113,12 +119,6 @@ class Rows:
     def backward(self, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
         self._compute("backward", systems, kernels.backward, x, self._compact, self._order, self._bordered, carry)
 
-    def zero_pivot(self) -> tuple[int, int] | None:
-        """The system and the row of the first pivot that `factor` found to be zero."""
-        for outer, k, inner in np.argwhere(np.isinf(self._factors[2]))[:: self._way][:1].tolist():
-            return outer * self.shape[2] + inner, k
-        return None
-
     def _compute(self, name: str, systems: slice, kernel: Callable[..., Any], *arguments: Any) -> list[Any]:
         vectors = -(-(systems.stop - systems.start) // LANES)
 
@@ -133,10 +133,20 @@ def batches(systems: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, systems)) for start in range(0, systems, size)]
 
 
-def first_carry(carry: np.ndarray, systems: slice) -> None:
-    """What `factor` starts from: no row before, a coupling of -1 to z, and the first row's own weight."""
-    carry[:, systems] = [[0], [-1], [1], [0]]
+def border_sensitivity(carry: np.ndarray, lower: np.ndarray, diag: np.ndarray) -> np.ndarray:
+    """The round-off, in units of eps, that the rows above put into a border row's ``diag - lower ratio``.
+
+    It is infinite if that difference has swallowed ``diag``.
+    """
+    left, middle = abs(lower), abs(diag)
+    sensitivity = middle + left * np.sqrt(carry[FROM_ABOVE].real * carry[UPWARDS].real)
+    return np.where(left * abs(carry[RATIO]) <= MOST_GROWTH * middle, sensitivity, np.inf)
 
 
-def is_zero(pivot: np.ndarray, diag: np.ndarray) -> np.ndarray:
-    return np.abs(pivot) <= 4 * np.finfo(pivot.dtype).eps * np.abs(diag)
+def too_risky(risk: np.ndarray, length: int) -> np.ndarray:
+    """Which systems of so many rows must be solved with pivoting. NaN counts as too much.
+
+    If round-off adds up over the rows, it is at most ``eps sqrt(length risk)`` of a pivot. The margin is for the
+    several roundings in each row.
+    """
+    return ~(risk.real < 1 / (length * (16 * float(np.finfo(risk.dtype).eps)) ** 2))

@@ -18,7 +18,8 @@ import numpy as np
 
 from ..runtime.engine import Engine
 from ..runtime.transfers import Exchange
-from .rows import Matrix, Rows, Shape, batches, first_carry, is_zero
+from .factor_kernels import RATIO, RISK, SPIKE, WEIGHT, WEIGHTED_FROM_ABOVE, WEIGHTED_SPIKES
+from .rows import Matrix, Rows, Shape, batches, border_sensitivity
 
 LAG = 2
 """Steps from one rank's work on a batch to the next one's. A message has the step between them to travel in."""
@@ -36,40 +37,34 @@ class Shift:
         self._closes = self._place == self._length - 1
         self.rows = Rows(engine, shape, dtype, border=cyclic and self._closes, bordered=cyclic)
         self._batches = batches(self.rows.systems, batch)
-        self._factoring = self._plan(np.empty((4, self.rows.systems), dtype), None)
+        self._factoring = self._plan(self.rows.carry, None, fields=self.rows.handed_on)
         self._solving: dict[np.dtype, _Plan] = {}
         self._inverse = np.zeros(self.rows.systems * (cyclic and self._closes), dtype)
 
-    def factor(self, matrix: Matrix) -> int:
-        """Returns how many rows came out not finite."""
-        rows, (carry, _, _) = self.rows, self._factoring
+    def factor(self, matrix: Matrix, length: int) -> np.ndarray:
+        """Factor systems of ``length`` rows in all. Returns each one's risk, as far as this rank has seen it."""
+        rows, carry = self.rows, self.rows.carry
         rows.adopt(matrix)
-        trouble = 0
 
         def up(systems: slice) -> None:
-            nonlocal trouble
-            if self._place == 0:
-                first_carry(carry, systems)
-            trouble += rows.factor(carry, systems)
+            rows.factor(systems, first=self._place == 0)
             if self._cyclic and self._closes:
-                (p, f, g, h), (lower, diag, upper) = carry[:, systems], rows.last_coefficients(systems)
-                pivot = diag - lower * (p + f) + upper * (g - h)
-                self._inverse[systems] = np.where(is_zero(pivot, diag), np.inf, 1 / pivot)
-                trouble += int(np.count_nonzero(~np.isfinite(self._inverse[systems] + pivot)))
+                last, (lower, diag, upper) = carry[:, systems], rows.last_coefficients(systems)
+                pivot = diag - lower * (last[RATIO] + last[SPIKE]) + upper * (last[WEIGHT] - last[WEIGHTED_SPIKES])
+                self._inverse[systems] = inverse = 1 / pivot
+                from_below = abs(upper) * np.sqrt(length * last[WEIGHTED_FROM_ABOVE].real + 1)
+                last[RISK] += ((border_sensitivity(last, lower, diag) + abs(lower) + from_below) * abs(inverse)) ** 2
 
         self._run(self._factoring, up, None)
         rows.release()
-        return trouble
-
-    def zero_pivot(self) -> tuple[int, int] | None:
-        at_border = [(int(system), self.rows.shape[1] - 1) for system in np.flatnonzero(np.isinf(self._inverse))[:1]]
-        return self.rows.zero_pivot() or next(iter(at_border), None)
+        return carry[RISK].real
 
     def solve(self, rhs: np.ndarray, x: np.ndarray, only: slice | None = None) -> None:
         """``only`` picks some systems, where this rank holds all their rows."""
         rows = self.rows
         if x.dtype not in self._solving:
-            self._solving[x.dtype] = self._plan(*np.empty((2, 2, rows.systems), x.dtype))
+            carries = np.empty((2, 2, rows.systems), x.dtype)
+            self._solving[x.dtype] = self._plan(carries[0], carries[1], fields=2 if self._cyclic else 1)
         rising, falling, _ = plan = self._solving[x.dtype]
         assert falling is not None
 
@@ -104,17 +99,18 @@ class Shift:
         n = step - LAG * (place if rising else 2 * (self._length - 1) - place)
         return self._batches[n : n + 1] if n >= 0 and 0 <= place < self._length else []
 
-    def _plan(self, rising: np.ndarray, falling: np.ndarray | None) -> _Plan:
-        """An exchange for each step, which passes on what that step has made, as a Sendrecv would."""
+    def _plan(self, rising: np.ndarray, falling: np.ndarray | None, *, fields: int) -> _Plan:
+        """An exchange for each step, which passes on what that step has made: the first ``fields`` rows of a carry."""
         chain, me, exchanges = self._chain, self._place, []
         ways = [(rising, True, 1)] if falling is None else [(rising, True, 1), (falling, False, -1)]
         for step in range(len(self._batches) + LAG * len(ways) * (self._length - 1)):
             sends, receives = [], []
             for carry, up, way in ways:
-                fields = carry if self._cyclic else carry[:1]
                 if 0 <= me + way < self._length:
-                    sends += [(chain[me + way], fields[:, systems]) for systems in self._due(step, me, rising=up)]
-                receives += [(chain[me - way], fields[:, systems]) for systems in self._due(step, me - way, rising=up)]
+                    sends += [(chain[me + way], carry[:fields, systems]) for systems in self._due(step, me, rising=up)]
+                receives += [
+                    (chain[me - way], carry[:fields, systems]) for systems in self._due(step, me - way, rising=up)
+                ]
             exchanges.append(Exchange(self._engine.network, sends, receives))
         return rising, falling, exchanges
 

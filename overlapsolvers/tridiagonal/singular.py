@@ -1,7 +1,10 @@
 """Systems whose rows all sum to zero, such as the mean mode between Neumann walls.
 
-Such a system is made regular by doubling its last diagonal entry, which pins the last unknown at zero if the
-right-hand side is in range. So every method solves it among the others, and only these few lines get more work.
+Such a system is made regular by doubling one diagonal entry, which *pins* that unknown at zero if the right-hand side
+is in range. So every method solves it among the others, and only these few lines get more work.
+
+The pinned row's equation then follows from the others, weighted by the left null vector. So that row must have one of
+the largest weights: in an upwind scheme they fall exponentially along the flow.
 """
 
 from __future__ import annotations
@@ -15,30 +18,28 @@ from ..layout import arrays
 from ..layout.ghosts import extended
 from ..layout.layout import Layout
 from ..runtime.calls import Calls
-from ..runtime.transfers import Exchange, Reduction
+from ..runtime.mpi import MPI
+from ..runtime.transfers import Reduction
 from .lines import Lines
 
+_SHIFT = 2.0**-36
+"""Added to a singular matrix's diagonal to find its left null vector: above round-off, and below other eigenvalues."""
 
-def _sum_to_zero(lines: Lines, coefficients: Sequence[np.ndarray], rows: slice, systems: Any) -> np.ndarray:
+
+def _are_zero(sums: np.ndarray, diag: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Whether the sums of some rows are zero, to round-off in ``dtype``."""
+    return np.abs(sums) - 4 * np.finfo(dtype).eps * np.abs(diag) <= 0  # which is false for an infinite diag
+
+
+def _sum_to_zero(lines: Lines, coefficients: Sequence[np.ndarray], rows: slice, systems: Any) -> Any:
     layout, axis = lines.layout, lines.axis
     lower, diag, upper = (np.broadcast_to(c, lines.shape)[:, rows].transpose(0, 2, 1)[systems] for c in coefficients)
     k = np.arange(*layout._box[axis])[rows]
-    if not layout.periodic[axis]:
-        lower, upper = lower * (k > 0), upper * (k < layout.shape[axis] - 1)
-    balanced = np.abs(lower + diag + upper) <= 4 * np.finfo(diag.dtype).eps * np.abs(diag)
-    return balanced.all(axis=-1) & np.isfinite(diag[..., 0])
-
-
-def _in_all_blocks(lines: Lines, systems: np.ndarray) -> np.ndarray:
-    """Those of these systems that every rank of the chain names. Each rank compares a share of them."""
-    engine, chain = lines.layout.runtime._engine, lines.chain
-    flags = np.isin(np.arange(lines.shape[0] * lines.shape[2]), systems)
-    shares = list(zip(chain, np.array_split(flags, len(chain)), strict=True))
-    votes = np.zeros((len(chain), len(dict(shares)[engine.network.comm.rank])), bool)
-    engine.move(Exchange(engine.network, shares, list(zip(chain, votes, strict=True))))
-    unanimous = np.logical_and.reduce(votes)
-    engine.move(Exchange(engine.network, [(rank, unanimous) for rank in chain], shares))
-    return np.flatnonzero(flags)
+    if not layout.periodic[axis] and k[0] == 0:
+        lower = np.where(k > 0, lower, 0)
+    if not layout.periodic[axis] and k[-1] == layout.shape[axis] - 1:
+        upper = np.where(k < k[-1], upper, 0) if len(k) > 1 else 0
+    return _are_zero(lower + diag + upper, diag, diag.dtype).all(axis=-1)
 
 
 def find(lines: Lines, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, int, int]:
@@ -46,58 +47,100 @@ def find(lines: Lines, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, 
     runtime, mine = lines.layout.runtime, np.zeros(0, np.int64)
     if lines.chain:  # one row rules out nearly all
         mine = np.flatnonzero(_sum_to_zero(lines, coefficients, slice(-1, None), ...))
+    if len(mine):
         pieces = np.array_split(mine, len(mine) * lines.shape[1] // 2**18 + 1)
         mine = np.concatenate(
             [p[_sum_to_zero(lines, coefficients, slice(None), np.divmod(p, lines.shape[2]))] for p in pieces]
         )
     if not runtime._engine.reduce([len(mine) and lines.chain[-1] == runtime.rank])[0]:
         return mine[:0], 0, 0
-    mine = _in_all_blocks(lines, mine) if lines.chain else mine
+    if lines.chain:
+        ruled_out = np.ones(lines.shape[0] * lines.shape[2], bool)
+        ruled_out[mine] = False
+        mine = np.flatnonzero(~lines.on_any_rank(ruled_out))
     counts = runtime.comm.allgather(len(mine) if lines.chain[:1] == [runtime.rank] else 0)
     return mine, sum(counts[: min(lines.chain[:1], default=0)]), sum(counts)
 
 
 class Singular:
-    """The singular systems of a batch. All methods are collective."""
+    """The singular systems of a batch. The constructor chooses the rows to pin. It and all methods are collective.
 
-    def __init__(self, lines: Lines, systems: np.ndarray, first: int, count: int) -> None:
-        self._lines, self._systems, self._first, self.count = lines, systems, first, count
-        self._engine = lines.layout.runtime._engine
-        outer, inner = np.divmod(systems, max(lines.shape[2], 1))
+    ``plan`` is a class like `Tridiagonal`, for systems that are known to be regular.
+    """
+
+    def __init__(
+        self,
+        lines: Lines,
+        found: tuple[np.ndarray, int, int],
+        coefficients: Sequence[np.ndarray],
+        plan: Callable[..., Any],
+    ) -> None:
+        self._lines, self._engine = lines, lines.layout.runtime._engine
+        self._systems, self._first, self.count = found
+        outer, inner = np.divmod(self._systems, max(lines.shape[2], 1))
         self._where = outer, slice(None), inner
-        self._pins = bool(len(systems)) and lines.chain[-1] == lines.layout.runtime.rank
+        self._rows = lines.layout.indices()[lines.axis].ravel()
+        self._length = lines.layout.shape[lines.axis]
 
-    def pinned(self, diag: np.ndarray) -> np.ndarray:
-        """The diagonal of the regular systems that stand for these."""
-        if not self._pins:
-            return diag
-        shared = (
-            diag.shape[0] * diag.shape[2] == 1 and len(self._systems) == self._lines.shape[0] * self._lines.shape[2]
-        )
-        diag = diag.copy() if shared else np.broadcast_to(diag, self._lines.shape).copy()
-        last = (0, -1, 0) if shared else (self._where[0], -1, self._where[2])
-        diag[last] = np.where(diag[last], 2 * diag[last], 1)
-        return diag
+        self._pins = np.full((len(self._systems), 1), self._length - 1)
+        """The global row that is pinned in each system."""
+        self._transposed = None
+        small, lower, self._diag, upper = self._transpose(coefficients)
+        balanced = _are_zero(lower + self._diag + upper, self._diag, coefficients[1].dtype)
+        if self._engine.reduce([not balanced.all()])[0]:  # or else columns sum to zero too, and all weights are equal
+            # One step of inverse iteration gives the weights well enough to find the large ones.
+            sizes = np.where(self._diag == 0, 1, self._diag)
+            self._transposed = plan(small, lower, self._diag + _SHIFT * sizes, upper, dtype=self._diag.dtype)
+            start = np.broadcast_to(1 + np.cos(self._rows[:, None]) / 4, small.local_shape)
+            weights = np.abs(self._transposed.solve(start) * sizes).T
+            largest = self._over_rows(weights.max(axis=1, initial=0), MPI.MAX)
+            candidates = np.where(weights >= largest / 4, self._rows, 0)
+            self._pins = self._over_rows(candidates.max(axis=1, initial=0), MPI.MAX).astype(int)
 
-    def find_range(self, coefficients: Sequence[np.ndarray], plan: Callable[..., Any]) -> None:
-        """The range is orthogonal to the solution of the pinned transpose, with a source in the last row."""
+    def _transpose(self, coefficients: Sequence[np.ndarray]) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray]:
+        """A layout of just these systems, as (row, system), and their transposes' lower, diag and upper on it."""
         lines, layout = self._lines, self._lines.layout
-        rows = layout.slices[lines.axis]
+        periodic = layout.periodic[lines.axis]
         small = Layout.from_local(
-            (rows.start, self._first),
+            (layout.slices[lines.axis].start, self._first),
             (lines.shape[1], len(self._systems)),
-            periodic=(layout.periodic[lines.axis], False),
+            periodic=(periodic, False),
             runtime=layout.runtime,
         )
         wide = np.result_type(coefficients[0], np.float64)
-        lower, diag, upper = (np.broadcast_to(c, lines.shape)[self._where].T.astype(wide) for c in coefficients)
-        lower, upper = (
-            arrays.window(extended(small, c, 0), 0, start, start + lines.shape[1])
-            for c, start in ((upper, 0), (lower, 2))
-        )
-        source = diag * (small.indices()[0] == small.shape[0] - 1)
-        weights = plan(small, lower, diag, upper, dtype=wide).solve(source).T
-        self._weights = weights / np.sqrt(self._sums(np.abs(weights) ** 2).real)
+        lower, upper = (np.broadcast_to(c, lines.shape)[self._where].T.astype(wide) for c in coefficients[::2])
+        first, last = (self._rows == 0, self._rows == self._length - 1) if not periodic else (slice(0), slice(0))
+        lower[first] = upper[last] = 0
+        diag = -(lower + upper)  # which makes the rows sum to zero in double precision, whatever the caller's was
+        from_above, from_below = extended(small, upper, 0), extended(small, lower, 0)
+        lower = np.broadcast_to(arrays.window(from_above, 0, 0, len(diag)), diag.shape).copy()
+        upper = np.broadcast_to(arrays.window(from_below, 0, 2, len(diag) + 2), diag.shape).copy()
+        lower[first] = upper[last] = 0
+        return small, lower, diag, upper
+
+    def pinned(self, diag: np.ndarray) -> np.ndarray:
+        """The diagonal of the regular systems that stand for these."""
+        system, row = np.nonzero(self._pins == self._rows)
+        if not len(system):
+            return diag
+        shape = self._lines.shape
+        at: tuple[Any, ...]
+        if diag.shape[0] * diag.shape[2] == 1 and len(system) == shape[0] * shape[2] and not np.ptp(row):
+            diag, at = diag.copy(), (0, row[0], 0)  # all systems still share it
+        else:
+            diag, at = np.broadcast_to(diag, shape).copy(), (self._where[0][system], row, self._where[2][system])
+        diag[at] = np.where(diag[at], 2 * diag[at], 1)
+        return diag
+
+    def find_range(self) -> None:
+        """The range is orthogonal to the solution of the pinned transpose, with a source in the pinned row."""
+        self._weights = np.full((1, 1), self._length**-0.5)
+        if self._transposed:
+            source = np.where(self._diag == 0, 1, self._diag) * (self._pins == self._rows).T
+            self._transposed.update(diag=self._diag + source)
+            weights = self._transposed.solve(source).T
+            self._weights = weights / np.sqrt(self._sums(np.abs(weights) ** 2).real)
+        del self._transposed, self._diag
 
     def project(self, call: Calls, rhs: np.ndarray, refuse: bool) -> np.ndarray:
         """The part of these systems' right-hand sides that is in range, to be `put` in their place."""
@@ -123,12 +166,16 @@ class Singular:
     def center(self, x: np.ndarray) -> None:
         """Take the mean out of each solution."""
         values = x[self._where]
-        x[self._where] = values - self._sums(values) / self._lines.layout.shape[self._lines.axis]
+        x[self._where] = values - self._sums(values) / self._length
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
         """Over all the rows of each of this rank's systems, as a column."""
-        sums = np.zeros(self.count, np.result_type(values, np.float64))
-        mine = sums[self._first :][: len(self._systems)]
-        mine[:] = values.sum(axis=1, dtype=sums.dtype)
-        self._engine.move(Reduction(sums))
+        return self._over_rows(values.sum(axis=1, dtype=np.result_type(values, np.float64)), MPI.SUM)
+
+    def _over_rows(self, values: np.ndarray, op: MPI.Op) -> np.ndarray:
+        """Combine one number for each system over the ranks that hold its rows. A rank without the system gives 0."""
+        everyones = np.zeros(self.count, np.result_type(values, np.float64))
+        mine = everyones[self._first :][: len(self._systems)]
+        mine[:] = values
+        self._engine.move(Reduction(everyones, op))
         return mine[:, None]

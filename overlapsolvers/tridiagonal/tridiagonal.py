@@ -18,8 +18,9 @@ from ..runtime.options import FixedOptions
 from . import singular
 from .a2a import WholeLines
 from .lines import Lines
+from .pivoting import Pivoting
 from .reduced import Reduced
-from .rows import Matrix
+from .rows import Matrix, too_risky
 from .shift import LAG, Shift
 
 _NAMES = ("lower", "diag", "upper")
@@ -38,8 +39,9 @@ def checked_options(method: Any, incompatible: Any, tuning: Any) -> dict[str, An
 class Tridiagonal(FixedOptions):
     """``lower[k] x[k-1] + diag[k] x[k] + upper[k] x[k+1] = rhs[k]`` along one axis. Collective, as are its methods.
 
-    The systems are cyclic if that axis is periodic. There is no pivoting, so they should be diagonally dominant or
-    definite. A system whose rows all sum to zero gets the solution with zero mean.
+    The systems are cyclic if that axis is periodic. Diagonally dominant and definite ones are solved by ``method``.
+    Any that needs pivoting is found while factoring, and solved whole on one rank, which is slower. A system whose
+    rows all sum to zero gets the solution with zero mean, and any other singular one raises ValueError.
 
     Parameters
     ----------
@@ -119,6 +121,7 @@ class Tridiagonal(FixedOptions):
             self._solver = self._make_solver(call)
             self._kept: list[np.ndarray] = [np.empty(0)] * 3
             self._singular: singular.Singular | None = None
+            self._pivoting: Pivoting | None = None
             self._failure = ""
             self._factor(call, "Tridiagonal", given)
 
@@ -127,7 +130,7 @@ class Tridiagonal(FixedOptions):
     ) -> None:
         """Replace the coefficients that are given, in the same storage, and factor again.
 
-        After a zero pivot or a coefficient that is not finite, `solve` raises until an update succeeds.
+        After a singular system or a coefficient that is not finite, `solve` raises until an update succeeds.
         """
         with self.layout.runtime._calls as call:
             self._factor(call, "Tridiagonal.update", [lower, diag, upper])
@@ -162,8 +165,13 @@ class Tridiagonal(FixedOptions):
             if not np.may_share_memory(rhs, x):
                 call.engine.copy(rhs, x)
             self._singular.put(rhs := x, in_range)
-        if self._solver:
+        pivoting = self._pivoting
+        if pivoting:  # first, as x may be rhs
+            solutions = pivoting.solve(rhs)
+        if self._solver and not (pivoting and pivoting.has_all):
             self._solver.solve(rhs, x)
+        if pivoting:
+            pivoting.put(x, solutions)
         if self._singular:
             self._singular.center(x)
         # Elimination carries a NaN anywhere in a system to all its rows, so one row tells. Unchecked, it is passed on.
@@ -212,59 +220,54 @@ class Tridiagonal(FixedOptions):
                 self._kept[n] = engine.zeros(views[n].shape, self.dtype)
 
         self._failure = "it was interrupted"
-        with np.errstate(all="ignore"):
-            found = self._find_singular(views)
-            self._singular = singular.Singular(lines, *found) if found else None
-            # Whole arrays are copied while they are factored, which saves a pass over each.
-            late = not found and self.method != "a2a" and views[0].shape == views[2].shape
-            for n in checked:
-                flags = views[n].flags
-                if not (late and views[n].shape == lines.shape and flags.c_contiguous and flags.aligned):
-                    engine.copy(views[n], self._kept[n])
-                    views[n] = self._kept[n]
-            lower, diag, upper = self._kept
-            if lower.shape != upper.shape:  # fewer kinds of kernel to compile
-                lower, upper = (np.require(np.broadcast_to(c, lines.shape), None, ["C", "W"]) for c in (lower, upper))
-            coefficients = [lower, self._singular.pinned(diag) if self._singular else diag, upper]
-            shared = not engine.reduce([any(c.shape[0] * c.shape[2] > 1 for c in coefficients)])[0]
-            matrix = Matrix(views if late else coefficients, coefficients, shared)
-            if engine.reduce([self._solver.factor(matrix) if self._solver else 0])[0]:
-                try:
-                    self._explain(call, name)
-                except ValueError as error:
-                    self._failure = str(error)
-                    raise
-            if self._singular:
-                self._singular.find_range(coefficients, functools.partial(_Regular, method="reduced"))
+        try:
+            with np.errstate(all="ignore"):
+                self._factor_views(call, name, views, new=list(checked))
+        except ValueError as error:
+            self._failure = str(error)
+            raise
         self._failure = ""
+
+    def _factor_views(self, call: Calls, name: str, views: list[np.ndarray], new: list[int]) -> None:
+        """``views`` are lower, diag and upper. Those that are ``new`` are still the caller's arrays."""
+        lines, engine, length = self._lines, call.engine, self.layout.shape[self.axis]
+        self._singular = self._pivoting = None
+
+        # 1. Find the systems whose rows sum to zero.
+        if found := self._find_singular(views):
+            self._singular = singular.Singular(lines, found, views, functools.partial(_Regular, method="reduced"))
+
+        # 2. Keep the coefficients. Whole arrays are copied while they are factored, which saves a pass over each.
+        late = not found and self.method != "a2a" and views[0].shape == views[2].shape
+        for n in new:
+            flags = views[n].flags
+            if not (late and views[n].shape == lines.shape and flags.c_contiguous and flags.aligned):
+                engine.copy(views[n], self._kept[n])
+                views[n] = self._kept[n]
+        lower, diag, upper = self._kept
+        if lower.shape != upper.shape:  # fewer kinds of kernel to compile
+            lower, upper = (np.require(np.broadcast_to(c, lines.shape), None, ["C", "W"]) for c in (lower, upper))
+        coefficients = [lower, self._singular.pinned(diag) if self._singular else diag, upper]
+
+        # 3. Factor without pivoting.
+        shared = not engine.reduce([any(c.shape[0] * c.shape[2] > 1 for c in coefficients)])[0]
+        risky = np.zeros(0, bool)
+        if self._solver:
+            matrix = Matrix(views if late else coefficients, coefficients, shared)
+            risky = too_risky(self._solver.factor(matrix, length), length)
+
+        # 4. Factor again, with pivoting, the systems for which that was not safe.
+        if engine.reduce([risky.any()])[0]:
+            if isinstance(self._solver, WholeLines):
+                risky = self._solver.flags_of_block(risky)
+            self._pivoting = Pivoting(call, name, lines, risky if lines.chain else risky[:0], coefficients)
+
+        if self._singular:
+            self._singular.find_range()
 
     def _find_singular(self, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, int, int] | None:
         found = singular.find(self._lines, coefficients)
         return found if found[2] else None
-
-    def _explain(self, call: Calls, name: str) -> None:
-        """Raise the reason why factoring failed, with the system and the row."""
-        lines, whole = self._lines, isinstance(self._solver, WholeLines)
-        first_row = lines.layout.slices[self.axis].start
-        with call.checking(name, agree=True):
-            for label, array in zip(_NAMES, self._kept, strict=True):
-                for outer, k, inner in np.argwhere(~np.isfinite(array))[:1]:
-                    system = lines.name(outer * lines.shape[2] + inner)
-                    raise ValueError(f"{label} is not finite in {system}, row {first_row + k}")
-        with call.checking(name, agree=True):
-            if self._solver and (found := self._solver.zero_pivot()):
-                number, k = found
-                if isinstance(self._solver, WholeLines):
-                    number += self._solver.first
-                else:
-                    start, stop = lines.layout._box_of(lines.chain[-1 - k] if k < 0 else call.rank)[self.axis]
-                    at_wall = stop == self.layout.shape[self.axis] and not self.layout.periodic[self.axis]
-                    k = start + k if k >= 0 else start if at_wall else stop - 1
-                raise ValueError(
-                    f"zero pivot in {lines.name(number, local=not whole)}, row {k}: "
-                    "the system is singular, or needs pivoting, which a diagonally dominant one never does"
-                )
-        raise call.agreed(ValueError(f"{name}: elimination overflows {self.dtype}: scale the coefficients"))
 
 
 class _Regular(Tridiagonal):
