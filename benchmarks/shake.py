@@ -20,6 +20,7 @@ from mpi4py import MPI
 import overlapsolvers as ovs
 from drivers.common.options import MODELS
 from overlapsolvers.runtime import engine, network, team
+from overlapsolvers.runtime.runtime import context_of
 
 from .contenders.measure import peak_bytes
 
@@ -43,7 +44,9 @@ def _delayed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _held(runtime: ovs.Runtime) -> dict[str, int]:
     gc.collect()
-    requests = sum(map(len, runtime._engine.network._owned.values())) + len(runtime._engine.network.flying)
+    requests = sum(map(len, context_of(runtime).engine.network.mpi.owned.values())) + len(
+        context_of(runtime).engine.network.flying
+    )
     return {"threads": threading.active_count(), "requests": requests}
 
 
@@ -51,7 +54,7 @@ def main(exchanges: int) -> None:
     random.seed(MPI.COMM_WORLD.rank)
     engine.HAND_OFF_COST = 0
     for owner, name in (
-        (team.Bell, "ring"),
+        (team.Signal, "send"),
         (team.Team, "submit"),
         (network.Network, "poll"),
         (engine.Engine, "_run_part"),

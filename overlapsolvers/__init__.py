@@ -1,25 +1,25 @@
 """Distributed solvers that hide or avoid their communication. Only what ``__all__`` lists is public."""
 
-from .convergence import ConvergenceWarning, Result
 from .fft.fft import FFT
-from .fft.poisson import FourierPoisson
 from .flows.channel.channel import ChannelFlow
 from .flows.flow import BlowUpError
 from .flows.thermal.boundaries import Inflow, Outflow, Wall
 from .flows.thermal.thermal import ThermalFlow
+from .grid.conditions import Dirichlet, Neumann, Robin
 from .krylov.cg import CG
 from .layout.halo import Halo
 from .layout.layout import Layout
 from .layout.redistribute import Redistribute, Transpose
+from .linalg.result import ConvergenceWarning, Result
+from .multigrid.multigrid import Multigrid
+from .poisson.fourier import FourierPoisson
 from .runtime.link import Link
 from .runtime.runtime import Runtime
 from .runtime.timeline import Timeline
 from .sparse.matrix import SparseMatrix
 from .stencil.diffusion import Diffusion
-from .stencil.multigrid.multigrid import Multigrid
 from .stencil.sor import SOR
 from .stencil.stencil import Stencil
-from .stencil.walls import Dirichlet, Neumann, Robin
 from .tridiagonal.tridiagonal import Tridiagonal
 
 __all__ = [

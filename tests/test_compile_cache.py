@@ -3,14 +3,14 @@
 import pytest
 
 KERNELS = """
-from overlapsolvers.runtime.jit import kernel
+from overlapsolvers.jit.compiling import kernel
 from callee_kernels import factor
 
 @kernel
 def scaled(x):
     return factor() * x
 """
-CALLEE = "from overlapsolvers.runtime.jit import inline\n@inline\ndef factor():\n    return {}\n"
+CALLEE = "from overlapsolvers.jit.compiling import inline\n@inline\ndef factor():\n    return {}\n"
 USE = "from kernels import scaled; print(scaled({}), len(scaled.stats.cache_misses))"
 
 

@@ -7,6 +7,7 @@ from reference import MODELS, as_users_hold, random_layout
 import overlapsolvers as ovs
 from overlapsolvers.fft import plans
 from overlapsolvers.fft.six_step import unit_roots
+from overlapsolvers.runtime.runtime import context_of
 
 pytestmark = pytest.mark.mpi
 
@@ -57,7 +58,7 @@ def test_any_blocks_and_options(seed, always_threaded, monkeypatch):
         "tuning": {"chunk": 2000, "tile": int(rng.integers(1, 10))},
     }
     if seed % 7 == 0:
-        monkeypatch.setattr("overlapsolvers.runtime.transfers.MESSAGE_LIMIT", 200)
+        monkeypatch.setattr("overlapsolvers.runtime.transport.transfers.MESSAGE_LIMIT", 200)
     link = ovs.Link(1e-5, 1e9) if seed % 11 == 0 else None
     with ovs.Runtime(threads=int(rng.integers(1, 4)), overlap=MODELS[seed % 5], link=link) as runtime:
         fft = ovs.FFT(random_layout(rng, (n,), runtime), dtype=dtype, norm=norm, effort="estimate", **options)
@@ -112,12 +113,13 @@ def test_a_call_creates_no_plan_or_communicator(monkeypatch):
     with ovs.Runtime() as runtime:
         fft = ovs.FFT(layout := ovs.Layout(1024, runtime=runtime), effort="estimate")
         monkeypatch.setattr(plans, "_fftw", None)
-        for owner in (runtime._calls, runtime._engine.network):
-            real = owner.comm
+        context = context_of(runtime)
+        for owner, attribute in ((context, "comm"), (context.engine, "comm"), (context.engine.network.mpi, "_comm")):
+            real = getattr(owner, attribute)
             allowed = {
                 name: getattr(real, name) for name in ("rank", "size", "Send_init", "Recv_init", "Iallreduce", "Free")
             }
-            monkeypatch.setattr(owner, "comm", type("Limited", (), allowed))
+            monkeypatch.setattr(owner, attribute, type("Limited", (), allowed))
         x = np.ones(layout.local_shape, complex)
         assert np.allclose(fft.inverse(fft.forward(x), overwrite=True), x)
 

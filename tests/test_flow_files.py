@@ -53,7 +53,7 @@ def test_a_failed_save_leaves_the_last_one_whole(comm, folder, monkeypatch, surv
 
     with monkeypatch.context() as patch:
         patch.setattr(ovs.Layout, "save", failing)
-        patch.setattr("overlapsolvers.flows.checkpoint.write_text", lambda path, text: open(folder / "gone" / "a"))  # noqa: SIM115
+        patch.setattr("overlapsolvers.flows.io.checkpoint.write_text", lambda path, text: open(folder / "gone" / "a"))  # noqa: SIM115
         with pytest.raises(OSError):
             flow.save(folder)
     np.testing.assert_array_equal(whole(ovs.ChannelFlow.load(folder)), before)
@@ -180,7 +180,7 @@ def test_a_save_deletes_only_what_its_manifest_or_journal_names(comm, folder, mo
     flow = turbulent()
     flow.save(folder)
     with monkeypatch.context() as patch:  # as if it were killed just before its last step
-        patch.setattr("overlapsolvers.flows.checkpoint._finish", lambda *_, **__: None)
+        patch.setattr("overlapsolvers.flows.io.checkpoint._finish", lambda *_, **__: None)
         flow.save(folder)
     assert len(contents(comm, folder)) == len(mine) + 2 * 8 + 2
     flow.save(folder)

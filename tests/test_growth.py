@@ -9,19 +9,41 @@ import numpy as np
 import pytest
 
 import overlapsolvers as ovs
+from overlapsolvers.fft.panels import Panels, Ring
+from overlapsolvers.fft.shelves import Shelves
+from overlapsolvers.layout.all_to_all import between_blocks
 from overlapsolvers.layout.ghosts import routes
-from overlapsolvers.stencil.multigrid import plan
+from overlapsolvers.layout.partition import Partition
+from overlapsolvers.multigrid import plan
 from overlapsolvers.tridiagonal.lines import Lines
 
 pytestmark = [pytest.mark.mpi, pytest.mark.long]
 
 
 def pretended(ranks):
-    """A cube as rank 0 of many would see it. Nothing that is called on it communicates."""
-    layout, side = ovs.Layout((512, 512, 512)), round(ranks ** (1 / 3))
-    layout.runtime = types.SimpleNamespace(rank=0, size=ranks)
+    """A cube as rank 0 of many would see it."""
+    side = round(ranks ** (1 / 3))
     places = np.array(list(np.ndindex(side, side, side)))
-    return layout._with_table(layout.shape, np.stack([places, places + 1], -1) * (512 // side))
+    return Partition((512, 512, 512), np.stack([places, places + 1], -1) * (512 // side), (False,) * 3, rank=0)
+
+
+def plan_all_to_all(partition):
+    engine = types.SimpleNamespace(rank=0, size=partition.size, zeros=np.empty)
+    reversed_axes = partition.with_table(partition.shape, partition.table[:, ::-1])
+    between_blocks(engine, partition, reversed_axes, float)
+
+
+def plan_six_steps(partition):
+    """The first two transposes of a vector of 4096 x 4096."""
+    ranks = partition.size
+    edges = np.arange(ranks + 1) * (4096 // ranks)
+    vector = Partition((4096**2,), 4096 * np.stack([edges[:-1], edges[1:]], -1)[:, None], (False,), rank=0)
+
+    def columns(chunk):
+        return edges[:-1], edges[1:]
+
+    panels = Panels(vector, (4096, 4096), 2, columns, 1, Ring(np.dtype(float)), "input")
+    Shelves(types.SimpleNamespace(rank=0), [chunk.panel for chunk in panels.chunks], columns, edges, np.empty(0))
 
 
 def levels(layout):
@@ -29,7 +51,14 @@ def levels(layout):
 
 
 @pytest.mark.parametrize(
-    "build", [lambda layout: routes(layout, 2, corners=True), lambda layout: Lines(layout, 0), levels]
+    "build",
+    [
+        lambda layout: routes(layout, (2, 2, 2), corners=True),
+        lambda layout: Lines(layout, 0),
+        levels,
+        plan_all_to_all,
+        plan_six_steps,
+    ],
 )
 def test_planning_is_at_most_linear_in_the_ranks(build):
     counts = []
@@ -41,7 +70,7 @@ def test_planning_is_at_most_linear_in_the_ranks(build):
 
 
 def test_multigrid_gathers_onto_fewer_ranks():
-    active = [int(np.diff(step.coarse._table).all(axis=1).sum()) for step in levels(pretended(4096))]
+    active = [int(np.diff(step.coarse.table).all(axis=1).sum()) for step in levels(pretended(4096))]
     assert active == [2048, 256, 32, 4, 1, 1, 1]
 
 

@@ -5,7 +5,7 @@ import pytest
 from reference import as_users_hold, random_layout
 
 import overlapsolvers as ovs
-from overlapsolvers.layout import npy
+from overlapsolvers.layout import parallel_io
 
 pytestmark = pytest.mark.mpi
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.mpi
 @pytest.mark.parametrize("limit", [2**30, 24])
 @pytest.mark.parametrize("seed", range(8))
 def test_blocks_and_files_hold_the_right_points(comm, folder, monkeypatch, seed, limit):
-    monkeypatch.setattr("overlapsolvers.runtime.transfers.MESSAGE_LIMIT", limit)
+    monkeypatch.setattr("overlapsolvers.runtime.transport.transfers.MESSAGE_LIMIT", limit)
     rng = np.random.default_rng(seed)
     shape = tuple(rng.integers(1, 7, 1 + seed % 3).tolist())
     whole = (100 * rng.random(shape)).astype(["f8", "f4", "c16", "i2"][seed % 4])
@@ -44,7 +44,7 @@ def test_default_grid_and_callers_blocks(comm):
 def test_offsets_past_32_bits(comm):
     layout = ovs.Layout(2**33)
     assert sum(comm.allgather(layout.local_shape[0])) == 2**33
-    start, kind = npy._view(((2**32, 2**33),), (2**33,), 16)
+    start, kind = parallel_io._view(((2**32, 2**33),), (2**33,), 16)
     kind.Free()
     assert start == 2**36
 

@@ -5,6 +5,7 @@ from reference import MODELS, local, matrix, random_layout, random_stencil
 import overlapsolvers as ovs
 from drivers.cg.assembly import operator
 from drivers.cg.problem import Problem
+from overlapsolvers.runtime.runtime import context_of
 
 pytestmark = pytest.mark.mpi
 
@@ -31,7 +32,7 @@ def norm(comm, block):
 
 @pytest.mark.parametrize("name", HARD)
 def test_hard_cases_take_few_iterations(comm, name, monkeypatch):
-    monkeypatch.setattr("overlapsolvers.stencil.multigrid.plan.POINTS_PER_RANK", 300)
+    monkeypatch.setattr("overlapsolvers.multigrid.plan.POINTS_PER_RANK", 300)
     options, rng = dict(HARD[name]), np.random.default_rng(list(HARD).index(name))
     shape = options.pop("shape", (24, 24, 24))
     with ovs.Runtime(threads=1) as runtime:
@@ -65,12 +66,12 @@ def test_the_cycle_is_symmetric(comm, periodic, fused, monkeypatch):
     monkeypatch.setattr("overlapsolvers.stencil.sweeps.PLANES_PER_ITERATION", 2)
     rng, layout = np.random.default_rng(0), ovs.Layout((21, 7, 9), periodic=periodic)
     solver = ovs.Multigrid(ovs.Diffusion(layout, k=np.exp(rng.random(layout.shape))[layout.slices], s=1.0).operator)
-    (u, v), (_, _, r, z, *_), products = rng.standard_normal((2, *layout.shape))[:, *layout.slices], solver._vectors, []
-    with layout.runtime._calls:
+    (u, v), cycles, products = rng.standard_normal((2, *layout.shape))[:, *layout.slices], solver._cycles, []
+    with context_of(layout.runtime):
         for one, other in ((u, v), (v, u)):
-            solver._storage.split(one.copy(), r.stored)
-            solver._cycle()
-            products.append(comm.allreduce((other * solver._storage.merge(z.stored)).sum()))
+            cycles.A.space.copy_in(one.copy(), cycles.r.stored)
+            cycles._precondition()
+            products.append(comm.allreduce((other * cycles.A.space.copy_out(cycles.z.stored)).sum()))
     assert products[0] == pytest.approx(products[1], rel=1e-10)
 
 
@@ -107,10 +108,10 @@ def test_new_coefficients_reuse_the_storage():
     k = 2 + np.sin(sum(layout.indices()) / 5)
     problem = ovs.Diffusion(layout, k=k)
     solver, b = ovs.Multigrid(problem.operator), problem.rhs(1.0)
-    pools = [level.coefficients.pool for level in solver._hierarchy._levels]
+    pools = [level.coefficients.pool for level in solver._cycles.M._levels]
     problem.update(k=10 / k)
     result = solver.solve(b)
-    assert all(level.coefficients.pool is pool for level, pool in zip(solver._hierarchy._levels, pools, strict=True))
+    assert all(level.coefficients.pool is pool for level, pool in zip(solver._cycles.M._levels, pools, strict=True))
     np.testing.assert_allclose(result.x, ovs.CG(problem.operator).solve(b).x, rtol=1e-6)
     assert solver.solve(b, rtol=0, maxiter=30).iterations == 30
     with pytest.warns(ovs.ConvergenceWarning, match="stagnated"):

@@ -11,7 +11,7 @@ import pytest
 from released import flows, surface
 
 import overlapsolvers as ovs
-from overlapsolvers.flows import schema
+from overlapsolvers.flows.io import schema
 
 RELEASE = Path(__file__).parent / "released" / "0.1.0"
 

@@ -11,9 +11,10 @@ from reference import MODELS
 
 import overlapsolvers as ovs
 from overlapsolvers.runtime.cores import affinity
-from overlapsolvers.runtime.engine import Work
-from overlapsolvers.runtime.link import Wire
-from overlapsolvers.runtime.transfers import Exchange, Reduction
+from overlapsolvers.runtime.runtime import context_of
+from overlapsolvers.runtime.transport.emulated import EmulatedLink, PolledLink
+from overlapsolvers.runtime.transport.transfers import Exchange, Reduction
+from overlapsolvers.runtime.work import Work
 
 pytestmark = pytest.mark.mpi
 
@@ -64,9 +65,9 @@ def test_under_dynamic_free_threads_take_the_pieces_of_a_busy_one(comm, always_t
             assert worker_took_one.wait(20)
         return part
 
-    with ovs.Runtime(threads=2, overlap="dynamic") as runtime, runtime._calls:
-        engine = runtime._engine
-        exchange = Exchange(engine.network, [(comm.rank, np.ones(1))], [(comm.rank, np.zeros(1))])
+    with ovs.Runtime(threads=2, overlap="dynamic") as runtime, context_of(runtime):
+        engine = context_of(runtime).engine
+        exchange = Exchange([(comm.rank, np.ones(1))], [(comm.rank, np.zeros(1))])
         exchange.unpack.append(lambda: all_but_one.wait(20))
         engine.start(exchange, 1)
         parts = engine.compute(Work("pieces", run, 1))
@@ -109,13 +110,13 @@ def test_small_work_runs_inline():
 
 
 def test_a_link_queues_a_ranks_messages_and_a_polled_one_stands_still():
-    wire = Wire(ovs.Link(0.5, 100))
+    wire = PolledLink(None, ovs.Link(0.5, 100))
     assert [wire.charge(200), wire.charge(100)] == [2.5, 3.5]
     time.sleep(0.001)
     assert wire.now() == 0
-    wire.attend(+1)
+    wire.count_pollers(+1)
     time.sleep(0.001)
-    wire.attend(-1)
+    wire.count_pollers(-1)
     assert wire.now() == wire.now() > 0
 
 
@@ -127,9 +128,9 @@ def test_a_link_charges_its_time_and_only_an_offloaded_one_advances_unattended(c
     monkeypatch.setattr(time, "time", lambda: now[0])
     with ovs.Runtime(overlap="nonblocking") as runtime:
         runtime.link = ovs.Link(1000, 1, progress=progress)
-        engine, sent, got = runtime._engine, np.arange(3.0), np.zeros(3)
-        transfer = Reduction(got) if reduce else Exchange(engine.network, [(comm.rank, sent)], [(comm.rank, got)])
-        with runtime._calls:
+        engine, sent, got = context_of(runtime).engine, np.arange(3.0), np.zeros(3)
+        transfer = Reduction(got) if reduce else Exchange([(comm.rank, sent)], [(comm.rank, got)])
+        with context_of(runtime):
             engine.start(transfer)
             now[0] = 1023.0
             engine.network.poll()
@@ -139,19 +140,19 @@ def test_a_link_charges_its_time_and_only_an_offloaded_one_advances_unattended(c
             now[0] = 1025.0
             engine.network.poll()
             assert transfer.done == (progress == "offloaded")
-            monkeypatch.setattr(Wire, "now", lambda _: 1025.0)
+            monkeypatch.setattr(PolledLink, "now", lambda _: 1025.0)
             engine.finish(transfer)
         assert reduce or (got == sent).all()
 
 
 def test_many_messages_on_an_offloaded_link(comm):
-    with ovs.Runtime(threads=1, link=ovs.Link(1e-6, 1e10, progress="offloaded")) as runtime, runtime._calls:
+    with ovs.Runtime(threads=1, link=ovs.Link(1e-6, 1e10, progress="offloaded")) as runtime, context_of(runtime):
         after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
         sent, got = np.zeros((2, 40, 1))
-        exchange = Exchange(runtime._engine.network, [(after, a) for a in sent], [(before, a) for a in got])
+        exchange = Exchange([(after, a) for a in sent], [(before, a) for a in got])
         for n in range(3):
             sent[:] = n + comm.rank
-            runtime._engine.move(exchange)
+            context_of(runtime).engine.move(exchange)
             assert (got == n + before).all()
 
 
@@ -193,8 +194,8 @@ def test_a_failure_on_any_thread_reaches_the_caller(comm, overlap, link, always_
 
     with ovs.Runtime(threads=3, overlap=overlap, link=link) as runtime:
         solver, b = ring_solver(runtime)
-        engine, exchange = runtime._engine, solver._sweeps._exchanges[0]
-        with pytest.raises(ZeroDivisionError, match="in a kernel"), runtime._calls:
+        engine, exchange = context_of(runtime).engine, solver._sor.sweeps._exchanges[0]
+        with pytest.raises(ZeroDivisionError, match="in a kernel"), context_of(runtime):
             engine.start(exchange, 1)
             engine.compute(Work("failing", fail, 1))
         if comm.size > 1:
@@ -250,12 +251,12 @@ def test_dropped_solvers_leave_nothing_behind():
         solver, b = ring_solver(runtime, (4, 1, 1))
         gc.collect()
         solver.solve(b)
-        owned = len(runtime._engine.network._owned)
+        owned = len(context_of(runtime).engine.network.mpi.owned)
         for _ in range(3000):
             ovs.SOR(solver.A, 1.0)
         gc.collect()
         assert solver.solve(b).converged
-        assert len(runtime._engine.network._owned) == owned
+        assert len(context_of(runtime).engine.network.mpi.owned) == owned
 
 
 def test_dropped_runtimes_free_their_communicators(comm):
@@ -296,7 +297,7 @@ def test_a_lone_rank_survives_an_interrupt_while_it_posts(progress, monkeypatch)
 
     with ovs.Runtime(MPI.COMM_SELF, overlap="nonblocking", link=ovs.Link(0, 1e9, progress=progress)) as runtime:
         halo = ovs.Halo(ovs.Layout(3, periodic=True, runtime=runtime))
-        monkeypatch.setattr(Wire, "charge", interrupt)
+        monkeypatch.setattr(EmulatedLink, "charge", interrupt)
         with pytest.raises(KeyboardInterrupt):
             halo.exchange(np.zeros(5))
         halo.exchange(u := np.arange(5.0))

@@ -5,8 +5,10 @@ import pytest
 from reference import MODELS
 
 import overlapsolvers as ovs
-from overlapsolvers.runtime.engine import Work, span
-from overlapsolvers.runtime.transfers import Exchange, Reduction
+from overlapsolvers.boxes import span
+from overlapsolvers.runtime.runtime import context_of
+from overlapsolvers.runtime.transport.transfers import Exchange, Reduction
+from overlapsolvers.runtime.work import Work
 
 pytestmark = pytest.mark.mpi
 
@@ -16,8 +18,8 @@ LINKS = [None, ovs.Link(1e-4, 1e7), ovs.Link(1e-4, 1e7, progress="offloaded")]
 @pytest.fixture(params=[(m, t, link) for m in MODELS for t in (1, 2) for link in LINKS], ids=str)
 def engine(request, always_threaded):
     overlap, threads, link = request.param
-    with ovs.Runtime(threads=threads, overlap=overlap, link=link) as runtime, runtime._calls:
-        yield runtime._engine
+    with ovs.Runtime(threads=threads, overlap=overlap, link=link) as runtime, context_of(runtime):
+        yield context_of(runtime).engine
 
 
 def assign(target, source):
@@ -36,7 +38,7 @@ def test_chunked_all_to_all(comm, engine):
 
     ranks = range(comm.size)
     sent, got, result = np.zeros((2, comm.size, 5)), np.zeros((2, comm.size, 5)), np.zeros((6, comm.size, 5))
-    ring = [Exchange(engine.network, list(enumerate(sent[n])), list(enumerate(got[n]))) for n in range(2)]
+    ring = [Exchange(list(enumerate(sent[n])), list(enumerate(got[n]))) for n in range(2)]
     for c in range(7):
         if c < 6:
             engine.compute(assign(sent[c % 2], lambda c=c: [message(c, comm.rank, r) for r in ranks]))
@@ -50,8 +52,8 @@ def test_chunked_all_to_all(comm, engine):
 def test_pipeline(comm, engine):
     carried, sums = np.zeros((5, 4)), np.zeros((5, 4))
     below, above = [comm.rank - 1] * (comm.rank > 0), [comm.rank + 1] * (comm.rank + 1 < comm.size)
-    receives = [Exchange(engine.network, [], [(r, batch) for r in below]) for batch in carried]
-    sends = [Exchange(engine.network, [(r, batch) for r in above], []) for batch in sums]
+    receives = [Exchange([], [(r, batch) for r in below]) for batch in carried]
+    sends = [Exchange([(r, batch) for r in above], []) for batch in sums]
     for batch in range(5):
         engine.move(receives[batch])
         engine.compute(assign(sums[batch], lambda batch=batch: carried[batch] + batch + comm.rank))
@@ -64,7 +66,7 @@ def test_pipeline(comm, engine):
 def test_index_list_exchange_and_late_reduction(comm, engine):
     vector, packed, exported = np.append(np.arange(6.0) + 10 * comm.rank, [0, 0]), np.zeros(2), [4, 1]
     source = (comm.rank - 1) % comm.size
-    exchange = Exchange(engine.network, [((comm.rank + 1) % comm.size, packed)], [(source, vector[6:])])
+    exchange = Exchange([((comm.rank + 1) % comm.size, packed)], [(source, vector[6:])])
     exchange.pack.append(lambda: vector.take(exported, out=packed))
     late, result = Reduction(np.array([comm.rank + 1.0])), np.zeros(8)
     engine.start(late, 1)

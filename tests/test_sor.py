@@ -256,7 +256,7 @@ def test_a_large_block_converges_in_deep_passes(comm):
     result = solver.solve(b[layout.slices], rtol=1e-5)
     x = comm.bcast(layout.gather(result.x))
     true = np.linalg.norm(b - product(6, [-1] * 3, [-1] * 3, x, [False] * 3)) / np.linalg.norm(b)
-    assert solver._sweeps.stride > 1 and result.residual == pytest.approx(true) and 3e-6 < true <= 1e-5
+    assert solver._sor.sweeps.most_iterations > 1 and result.residual == pytest.approx(true) and 3e-6 < true <= 1e-5
     assert np.array_equal(
         ovs.SOR(solver.A, solver.omega).solve(b[layout.slices], rtol=0, maxiter=result.iterations).x, result.x
     )

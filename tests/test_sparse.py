@@ -68,17 +68,19 @@ def test_each_variant_does_what_it_says(variant, comm):
         layout = ovs.Layout(100, runtime=runtime)
         whole = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(100, 100))
         A = ovs.SparseMatrix(layout, own_rows(layout, whole), variant=variant)
-        product = A._product(*(vector.stored for vector in A._storage.vectors(2)))
+        product = A._operator.bind(*A._operator.space.vectors(2))
     assert (product.interior is None) == (variant in ("original", "contiguous"))
     assert bool(product.exchange.unpack) == (variant == "original")
-    assert (A._storage.order is not None) == (variant == "reordered")
-    assert A._storage.shape[0] - layout.local_shape[0] == (comm.rank > 0) + (comm.rank < comm.size - 1)
+    assert (A._operator.space.order is not None) == (variant == "reordered")
+    assert A._operator.space.shape[0] - layout.local_shape[0] == (comm.rank > 0) + (comm.rank < comm.size - 1)
 
 
 def test_cuthill_mckee_narrows_the_band(comm):
     layout, order = ovs.Layout(60, blocks=[60] + [0] * (comm.size - 1)), np.random.default_rng(0).permutation(60)
     whole = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(60, 60)).toarray()[np.ix_(order, order)]
-    rows = ovs.SparseMatrix(layout, own_rows(layout, whole), variant="contiguous", ordering="cuthill-mckee")._rows._rows
+    rows = ovs.SparseMatrix(
+        layout, own_rows(layout, whole), variant="contiguous", ordering="cuthill-mckee"
+    )._operator.rows._rows
     assert np.abs(rows.columns - np.arange(layout.local_shape[0]).repeat(np.diff(rows.starts))).max(initial=1) == 1
 
 

@@ -29,14 +29,14 @@ def test_product_and_update_equal_numpys(seed, always_threaded):
 def test_storage_is_compact_and_reused():
     layout = ovs.Layout((64, 32, 32))
     points = np.prod(layout.local_shape)
-    assert ovs.Stencil(layout, 6, -1, -1)._coefficients.pool.size < 100
-    assert ovs.Diffusion(layout).operator._coefficients.pool.size < 16 * 32  # nine kinds of row, and padding
+    assert ovs.Stencil(layout, 6, -1, -1)._operator.coefficients.pool.size < 100
+    assert ovs.Diffusion(layout).operator._operator.coefficients.pool.size < 16 * 32  # nine kinds of row, and padding
     k = np.random.default_rng(0).uniform(1, 2, layout.local_shape)
     problem = ovs.Diffusion(layout, k=k)
-    pool = problem.operator._coefficients.pool
+    pool = problem.operator._operator.coefficients.pool
     assert pool.size < 4.7 * points
     problem.update(k=k[::-1])
-    assert problem.operator._coefficients.pool is pool
+    assert problem.operator._operator.coefficients.pool is pool
 
 
 def test_inputs_are_copied_and_results_are_new():

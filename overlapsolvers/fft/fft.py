@@ -8,10 +8,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .. import checks
+from ..files import PathLike
 from ..layout import arrays
-from ..layout.layout import Layout, checked_layout
-from ..runtime.files import PathLike
-from ..runtime.options import FixedOptions
+from ..layout.layout import Layout, checked_layout, partition_of
+from ..options import FixedOptions
+from ..runtime.runtime import context_of
 from .methods import Bluestein, Direct, factors
 from .plans import Planner
 
@@ -73,16 +75,21 @@ class FFT(FixedOptions):
         tuning: Mapping[str, int] | None = None,
     ) -> None:
         self.layout = checked_layout(layout)
-        with layout.runtime._calls as call:
-            with call.checking("FFT") as same:
+        with context_of(layout.runtime) as context:
+            with context.checking("FFT") as same:
                 if layout.ndim != 1 or not 1 <= layout.shape[0] <= MAX_LENGTH:
                     raise ValueError(f"layout must have one axis, of 1 to 2**48 points, but has shape {layout.shape}")
-                self.dtype = arrays.float_dtype(dtype)
-                transposed = arrays.one_of(order, "order", "natural", "transposed") == "transposed"
-                norm = arrays.one_of("backward" if norm is None else norm, "norm", "backward", "ortho", "forward")
-                planner, switches = Planner(effort, wisdom), arrays.switches(tuning, "chunk", "tile")
+                self.dtype = checks.float_dtype(dtype)
+                transposed = checks.one_of(order, "order", "natural", "transposed") == "transposed"
+                norm = checks.one_of("backward" if norm is None else norm, "norm", "backward", "ortho", "forward")
+                planner, switches = Planner(effort, wisdom), checks.tuning(tuning, "chunk", "tile")
                 same.update(
-                    layout=layout._identity, dtype=self.dtype, order=order, norm=norm, effort=effort, tuning=switches
+                    layout=partition_of(layout).fingerprint,
+                    dtype=self.dtype,
+                    order=order,
+                    norm=norm,
+                    effort=effort,
+                    tuning=switches,
                 )
             (n,) = layout.shape
             self._method: Direct | Bluestein
@@ -108,7 +115,7 @@ class FFT(FixedOptions):
 
     def frequencies(self, d: float = 1.0) -> np.ndarray:
         """The frequency of each entry of this rank's spectrum, for samples ``d`` apart. Not collective."""
-        if not arrays.real_number(d, "d"):
+        if not checks.real_number(d, "d"):
             raise ValueError("d, the distance between samples, must not be zero")
         (n,), k = self.layout.shape, self._method.indexes()
         highest = n // 2 if self.dtype.kind == "f" else (n - 1) // 2
@@ -120,10 +127,10 @@ class FFT(FixedOptions):
             (self.target.local_shape, np.result_type(self.dtype, np.complex64)),
         )
         source, target = ends[::-1] if inverse else ends
-        with self.layout.runtime._calls as call:
-            with call.checking("FFT.inverse" if inverse else "FFT.forward"):
-                data = arrays.clean(x, "x", *source)
-                arrays.check_out(out, *target)
+        with context_of(self.layout.runtime) as context:
+            with context.checking("FFT.inverse" if inverse else "FFT.forward"):
+                data = checks.clean(x, "x", *source)
+                checks.check_out(out, *target)
             # The six steps have read all their input before they write, so it may overlap the output in any way.
             in_place = self.method == "six-step" or (out is not None and out.ctypes.data == data.ctypes.data)
             result = arrays.direct(out, *target, *(() if in_place else (data,)))

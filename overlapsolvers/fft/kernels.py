@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.intrinsics import row
-from ..runtime.jit import inline, kernel
-from ..runtime.simd import LANES, complex_product, gather_pairs, load, prefetch, scatter_pairs, store
+from ..jit.compiling import inline, kernel
+from ..jit.intrinsics import row
+from ..jit.simd import LANES, complex_product, gather_pairs, load, prefetch, scatter_pairs, store
 
 _ROWS_AHEAD = 4
 

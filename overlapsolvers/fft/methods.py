@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..layout.layout import Layout
-from ..runtime.engine import Engine, Work, span
+from ..runtime.engine import Engine
+from ..runtime.runtime import context_of
+from ..runtime.work import OverRange
 from .panels import Panels
 from .plans import Planner
 from .shelves import Shelves
@@ -115,7 +117,7 @@ class Bluestein:
 
     def __init__(self, layout: Layout, dtype: np.dtype, planner: Planner, tuning: dict[str, int]) -> None:
         runtime, (n,) = layout.runtime, layout.shape
-        self._engine, self._real, self._n = runtime._engine, dtype.kind == "f", n
+        self._engine, self._real, self._n = context_of(runtime).engine, dtype.kind == "f", n
         self.target = target = _natural_target(layout, dtype)
         waves = np.result_type(dtype, np.complex64)
         least = n + target.shape[0] - 1
@@ -185,10 +187,9 @@ class Bluestein:
 def _elementwise(engine: Engine, function: Callable[..., Any], *vectors: np.ndarray) -> None:
     """Call a function on matching pieces of vectors, small enough for its temporaries to stay in cache."""
 
-    def run(part: int, parts: int, slot: int) -> None:
-        first, last = span(len(vectors[0]), part, parts)
+    def run(first: int, last: int) -> None:
         with np.errstate(all="ignore"):
             for start in range(first, last, 2**14):
                 function(*(vector[start : min(start + 2**14, last)] for vector in vectors))
 
-    engine.compute(Work("chirp", run, 2 * len(vectors[0])))
+    engine.compute(OverRange("chirp", run, (), len(vectors[0]), cost_each=2))

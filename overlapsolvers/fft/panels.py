@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..layout.layout import Layout
-from ..runtime.engine import Work, span
-from ..runtime.transfers import Exchange
+from ..boxes import span
+from ..layout.partition import Partition
+from ..runtime.transport.transfers import Exchange
+from ..runtime.work import Work
 from . import kernels
 
 IN_FLIGHT = 3
@@ -64,11 +65,18 @@ class Panels:
     """
 
     def __init__(
-        self, layout: Layout, shape: tuple[int, int], parts: int, columns: Columns, chunks: int, ring: Ring, name: str
+        self,
+        partition: Partition,
+        shape: tuple[int, int],
+        parts: int,
+        columns: Columns,
+        chunks: int,
+        ring: Ring,
+        name: str,
     ) -> None:
-        network, me = layout.runtime._engine.network, layout.runtime.rank
+        me = partition.rank
         self._width = parts * shape[1]
-        starts, stops = parts * layout._table[:, 0].T
+        starts, stops = parts * partition.table[:, 0].T
         self._start = int(starts[me])
         self._rows = self._start // self._width, -(-int(stops[me]) // self._width)
         self.chunks: list[_Chunk] = []
@@ -86,8 +94,8 @@ class Panels:
             theirs = [(rank, staging[offsets[rank] :][: sizes[rank]]) for rank in np.flatnonzero(sizes).tolist()]
 
             table = np.stack([first, last, away, (offsets - low) * away], axis=1)[high > low]
-            filled = self._position(parts * layout.shape[0], first[me], last[me])
-            exchanges = Exchange(network, theirs, mine), Exchange(network, mine, theirs)
+            filled = self._position(parts * partition.shape[0], first[me], last[me])
+            exchanges = Exchange(theirs, mine), Exchange(mine, theirs)
             panel = panel.reshape(shape[0], last[me] - first[me])
             self.chunks.append(_Chunk(int(first[me]) // parts, panel, int(filled), staging, table, *exchanges))
 

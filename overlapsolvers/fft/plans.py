@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
-from ..layout import arrays
-from ..runtime.calls import Calls
+from .. import checks
+from ..files import write_bytes
+from ..runtime.context import Context
 from ..runtime.cores import affinity, pin
-from ..runtime.files import write_bytes
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class Planner:
     """Makes plans with a given effort. The constructor checks the caller's options."""
 
     def __init__(self, effort: Any, wisdom: Any) -> None:
-        self.effort = arrays.one_of(effort, "effort", "estimate", "measure", "patient")
+        self.effort = checks.one_of(effort, "effort", "estimate", "measure", "patient")
         if not isinstance(wisdom, bool | str | os.PathLike | None):
             raise TypeError(f"wisdom must be True, False or a file name, not {wisdom!r}")
         self._named = not isinstance(wisdom, bool | None)
@@ -98,20 +98,20 @@ class Planner:
         source[...] = target[...] = 0
         return made
 
-    def plan(self, call: Calls, make: Callable[[], T]) -> T:
+    def plan(self, context: Context, make: Callable[[], T]) -> T:
         """Call ``make``, which calls `pair`. Rank 0 measures, and the others take its plans. Collective."""
         if self.effort == "estimate":
             with _planning(), _without_wisdom():
                 return make()
         shared = None
-        if call.rank == 0:
+        if context.rank == 0:
             with _planning():
                 stored = self._load()
                 made = make()
                 shared = _fftw().export_wisdom(), self.warnings
             self._save(shared[0], stored)
-        wisdom, self.warnings = call.comm.bcast(shared)
-        if call.rank == 0:
+        wisdom, self.warnings = context.comm.bcast(shared)
+        if context.rank == 0:
             return made
         with _planning():
             _fftw().import_wisdom(wisdom)

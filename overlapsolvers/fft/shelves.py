@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..runtime.engine import Engine
-from ..runtime.transfers import Exchange, Message
+from ..runtime.transport.transfers import Exchange, Message
 from . import kernels
 from .panels import Columns
 
@@ -22,7 +22,7 @@ class Shelves:
     def __init__(
         self, engine: Engine, panels: Sequence[np.ndarray], columns: Columns, rows: np.ndarray, room: np.ndarray
     ) -> None:
-        network, me = engine.network, engine.network.comm.rank
+        me = engine.rank
         self._engine, self._panels = engine, panels
         self._mine = slice(rows[me], rows[me + 1])
         height = int(rows[me + 1] - rows[me])
@@ -41,8 +41,8 @@ class Shelves:
             mine: list[Message] = [(rank, view) for rank, view in enumerate(views) if rank != me]
             theirs = [(rank, panel[rows[rank] : rows[rank + 1]]) for rank, _ in mine]
             self._own.append(views[me])
-            self.inward.append(Exchange(network, theirs, mine))
-            self.outward.append(Exchange(network, mine, theirs))
+            self.inward.append(Exchange(theirs, mine))
+            self.outward.append(Exchange(mine, theirs))
 
     def keep(self, n: int, *, backwards: bool = False) -> None:
         """Copy the rows of a panel that stay on this rank."""

@@ -21,9 +21,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..layout.layout import Layout
-from ..runtime.engine import Chunk, Work, span
-from ..runtime.runtime import Runtime
+from ..boxes import span
+from ..layout.layout import Layout, partition_of
+from ..runtime.engine import Chunk
+from ..runtime.runtime import Runtime, context_of
+from ..runtime.work import Work
 from . import kernels
 from .panels import Columns, Panels, Ring
 from .plans import Planner
@@ -54,13 +56,15 @@ class Tile:
             pitch = (-(-n * kind.itemsize // 64) | 1) * 64 // kind.itemsize
             # In place is a little slower, unless it is what keeps the tile in cache.
             if not (plain and dtype == waves and count * pitch * kind.itemsize > 1.5 * TILE_BYTES):
-                padded = runtime._engine.zeros((count, pitch), kind)
+                padded = context_of(runtime).engine.zeros((count, pitch), kind)
             views.append(padded[:, :n])
             plain.append(padded.view(real))
         self.space, self.wave = plain
         self.spectrum = views[1]
         self.forward, self.backward = planner.pair(views[0], views[1])
-        self.factors = runtime._engine.zeros((kernels.STEP + -(-lengths[1] // kernels.STEP), 2 * count), real)
+        self.factors = context_of(runtime).engine.zeros(
+            (kernels.STEP + -(-lengths[1] // kernels.STEP), 2 * count), real
+        )
         self.none = self.factors[:0]
 
 
@@ -88,7 +92,7 @@ class SixStep:
     def __init__(
         self, runtime: Runtime, shape: tuple[int, int], dtype: np.dtype, planner: Planner, tuning: dict[str, int]
     ) -> None:
-        self._runtime, self._engine = runtime, runtime._engine
+        self._runtime, self._engine = runtime, context_of(runtime).engine
         self.shape = height, width = shape
         self._real = dtype.kind == "f"
         self._plain, waves = np.finfo(dtype).dtype, np.result_type(dtype, np.complex64)
@@ -103,13 +107,13 @@ class SixStep:
         self._rows = _Lines(kept, width * waves.itemsize, 4, *options)
         self.row_edges = self._rows.edges
         self._first_row, self._last_row = self.row_edges[runtime.rank :][:2].tolist()
-        self._cover = 8 * self._columns.each * height * (self._columns.chunks > 1)
+        self._chunk_cost = 8 * self._columns.each * height * (self._columns.chunks > 1)
 
         def tiles() -> list[list[Tile]]:
             kinds = (self._columns.tile, height, dtype), (self._rows.tile, width, waves)
             return [[Tile(runtime, planner, *kind) for _ in range(self._engine.slots)] for kind in kinds]
 
-        self._column_tiles, self._row_tiles = planner.plan(runtime._calls, tiles)
+        self._column_tiles, self._row_tiles = planner.plan(context_of(runtime), tiles)
         size = 2 ** math.ceil(math.log2(height * width) / 2)
         self._roots = unit_roots(np.arange(size) * np.array([[1], [size]]) % (height * width), height * width)
         self._ring = Ring(self._plain)
@@ -131,7 +135,9 @@ class SixStep:
     def vector_panels(self, layout: Layout) -> Panels:
         """For steps 1 to 4, on a vector in this layout."""
         lines = self._columns
-        return Panels(layout, self.shape, 1 if self._real else 2, lines.of_chunk, lines.chunks, self._ring, "a")
+        return Panels(
+            partition_of(layout), self.shape, 1 if self._real else 2, lines.of_chunk, lines.chunks, self._ring, "a"
+        )
 
     def spectrum_panels(self, layout: Layout) -> list[Panels]:
         """For step 6. A real transform has a second set, for the mirror images of its rows."""
@@ -143,7 +149,10 @@ class SixStep:
 
         sets: dict[str, Columns] = {"a": lines.of_chunk, "b": mirrored} if self._real else {"a": lines.of_chunk}
         shape = width // 2 + 1 if self._real else width, height
-        return [Panels(layout, shape, 2, columns, lines.chunks, self._ring, name) for name, columns in sets.items()]
+        return [
+            Panels(partition_of(layout), shape, 2, columns, lines.chunks, self._ring, name)
+            for name, columns in sets.items()
+        ]
 
     def columns_forward(self, x: np.ndarray, panels: Panels, shelves: Shelves, scale: float) -> None:
         """Steps 1 to 4."""
@@ -156,7 +165,7 @@ class SixStep:
             shelves.keep(n)
             yield [shelves.inward[n]]
 
-        self._engine.pipeline(map(chunk, range(self._columns.chunks)), self._cover)
+        self._engine.pipeline(map(chunk, range(self._columns.chunks)), self._chunk_cost)
 
     def columns_backward(self, x: np.ndarray, panels: Panels, shelves: Shelves, scale: float) -> None:
         compute = self._engine.compute
@@ -168,7 +177,7 @@ class SixStep:
             yield [panels.chunks[n].outward]
             compute(panels.unpack(x, n))
 
-        self._engine.pipeline(map(chunk, range(self._columns.chunks)), self._cover)
+        self._engine.pipeline(map(chunk, range(self._columns.chunks)), self._chunk_cost)
 
     def rows_forward(self, spectrum: np.ndarray, sets: list[Panels], shelves: Shelves) -> None:
         """Steps 5 and 6."""
@@ -179,7 +188,7 @@ class SixStep:
             for panels in sets:
                 self._engine.compute(panels.unpack(spectrum, n))
 
-        self._engine.pipeline(map(chunk, range(self._rows.chunks)), self._cover)
+        self._engine.pipeline(map(chunk, range(self._rows.chunks)), self._chunk_cost)
 
     def rows_backward(self, spectrum: np.ndarray, sets: list[Panels], shelves: Shelves) -> None:
         def chunk(n: int) -> Chunk:
@@ -188,7 +197,7 @@ class SixStep:
             yield [panels.chunks[n].inward for panels in sets]
             self._engine.compute(self._transform_rows(sets, n, shelves, backwards=True))
 
-        self._engine.pipeline(map(chunk, range(self._rows.chunks)), self._cover)
+        self._engine.pipeline(map(chunk, range(self._rows.chunks)), self._chunk_cost)
 
     def rows_in_place(
         self, shelves: Shelves, middle: Callable[[np.ndarray, slice], object], *, before: bool, after: bool

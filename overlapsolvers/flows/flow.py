@@ -16,16 +16,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..layout import arrays
+from .. import checks
+from ..files import PathLike
 from ..layout.layout import Layout
-from ..layout.npy import checked_path
-from ..runtime.calls import Calls
-from ..runtime.files import PathLike
-from ..runtime.options import FixedOptions
-from ..runtime.runtime import Runtime, runtime_or_default
-from . import checkpoint, xdmf
-from . import output as folders
-from .schema import Schema
+from ..options import FixedOptions
+from ..runtime.context import Context
+from ..runtime.runtime import Runtime, context_of, runtime_or_default
+from .io import checkpoint, xdmf
+from .io import output as folders
+from .io.schema import Schema
 
 
 class BlowUpError(RuntimeError):
@@ -100,7 +99,7 @@ class Flow(FixedOptions, abc.ABC):
 
     def step(self, dt: float | None = None) -> float:
         """Take one step, and return its size: ``dt``, or else the constructor's, or else `stable_dt`."""
-        with self._call("step", dt=lambda: dt is None or arrays.positive_number(dt, "dt")):
+        with self._call("step", dt=lambda: dt is None or checks.positive_number(dt, "dt")):
             dt = self._chosen(dt)
             self._advance(dt)
             self.time, self.steps, self.last_dt = self.time + dt, self.steps + 1, dt
@@ -149,24 +148,24 @@ class Flow(FixedOptions, abc.ABC):
             if snapshot_every is not None and output is None:
                 raise ValueError("snapshot_every needs an output folder")
             return (
-                steps is None or arrays.whole_number(steps, "steps"),
-                until is None or arrays.finite_number(until, "until"),
-                wall_seconds is None or arrays.positive_number(wall_seconds, "wall_seconds"),
-                dt is None or arrays.positive_number(dt, "dt"),
-                output is None or checked_path(output),
-                arrays.positive_number(checkpoint_seconds, "checkpoint_seconds"),
-                snapshot_every is None or arrays.whole_number(snapshot_every, "snapshot_every", 1),
+                steps is None or checks.whole_number(steps, "steps"),
+                until is None or checks.finite_number(until, "until"),
+                wall_seconds is None or checks.positive_number(wall_seconds, "wall_seconds"),
+                dt is None or checks.positive_number(dt, "dt"),
+                output is None or checks.file_name(output),
+                checks.positive_number(checkpoint_seconds, "checkpoint_seconds"),
+                snapshot_every is None or checks.whole_number(snapshot_every, "snapshot_every", 1),
             )
 
         with contextlib.ExitStack() as held:
-            with self._call("run", arguments=check) as call:
+            with self._call("run", arguments=check) as context:
                 folder = None if output is None else Path(output).absolute()
                 if folder:
                     ours = folder.resolve() == self._home
                     if ours and not overwrite:
-                        call.on_root(self._name("run"), lambda: self._check_results(folder))
+                        context.on_root(self._name("run"), lambda: self._check_results(folder))
                     claim = folders.claimed(folder, ours=ours, overwrite=overwrite, snapshots=bool(snapshot_every))
-                    call.on_root(self._name("run"), lambda: held.enter_context(claim))
+                    context.on_root(self._name("run"), lambda: held.enter_context(claim))
                     self._home = folder.resolve()
             began = saved = time.monotonic()
             last = math.inf if steps is None else self.steps + int(steps)
@@ -185,8 +184,8 @@ class Flow(FixedOptions, abc.ABC):
                     self._snapshot_of_run(folders.snapshot_name(folder, self.steps))
                 wish, now = bool(callback and callback(self)), time.monotonic()
                 flags = [wish, now - began >= (wall_seconds or math.inf), now - saved >= checkpoint_seconds]
-                with self.layout.runtime._calls as call:
-                    asked, late, due = map(bool, call.engine.reduce(flags))
+                with context_of(self.layout.runtime) as context:
+                    asked, late, due = map(bool, context.engine.reduce(flags))
                 if folder and due:
                     self._write(folder)
                     saved = time.monotonic()
@@ -196,38 +195,38 @@ class Flow(FixedOptions, abc.ABC):
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint: a folder, which takes the place of an earlier one whole or not at all."""
-        with self._call("save", path=lambda: checked_path(path)) as call:
+        with self._call("save", path=lambda: checks.file_name(path)) as context:
             self._check_health()
             state = {key: getattr(self, number.attribute) for key, number in self._SCHEMA.state.items()}
             contents = {"flow": self._kind(), "options": self._options, "state": state}
-            checkpoint.save(call, self._name("save"), Path(path), contents, self._arrays())
+            checkpoint.save(context, self._name("save"), Path(path), contents, self._arrays())
 
     @classmethod
     def load(cls, path: PathLike, runtime: Runtime | None = None, **changes: Any) -> Self:
         """The flow that `save` wrote, on any number of ranks. ``changes`` replace arguments other than the grid's."""
         runtime, name = runtime_or_default(runtime), cls._name("load")
-        with runtime._calls as call:
-            with call.checking(name, agree=True) as same:
-                same["path"] = folder = Path(checked_path(path))
+        with context_of(runtime) as context:
+            with context.checking(name, agree=True) as same:
+                same["path"] = folder = Path(checks.file_name(path))
                 same["changes"] = changes
                 for key in changes.keys() & cls._GRID_OPTIONS:
                     raise ValueError(f"{key} cannot be changed: make a new flow, and set its fields from this one's")
                 for key in changes.keys() - inspect.signature(cls).parameters.keys():
                     raise TypeError(f"{key} is not an argument of {cls._kind()}")
-            manifest = call.on_root(name, lambda: checkpoint.read_manifest(folder, cls._SCHEMA))
+            manifest = context.on_root(name, lambda: checkpoint.read_manifest(folder, cls._SCHEMA))
             damaged = f"{name}: {folder / checkpoint.MANIFEST} is damaged"
             options = manifest["options"] | changes
             sizes = [options.get(key) for key in ("nx", "ny", "nz")]
             if all(type(n) is int for n in sizes) and math.prod(sizes) > manifest["bytes"]:
-                raise call.agreed(ValueError(f"{damaged}, or its arrays are: they are too short for its grid"))
+                raise context.agreed(ValueError(f"{damaged}, or its arrays are: they are too short for its grid"))
             try:
-                with call.checked():
+                with context.checked():
                     flow = cls._rebuilt(options, runtime)
             except (TypeError, ValueError) as error:
-                raise call.agreed(ValueError(f"{name}: {error}" if changes else f"{damaged}: {error}")) from None
+                raise context.agreed(ValueError(f"{name}: {error}" if changes else f"{damaged}: {error}")) from None
             for key, number in cls._SCHEMA.state.items():
                 setattr(flow, number.attribute, manifest["state"][key])
-            checkpoint.fill(call, name, folder, manifest, cls._SCHEMA, flow._arrays())
+            checkpoint.fill(context, name, folder, manifest, cls._SCHEMA, flow._arrays())
             # An argument that is younger than the checkpoint had its default then.
             defaults = {key: argument.default for key, argument in inspect.signature(cls).parameters.items()}
             flow._restored(defaults | manifest["options"])
@@ -242,13 +241,15 @@ class Flow(FixedOptions, abc.ABC):
         """
 
         def check() -> str:
-            if Path(checked_path(path)).suffix.lower() not in (".xmf", ".xdmf"):
+            if Path(checks.file_name(path)).suffix.lower() not in (".xmf", ".xdmf"):
                 raise ValueError(f"path must end in .xmf, by which ParaView knows it, but is {path}")
-            return checked_path(path)
+            return checks.file_name(path)
 
-        with self._call("snapshot", path=check) as call:
+        with self._call("snapshot", path=check) as context:
             grid = xdmf.Grid(self.layout, self._points, self.time)
-            xdmf.save(call, self._name("snapshot"), Path(path), grid, self._fields(), overwrite=Path(path) == self._due)
+            xdmf.save(
+                context, self._name("snapshot"), Path(path), grid, self._fields(), overwrite=Path(path) == self._due
+            )
 
     def _snapshot_of_run(self, path: Path) -> None:
         """The folder is this run's, so the snapshot may replace the fields that a killed one left without its XDMF."""
@@ -276,27 +277,28 @@ class Flow(FixedOptions, abc.ABC):
         return f"{cls._kind()}.{method}"
 
     @contextlib.contextmanager
-    def _call(self, method: str, **checks: Callable[[], object]) -> Iterator[Calls]:
+    def _call(self, method: str, **arguments: Callable[[], object]) -> Iterator[Context]:
         """Enter a public method. Each check raises, or returns what the ranks must agree on."""
-        with self.layout.runtime._calls as call:
+        with context_of(self.layout.runtime) as context:
             if self._blown_up:
-                raise call.agreed(BlowUpError(self._blown_up))
-            if checks:
-                with call.checking(self._name(method)) as same:
-                    same.update({key: check() for key, check in checks.items()})
-            yield call
+                raise context.agreed(BlowUpError(self._blown_up))
+            if arguments:
+                with context.checking(self._name(method)) as same:
+                    same.update({key: check() for key, check in arguments.items()})
+            yield context
 
-    def _checked_velocity(self, call: Calls, components: Sequence[Any], staggered: bool) -> list[np.ndarray]:
-        with call.checking(self._name("set_velocity")) as same:
+    def _checked_velocity(self, context: Context, components: Sequence[Any], staggered: bool) -> list[np.ndarray]:
+        with context.checking(self._name("set_velocity")) as same:
             same["staggered"] = bool(staggered)
-            given = [arrays.coefficient(c, n, self.layout.local_shape) for c, n in zip(components, "uvw", strict=True)]
+            given = [checks.coefficient(c, n, self.layout.local_shape) for c, n in zip(components, "uvw", strict=True)]
             if any(np.abs(c).max(initial=0) > 1e100 for c in given):
                 raise ValueError("u, v and w must be below 1e100")
         return given
 
-    def _perturbing(self, seed: int, rms: float) -> contextlib.AbstractContextManager[Calls]:
-        checks = {"seed": lambda: arrays.whole_number(seed, "seed"), "rms": lambda: arrays.positive_number(rms, "rms")}
-        return self._call("perturb", **checks)
+    def _perturbing(self, seed: int, rms: float) -> contextlib.AbstractContextManager[Context]:
+        return self._call(
+            "perturb", seed=lambda: checks.whole_number(seed, "seed"), rms=lambda: checks.positive_number(rms, "rms")
+        )
 
     @contextlib.contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -314,11 +316,11 @@ class Flow(FixedOptions, abc.ABC):
         else:
             cause = "The steps were within the limits, so restart with a smaller cfl, or start again on a finer grid"
         self._blown_up = f"the flow blew up at t = {self.time:.6g}, step {self.steps}: {sign}. {cause}"
-        return Calls.agreed(BlowUpError(self._blown_up))
+        return Context.agreed(BlowUpError(self._blown_up))
 
     def _chosen(self, dt: float | None) -> float:
         if math.isinf(size := float(dt or self._options["dt"] or min(self._limits().values()))):
-            raise Calls.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
+            raise Context.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
         return size
 
     def _write(self, folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""Conjugate gradients, for any operator."""
+"""Krylov methods, one to a file. They are written against ``linalg``, and know no operator."""

@@ -1,4 +1,7 @@
-"""CG's fused passes, as ``layout/vectors.py`` runs them. Jacobi's scales are a shared ``table`` and its ``index``."""
+"""CG's fused passes, for `flat_pass`. A diagonal preconditioner M comes as the ``table`` and ``rows`` of `Scales`.
+
+The passes are bound by memory, so each does all that can be done while its vectors are being read.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.intrinsics import row
-from ..runtime.jit import inline, kernel
-from ..runtime.simd import LANES, fma, load, store, total, widen
+from ..jit.compiling import inline, kernel
+from ..jit.intrinsics import row
+from ..jit.simd import LANES, fma, load, store, total, widen
+from ..linalg.kernels import scaled
 
 FIRST, SECOND, BOTH = 1, 2, 3
 """Which of a pass's two statements to run: both, unless the loop is split."""
 
 
 @inline
-def _scaled(vector: Any, table: np.ndarray, index: np.ndarray, n: int) -> Any:
-    return vector * load(row(table, (row(index, n)[0], 0)), 0)
-
-
-@inline
-def _add(target: np.ndarray, factor: Any, vector: Any, n: int) -> Any:
+def _axpy(target: np.ndarray, factor: Any, vector: Any, n: int) -> Any:
     """``target += factor vector``."""
     result = fma(factor, vector, load(row(target, 0), LANES * n))
     store(row(target, 0), LANES * n, result, LANES)
@@ -28,7 +27,7 @@ def _add(target: np.ndarray, factor: Any, vector: Any, n: int) -> Any:
 
 
 @inline
-def _follow(target: np.ndarray, factor: Any, vector: Any, n: int) -> Any:
+def _xpby(target: np.ndarray, factor: Any, vector: Any, n: int) -> Any:
     """``target = vector + factor target``."""
     result = fma(factor, load(row(target, 0), LANES * n), vector)
     store(row(target, 0), LANES * n, result, LANES)
@@ -36,60 +35,54 @@ def _follow(target: np.ndarray, factor: Any, vector: Any, n: int) -> Any:
 
 
 @kernel
-def turn(
+def update_x_and_p(
     x: np.ndarray,
     p: np.ndarray,
     z: np.ndarray,
     table: np.ndarray,
-    index: np.ndarray,
+    rows: np.ndarray,
     alpha: float,
     beta: float,
     which: int,
     start: int,
     stop: int,
 ) -> None:
-    """``x += alpha p``, which is left over from the last iteration; ``p = scale z + beta p``."""
+    """``x += alpha p``, which is left over from the last iteration; ``p = M z + beta p``."""
     a, b = load(x.dtype.type(alpha), 0), load(x.dtype.type(beta), 0)
     for n in range(start, stop):
         if which & FIRST:
-            _add(x, a, load(row(p, 0), LANES * n), n)
+            _axpy(x, a, load(row(p, 0), LANES * n), n)
         if which & SECOND:
-            _follow(p, b, _scaled(load(row(z, 0), LANES * n), table, index, n), n)
+            _xpby(p, b, scaled(load(row(z, 0), LANES * n), table, rows, n), n)
 
 
 @kernel
-def descend(
-    r: np.ndarray, q: np.ndarray, table: np.ndarray, index: np.ndarray, alpha: float, which: int, start: int, stop: int
+def update_r(
+    r: np.ndarray, q: np.ndarray, table: np.ndarray, rows: np.ndarray, alpha: float, which: int, start: int, stop: int
 ) -> tuple[float, float]:
-    """``r -= alpha q``; the sums ``r . r`` and ``r . scale r``."""
-    a, plain, scaled = load(r.dtype.type(-alpha), 0), load(0.0, 0), load(0.0, 0)
+    """``r -= alpha q``; the sums ``r . r`` and ``r . M r``."""
+    a, r_r, r_z = load(r.dtype.type(-alpha), 0), load(0.0, 0), load(0.0, 0)
     for n in range(start, stop):
-        new = _add(r, a, load(row(q, 0), LANES * n), n) if which & FIRST else load(row(r, 0), LANES * n)
+        new = _axpy(r, a, load(row(q, 0), LANES * n), n) if which & FIRST else load(row(r, 0), LANES * n)
         if which & SECOND:
-            plain = fma(widen(new), widen(new), plain)
-            scaled = fma(widen(new), widen(_scaled(new, table, index, n)), scaled)
-    return total(plain), total(scaled)
+            r_r = fma(widen(new), widen(new), r_r)
+            r_z = fma(widen(new), widen(scaled(new, table, rows, n)), r_z)
+    return total(r_r), total(r_z)
 
 
 @kernel
-def scale(z: np.ndarray, r: np.ndarray, table: np.ndarray, index: np.ndarray, start: int, stop: int) -> None:
-    for n in range(start, stop):
-        store(row(z, 0), LANES * n, _scaled(load(row(r, 0), LANES * n), table, index, n), LANES)
-
-
-@kernel
-def pipelined(
+def update_all(
     x: np.ndarray, others: tuple[np.ndarray, ...], alpha: float, beta: float, start: int, stop: int
 ) -> tuple[float, float, float]:
-    """All eight recurrences; the sums ``r . r``, ``r . u`` and ``w . u``."""
-    r, u, w, m, am, p, s, q, z = others
+    """Step 4 of ``pipelined.py``: all eight recurrences; and the sums ``r . r``, ``r . u`` and ``w . u``."""
+    r, u, w, m, am, p, q, s, z = others  # am is n = A m
     a, minus, b = load(x.dtype.type(alpha), 0), load(x.dtype.type(-alpha), 0), load(x.dtype.type(beta), 0)
     rr, ru, wu = load(0.0, 0), load(0.0, 0), load(0.0, 0)
     for n in range(start, stop):
         i = LANES * n
-        _add(x, a, _follow(p, b, load(row(u, 0), i), n), n)
-        new_r = widen(_add(r, minus, _follow(s, b, load(row(w, 0), i), n), n))
-        new_u = widen(_add(u, minus, _follow(q, b, load(row(m, 0), i), n), n))
-        new_w = widen(_add(w, minus, _follow(z, b, load(row(am, 0), i), n), n))
+        _axpy(x, a, _xpby(p, b, load(row(u, 0), i), n), n)
+        new_r = widen(_axpy(r, minus, _xpby(q, b, load(row(w, 0), i), n), n))
+        new_u = widen(_axpy(u, minus, _xpby(s, b, load(row(m, 0), i), n), n))
+        new_w = widen(_axpy(w, minus, _xpby(z, b, load(row(am, 0), i), n), n))
         rr, ru, wu = fma(new_r, new_r, rr), fma(new_r, new_u, ru), fma(new_w, new_u, wu)
     return total(rr), total(ru), total(wu)

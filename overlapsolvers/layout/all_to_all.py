@@ -8,12 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ..runtime.engine import Chunk, Engine, Work
-from ..runtime.transfers import Exchange, Message
-from . import arrays, boxes
-from .boxes import Box
+from .. import boxes
+from ..boxes import Box
+from ..runtime.engine import Chunk, Engine
+from ..runtime.transport.transfers import Exchange, Message
+from ..runtime.work import Work
+from . import arrays
 from .copy_kernels import copy_boxes
+from .partition import Partition
 
 CHUNK_BYTES = 2**21
 """Of each rank's block, so that a chunk's buffers stay in cache."""
@@ -40,6 +44,21 @@ class Piece(NamedTuple):
         return self.offset + sum(
             (a[0] - b[0]) * stride for a, b, stride in zip(box, self.box, self.strides, strict=True)
         )
+
+
+Pieces = Callable[[int], Sequence[Piece]]
+"""For a rank, the boxes that it holds."""
+
+
+def blocks_of(partition: Partition) -> Pieces:
+    """Each rank holds its own block, in C order."""
+    return lambda rank: [Piece.packed(partition.box_of(rank))]
+
+
+def between_blocks(engine: Engine, source: Partition, target: Partition, dtype: DTypeLike) -> AllToAll:
+    """The move of an array between two partitions of one shape."""
+    largest = max(source.largest_block, target.largest_block)
+    return AllToAll(engine, blocks_of(source), blocks_of(target), largest, np.dtype(dtype).itemsize, {})
 
 
 class _Copies:
@@ -82,14 +101,14 @@ class AllToAll:
     def __init__(
         self,
         engine: Engine,
-        sources: Callable[[int], Sequence[Piece]],
-        targets: Callable[[int], Sequence[Piece]],
+        sources: Pieces,
+        targets: Pieces,
         largest: int,
         itemsize: int,
         tuning: dict[str, int],
     ) -> None:
         self._engine, self._word = engine, np.dtype(_WORDS[itemsize])
-        me, size = engine.network.comm.rank, engine.network.comm.size
+        me, size = engine.rank, engine.size
         chunk_bytes = tuning.get("chunk", max(CHUNK_BYTES, size * MESSAGE_BYTES))
         count = 1 if size == 1 else min(max(-(-largest * itemsize // chunk_bytes), 1), 4096)
         copies = functools.partial(_Copies, tile=tuning.get("tile", TILE))
@@ -116,9 +135,7 @@ class AllToAll:
 
         longest = [max(step[side].size for step in self._steps) for side in (0, 2)]
         self._buffers = [[engine.zeros([length], self._word) for length in longest] for _ in range(min(count, 2))]
-        self._exchanges = [
-            Exchange(engine.network, *map(_messages, self._buffers[n % 2], ends[n])) for n in range(count)
-        ]
+        self._exchanges = [Exchange(*map(_messages, self._buffers[n % 2], ends[n])) for n in range(count)]
 
     def run(self, source: np.ndarray, target: np.ndarray) -> None:
         """Both are contiguous, and do not overlap."""
@@ -133,7 +150,8 @@ class AllToAll:
             engine.compute(unpack.work(incoming, target))
 
         count = len(self._steps)
-        engine.pipeline(map(chunk, range(count)), cover=(count > 1) * 2 * sum(c.size for c in self._steps[0]))
+        chunk_cost = 2 * sum(copies.size for copies in self._steps[0])
+        engine.pipeline(map(chunk, range(count)), hidden_behind=chunk_cost if count > 1 else 0)
 
 
 def _common(sources: Sequence[Piece], targets: Sequence[Piece]) -> list[tuple[Box, Piece, Piece]]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..runtime.intrinsics import row
-from ..runtime.jit import kernel
+from ..jit.compiling import kernel
+from ..jit.intrinsics import row
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Which boxes travel between which ranks to fill ghost cells."""
+"""Which boxes travel between which ranks to fill ghost cells. Nothing here communicates."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime.transfers import Exchange
-from . import arrays, boxes
-from .boxes import Box
-from .layout import Layout
+from .. import boxes
+from ..boxes import Box
+from .partition import Partition
 
 
 class Route(NamedTuple):
@@ -24,47 +23,45 @@ class Route(NamedTuple):
     """The sum over the axes of how far the indexes jump at a periodic edge."""
 
 
-def routes(
-    layout: Layout, width: int, *, corners: bool = False, only: int | None = None
-) -> tuple[list[Route], list[Route]]:
+def routes(partition: Partition, widths: tuple[int, ...], *, corners: bool = False) -> tuple[list[Route], list[Route]]:
     """What this rank sends, and what it receives, each in an order that the other end shares.
 
-    Ghosts are found by intersecting boxes, so any tiling works, with blocks that are empty or thinner
-    than the halo. ``only`` picks one axis.
+    ``widths`` has the ghosts on each side of each axis. They are found by intersecting boxes, so any tiling works,
+    with blocks that are empty or thinner than the halo.
     """
-    key = width, corners, only, layout.periodic
-    if key not in layout._routes:
-        layout._routes[key] = _find_routes(layout, width, corners, only)
-    return layout._routes[key]
+    if (widths, corners) not in partition.known_routes:
+        partition.known_routes[widths, corners] = _find_routes(partition, widths, corners)
+    return partition.known_routes[widths, corners]
 
 
-def _find_routes(layout: Layout, width: int, corners: bool, only: int | None) -> tuple[list[Route], list[Route]]:
+def _find_routes(partition: Partition, widths: tuple[int, ...], corners: bool) -> tuple[list[Route], list[Route]]:
     sends: list[Route] = []
     receives: list[Route] = []
-    if not boxes.volume(layout._box):
+    if not boxes.volume(partition.box):
         return sends, receives
-    table = layout._table
+    table = partition.table
     filled = (table[..., 1] > table[..., 0]).all(axis=1)
-    mine = table[layout.runtime.rank]
-    closed = (np.diff(table[filled])[..., 0] == layout.shape).all(axis=0) & ~np.array(layout.periodic)  # on every rank
-    for side in itertools.product((-1, 0, 1), repeat=layout.ndim):
+    mine = table[partition.rank]
+    on_one_rank = (partition.lengths[filled] == partition.shape).all(axis=0)
+    no_ghosts = (on_one_rank & ~np.array(partition.periodic)) | np.equal(widths, 0)
+    for side in itertools.product((-1, 0, 1), repeat=partition.ndim):
         if not any(side) or (not corners and np.count_nonzero(side) > 1):
             continue
-        if (only is not None and not side[only]) or closed[np.flatnonzero(side)].any():
+        if no_ghosts[np.flatnonzero(side)].any():
             continue
         ghosts = table.copy()  # every rank's ghost box on this side
         for axis, step in enumerate(side):
             if step:
                 edge = table[:, axis, int(step > 0), None]
-                ghosts[:, axis] = edge + np.array(sorted((0, step * width)))
-        for wrap in itertools.product(*map(_wraps, side, layout.shape, layout.periodic, [width] * 3)):
+                ghosts[:, axis] = edge + np.array(sorted((0, step * widths[axis])))
+        for wrap in itertools.product(*map(_wraps, side, partition.shape, partition.periodic, widths)):
             wanted = ghosts + np.array(wrap)[:, None]
-            for rank, box in layout._owners(boxes.as_box(wanted[layout.runtime.rank])):
-                receives.append(Route(rank, layout._local(boxes.shifted(box, np.negative(wrap))), side, sum(wrap)))
+            for rank, box in partition.owners(boxes.as_box(wanted[partition.rank])):
+                receives.append(Route(rank, partition.local(boxes.shifted(box, np.negative(wrap))), side, sum(wrap)))
             meets = (np.maximum(wanted[..., 0], mine[:, 0]) < np.minimum(wanted[..., 1], mine[:, 1])).all(axis=1)
             for rank in np.flatnonzero(meets & filled).tolist():
-                box = boxes.intersect(boxes.as_box(wanted[rank]), layout._box)
-                sends.append(Route(rank, layout._local(box), side, sum(wrap)))
+                box = boxes.intersect(boxes.as_box(wanted[rank]), partition.box)
+                sends.append(Route(rank, partition.local(box), side, sum(wrap)))
     return sends, receives
 
 
@@ -74,38 +71,9 @@ def _wraps(step: int, length: int, periodic: bool, width: int) -> list[int]:
     return [-step * turn * length for turn in range(turns + 1)]
 
 
-def open_sides(layout: Layout, depth: int) -> list[tuple[int, int]]:
+def open_sides(partition: Partition, depth: int) -> list[tuple[int, int]]:
     """For each axis, ``depth`` for a side of this rank's block that has ghosts to fill, and else 0."""
     return [
         (depth * (periodic or start > 0), depth * (periodic or stop < length))
-        for (start, stop), length, periodic in zip(layout._box, layout.shape, layout.periodic, strict=True)
+        for (start, stop), length, periodic in zip(partition.box, partition.shape, partition.periodic, strict=True)
     ]
-
-
-def extended(layout: Layout, coefficient: np.ndarray, axis: int) -> np.ndarray:
-    """A coefficient with the neighbours' values added at both ends of one axis. Collective.
-
-    At a wall the block's own value is repeated. An extent of 1 still stands for any length.
-    """
-    if not all(layout.local_shape):
-        return np.ones((1,) * layout.ndim, coefficient.dtype)
-    if not any(open_sides(layout, 1)[axis]):
-        repeated = np.arange(-1, coefficient.shape[axis] + 1)
-        return coefficient if len(repeated) == 3 else coefficient.take(repeated, axis, mode="clip")
-    whole = np.broadcast_to(coefficient, layout.local_shape)
-    ends = {-1: whole[arrays.along(axis, None, 1)].copy(), 1: whole[arrays.along(axis, -1, None)].copy()}
-    (sends, receives), engine = routes(layout, 1, only=axis), layout.runtime._engine
-    outgoing = [(route.rank, whole[boxes.slices(route.box)].copy()) for route in sends]
-    incoming = [
-        (route.rank, ends[route.side[axis]][boxes.slices(boxes.with_range(route.box, axis, 0, 1))])
-        for route in receives
-    ]
-    engine.move(Exchange(engine.network, outgoing, incoming))
-    parts = [arrays.squeezed(part) for part in (ends[-1], coefficient, ends[1])]
-    if parts[1].shape[axis] == 1 and all((part == parts[1]).all() for part in parts):
-        return parts[1]
-    shape = list(np.broadcast_shapes(*(part.shape for part in parts)))
-    for n, length in enumerate((1, whole.shape[axis], 1)):
-        shape[axis] = length
-        parts[n] = np.broadcast_to(parts[n], shape)
-    return np.concatenate(parts, axis)

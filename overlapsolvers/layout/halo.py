@@ -12,14 +12,14 @@ import numba
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..runtime.calls import Calls
-from ..runtime.engine import Work
-from ..runtime.options import FixedOptions
-from ..runtime.transfers import Exchange
-from . import arrays, boxes
-from .boxes import Box
-from .ghosts import Route, open_sides, routes
-from .layout import Layout, checked_layout
+from .. import boxes, checks
+from ..boxes import Box
+from ..options import FixedOptions
+from ..runtime.context import Context
+from ..runtime.runtime import context_of
+from ..runtime.work import Work
+from .ghosted import GhostedField, GhostExchange
+from .layout import Layout, checked_layout, partition_of
 
 MAX_WIDTH = 64
 
@@ -58,18 +58,16 @@ class Halo(FixedOptions):
 
     def __init__(self, layout: Layout, width: int = 1, *, corners: bool = False, dtype: DTypeLike = float) -> None:
         self.layout = checked_layout(layout)
-        with layout.runtime._calls as call, call.checking("Halo") as same:
-            self.width = arrays.whole_number(width, "width", 1)
+        with context_of(layout.runtime) as context, context.checking("Halo") as same:
+            self.width = checks.whole_number(width, "width", 1)
             if self.width > MAX_WIDTH:
                 raise ValueError(f"width must be at most {MAX_WIDTH}, not {width}")
             self.dtype = dtype
             same.update(width=self.width, corners=bool(corners), dtype=self.dtype)
-        self.shape = tuple(n + 2 * self.width for n in layout.local_shape)
-        owned = tuple((self.width, self.width + n) for n in layout.local_shape)
-        self.owned = boxes.slices(owned)
-        self._routes = routes(layout, self.width, corners=bool(corners))
-        self._boundary, self._interior = boxes.peel(owned, open_sides(layout, self.width))
-        self._plans: dict[tuple[np.dtype, ...], _Plan] = {}
+        self._field = GhostedField(partition_of(layout), [self.width] * layout.ndim, corners=bool(corners))
+        self.shape = self._field.shape
+        self.owned = boxes.slices(self._field.owned)
+        self._exchanges: dict[tuple[np.dtype, ...], GhostExchange] = {}
         self._warned = self._applying = False
 
     @property
@@ -79,22 +77,21 @@ class Halo(FixedOptions):
 
     @dtype.setter
     def dtype(self, dtype: Any) -> None:
-        self._dtype = arrays.number_dtype(dtype)
+        self._dtype = checks.number_dtype(dtype)
 
     def allocate(self, dtype: DTypeLike | None = None) -> np.ndarray:
         """A block of zeros with its ghosts. Not collective."""
-        dtype = self.dtype if dtype is None else arrays.number_dtype(dtype)
-        with self.layout.runtime._calls as call:
-            return call.engine.zeros(self.shape, dtype)
+        dtype = self.dtype if dtype is None else checks.number_dtype(dtype)
+        with context_of(self.layout.runtime) as context:
+            return context.engine.zeros(self.shape, dtype)
 
     def exchange(self, *arrays: np.ndarray) -> None:
         """Fill the ghosts of these arrays, except for those beyond a physical edge. Collective."""
         self._check_idle()
-        with self.layout.runtime._calls as call:
-            plan = self._plan(call, "Halo.exchange", arrays)
-            plan.arrays[:] = arrays
-            call.engine.move(plan.exchange)
-            plan.arrays.clear()
+        with context_of(self.layout.runtime) as context:
+            exchange = self._exchange_of(context, "Halo.exchange", arrays)
+            context.engine.move(exchange)
+            exchange.arrays.clear()
 
     def apply(self, kernel: Callable[..., Any], src: np.ndarray, dst: Any, *args: Any) -> Any:
         """Exchange the ghosts of ``src`` while a kernel works on the points that need none. Collective.
@@ -124,19 +121,16 @@ class Halo(FixedOptions):
             return Work(name, run, 2 * boxes.volume(*region))
 
         self._check_idle()
-        with self.layout.runtime._calls as call:
-            plan = self._plan(call, "Halo.apply", [src], check)
-            plan.arrays[:] = [src]
-            engine, interior = call.engine, work("interior", [self._interior])
+        with context_of(self.layout.runtime) as context:
+            exchange = self._exchange_of(context, "Halo.apply", [src], check)
+            interior = work("interior", [self._field.interior])
+            boundary = work("boundary", self._field.boundary)
             self._applying = True
             try:
-                engine.start(plan.exchange, interior.cost)
-                parts = engine.compute(interior)
-                engine.finish(plan.exchange)
-                parts += engine.compute(work("boundary", self._boundary))
+                parts = context.engine.overlap(exchange, interior, boundary)
             finally:
                 self._applying = False
-            plan.arrays.clear()
+            exchange.arrays.clear()
         holds_the_gil = not getattr(kernel, "targetoptions", {}).get("nogil")
         if holds_the_gil and not self._warned and not numba.config.DISABLE_JIT:
             self._warned = True
@@ -147,7 +141,9 @@ class Halo(FixedOptions):
             )
         results = [result for part in parts for result in part]
         returned = [result for result in results if result is not None]
-        return functools.reduce(_add, returned) if returned else None if results else 0
+        if returned:
+            return functools.reduce(_add, returned)
+        return None if results else 0
 
     def _check_idle(self) -> None:
         if self._applying:
@@ -155,11 +151,11 @@ class Halo(FixedOptions):
                 "this Halo is in the middle of apply(), so its kernel cannot use it: exchange beforehand"
             )
 
-    def _plan(
-        self, call: Calls, name: str, blocks: Sequence[np.ndarray], check: Callable[[], None] | None = None
-    ) -> _Plan:
-        """The plan for arrays like these. The ranks compare notes only on the halo's first use."""
-        with call.checking(name, agree=False if self._plans else None) as same:
+    def _exchange_of(
+        self, context: Context, name: str, blocks: Sequence[np.ndarray], check: Callable[[], None] | None = None
+    ) -> GhostExchange:
+        """The exchange, set to these arrays. The ranks compare notes only on the halo's first use."""
+        with context.checking(name, agree=False if self._exchanges else None) as same:
             for block in blocks:
                 if not isinstance(block, np.ndarray) or block.dtype.kind not in "biufc":
                     raise TypeError(f"expected an array of numbers from allocate(), not {type(block).__name__}")
@@ -173,47 +169,10 @@ class Halo(FixedOptions):
             if check:
                 check()
             dtypes = same["dtypes"] = tuple(b.dtype if b.dtype.isnative else b.dtype.newbyteorder() for b in blocks)
-        if dtypes not in self._plans:
-            self._plans[dtypes] = _Plan(call, *self._routes, self.width, dtypes)
-        return self._plans[dtypes]
-
-
-class _Plan:
-    """Buffers and persistent requests for arrays of given dtypes: one message to each neighbour."""
-
-    def __init__(
-        self, call: Calls, sends: list[Route], receives: list[Route], width: int, dtypes: Sequence[np.dtype]
-    ) -> None:
-        current: list[np.ndarray] = []
-        self.arrays = current
-        outgoing, packed = _buffers(sends, width, dtypes)
-        incoming, unpacked = _buffers(receives, width, dtypes)
-
-        def pack() -> None:
-            for index, where, buffer in packed:
-                buffer[...] = current[index][where]
-
-        def unpack() -> None:
-            for index, where, buffer in unpacked:
-                current[index][where] = buffer
-
-        self.exchange = Exchange(call.engine.network, outgoing, incoming)
-        self.exchange.pack.append(pack)
-        self.exchange.unpack.append(unpack)
-
-
-def _buffers(ways: list[Route], width: int, dtypes: Sequence[np.dtype]) -> tuple[list[Any], list[Any]]:
-    """A buffer for each rank, and its parts as (which array, where in that array, the part)."""
-    messages, parts = [], []
-    for rank in sorted({route.rank for route in ways}):
-        items = [(index, route.box) for index in range(len(dtypes)) for route in ways if route.rank == rank]
-        sizes = [boxes.volume(box) * dtypes[index].itemsize for index, box in items]
-        buffer = np.empty(sum(sizes), np.uint8)
-        messages.append((rank, buffer))
-        for (index, box), raw in zip(items, np.split(buffer, np.cumsum(sizes)), strict=False):
-            where = boxes.slices(boxes.shifted(box, [width] * len(box)))
-            parts.append((index, where, raw.view(dtypes[index]).reshape(boxes.extents(box))))
-    return messages, parts
+        if dtypes not in self._exchanges:
+            self._exchanges[dtypes] = self._field.exchange(*blocks, fixed=False)
+        self._exchanges[dtypes].arrays[:] = blocks
+        return self._exchanges[dtypes]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,16 +6,17 @@ import math
 import os
 import tokenize
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import DTypeLike
 
-from ..runtime.calls import Calls
-from ..runtime.files import PathLike, replacing
-from . import arrays, boxes
+from .. import boxes, checks
+from ..files import PathLike, replacing
+from ..runtime.context import Context
 from .parallel_io import StoredArray, move_blocks
+from .partition import Partition
 
 
 class _Header(NamedTuple):
@@ -24,18 +25,13 @@ class _Header(NamedTuple):
     fortran_order: bool = False
 
 
-def checked_path(path: Any) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a file name, not {type(path).__name__}")
-    return os.fspath(path)
-
-
-def save(call: Calls, path: PathLike, block: np.ndarray, shape: tuple[int, ...], table: np.ndarray) -> None:
+def save(context: Context, path: PathLike, block: np.ndarray, partition: Partition) -> None:
     name = "Layout.save"
+    shape, table = partition.shape, partition.table
     with ExitStack() as on_root:
         created = None
-        with call.checking(name, agree=True):
-            if call.rank == 0:
+        with context.checking(name, agree=True):
+            if context.rank == 0:
                 with ExitStack() as creating:  # so that a failure here is reported by `replacing`
                     scratch = creating.enter_context(replacing(path))
                     with open(scratch, "wb") as file:
@@ -45,27 +41,26 @@ def save(call: Calls, path: PathLike, block: np.ndarray, shape: tuple[int, ...],
                         )
                         created = str(scratch), file.tell()
                     on_root.push(creating.pop_all())
-        scratch_name, offset = call.comm.bcast(created)
-        move_blocks(call, name, StoredArray(path, scratch_name, offset, shape, table), block, write=True)
-        with call.checking(name, agree=True):
+        scratch_name, offset = context.comm.bcast(created)
+        move_blocks(context, name, StoredArray(path, scratch_name, offset, shape, table), block, write=True)
+        with context.checking(name, agree=True):
             on_root.close()
 
 
-def load(
-    call: Calls, path: PathLike, dtype: DTypeLike | None, offset: int, shape: tuple[int, ...], table: np.ndarray
-) -> np.ndarray:
+def load(context: Context, path: PathLike, dtype: DTypeLike | None, offset: int, partition: Partition) -> np.ndarray:
     name = "Layout.load"
+    shape, table = partition.shape, partition.table
     found = None
-    with call.checking(name, agree=True) as same:
+    with context.checking(name, agree=True) as same:
         raw = None if dtype is None else np.dtype(dtype)
-        same.update(path=checked_path(path), dtype=raw, offset=arrays.whole_number(offset, "offset"))
-        if call.rank == 0:
+        same.update(path=checks.file_name(path), dtype=raw, offset=checks.whole_number(offset, "offset"))
+        if context.rank == 0:
             found = os.path.abspath(path), _read_header(path, raw, int(offset), shape)
-    full_name, header = call.comm.bcast(found)
+    full_name, header = context.comm.bcast(found)
     if header.fortran_order:
         shape, table = shape[::-1], table[:, ::-1]
-    block = np.empty(boxes.extents(boxes.as_box(table[call.rank])), header.dtype)
-    move_blocks(call, name, StoredArray(path, full_name, header.offset, shape, table), block, write=False)
+    block = np.empty(boxes.extents(boxes.as_box(table[context.rank])), header.dtype)
+    move_blocks(context, name, StoredArray(path, full_name, header.offset, shape, table), block, write=False)
     return np.require(block.T if header.fortran_order else block, header.dtype.newbyteorder("="), "C")
 
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime import transfers
-from ..runtime.calls import Calls
-from ..runtime.files import PathLike
+from .. import boxes
+from ..files import PathLike
+from ..runtime.context import Context
 from ..runtime.mpi import MPI
-from . import boxes
+from ..runtime.transport import transfers
 
 _OPEN_MPI_LONGEST_NAME = 200
 """Bytes. Open MPI 4.1 copies a name and a suffix into a buffer of 256, and aborts if they do not fit."""
@@ -31,26 +31,28 @@ class StoredArray(NamedTuple):
     table: np.ndarray
 
 
-def move_blocks(call: Calls, name: str, stored: StoredArray, block: np.ndarray, *, write: bool) -> None:
+def move_blocks(context: Context, name: str, stored: StoredArray, block: np.ndarray, *, write: bool) -> None:
     """Write or read each rank's contiguous block. A failure on any rank raises OSError on all. Collective."""
     open_mpi = MPI.get_vendor()[0] == "Open MPI"
     # ROMIO takes what stands before a colon for a kind of file system, so it needs the prefix "ufs:". Open MPI's other
     # I/O component does not know that prefix, and there is no telling which of the two will open a file.
     colon = ":" in stored.full_name
     if open_mpi and (colon or len(os.fsencode(stored.full_name)) > _OPEN_MPI_LONGEST_NAME):
-        _in_turn(call, name, stored, block, write=write)
+        _in_turn(context, name, stored, block, write=write)
     else:
         stored = stored._replace(full_name=f"ufs:{stored.full_name}") if colon else stored
-        _by_mpi(call, name, stored, block, write=write, open_mpi=open_mpi)
+        _by_mpi(context, name, stored, block, write=write, open_mpi=open_mpi)
 
 
-def _by_mpi(call: Calls, name: str, stored: StoredArray, block: np.ndarray, *, write: bool, open_mpi: bool) -> None:
+def _by_mpi(
+    context: Context, name: str, stored: StoredArray, block: np.ndarray, *, write: bool, open_mpi: bool
+) -> None:
     """A rank that fails still makes all the collective calls, so none hangs."""
     # To sieve data, ROMIO locks a part of the file. If the write then fails it keeps the lock, and the others wait.
     hints = MPI.Info.Create({"romio_ds_write": "disable"})
     try:
-        with call.checking(name, agree=True), _reported(stored, write):
-            file = MPI.File.Open(call.comm, stored.full_name, MPI.MODE_WRONLY if write else MPI.MODE_RDONLY, hints)
+        with context.checking(name, agree=True), _reported(stored, write):
+            file = MPI.File.Open(context.comm, stored.full_name, MPI.MODE_WRONLY if write else MPI.MODE_RDONLY, hints)
     finally:
         hints.Free()
 
@@ -70,7 +72,7 @@ def _by_mpi(call: Calls, name: str, stored: StoredArray, block: np.ndarray, *, w
         if status.Get_count(MPI.BYTE) != piece.size and piece.size:
             raise OSError("only a part of the data was moved (is the disk full?)")
 
-    start, kind = _view(boxes.as_box(stored.table[call.rank]), stored.shape, block.itemsize)
+    start, kind = _view(boxes.as_box(stored.table[context.rank]), stored.shape, block.itemsize)
     attempt(file.Set_view, stored.offset + start, MPI.BYTE, kind)
     data, limit = block.reshape(-1).view(np.uint8), transfers.MESSAGE_LIMIT
     for first in range(0, boxes.largest(stored.table) * block.itemsize, limit):
@@ -79,7 +81,7 @@ def _by_mpi(call: Calls, name: str, stored: StoredArray, block: np.ndarray, *, w
         attempt(file.Sync)
     attempt(file.Close)
     kind.Free()
-    with call.checking(name, agree=True):
+    with context.checking(name, agree=True):
         if failures:
             raise failures[0]
 
@@ -100,12 +102,12 @@ def _view(box: boxes.Box, shape: tuple[int, ...], itemsize: int) -> tuple[int, M
     return start, kind.Commit()
 
 
-def _in_turn(call: Calls, name: str, stored: StoredArray, block: np.ndarray, *, write: bool) -> None:
+def _in_turn(context: Context, name: str, stored: StoredArray, block: np.ndarray, *, write: bool) -> None:
     """With plain file calls. The ranks write one after another, which is safe on any network file system."""
-    for writer in range(call.size) if write else [call.rank]:
-        with call.checking(name, agree=True), _reported(stored, write):
-            if call.rank == writer and block.size:
-                _move_rows(stored, boxes.as_box(stored.table[call.rank]), block, write=write)
+    for writer in range(context.size) if write else [context.rank]:
+        with context.checking(name, agree=True), _reported(stored, write):
+            if context.rank == writer and block.size:
+                _move_rows(stored, boxes.as_box(stored.table[context.rank]), block, write=write)
 
 
 def _move_rows(stored: StoredArray, box: boxes.Box, block: np.ndarray, *, write: bool) -> None:

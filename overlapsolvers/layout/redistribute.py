@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..runtime.options import FixedOptions
-from . import arrays, boxes
-from .all_to_all import AllToAll, Piece
-from .layout import Layout, checked_layout
-
-Pieces = Callable[[int], list[Piece]]
+from .. import boxes, checks
+from ..options import FixedOptions
+from ..runtime.runtime import context_of
+from . import arrays
+from .all_to_all import AllToAll, Piece, Pieces, blocks_of
+from .layout import Layout, checked_layout, partition_of
 
 
 class Redistribute(FixedOptions):
@@ -47,13 +47,13 @@ class Redistribute(FixedOptions):
     def __init__(
         self, source: Layout, target: Layout, *, dtype: DTypeLike = float, tuning: Mapping[str, int] | None = None
     ) -> None:
-        with checked_layout(source, "source").runtime._calls as call:
-            with call.checking("Redistribute") as same:
+        with context_of(checked_layout(source, "source").runtime) as context:
+            with context.checking("Redistribute") as same:
                 same.update(self._adopt(source, target, dtype, tuning))
                 if math.prod(source.shape) != math.prod(target.shape):
                     raise ValueError(f"source {source.shape} and target {target.shape} must hold equally many points")
             if source.shape == target.shape:
-                self._moves = [self._plan(_blocks(source), _blocks(target))]
+                self._moves = [self._plan(blocks_of(partition_of(source)), blocks_of(partition_of(target)))]
             elif _in_runs(source) or _in_runs(target):
                 self._moves = [self._reshape(source, target)]
             else:
@@ -66,10 +66,10 @@ class Redistribute(FixedOptions):
         ``overwrite=True`` allows ``block`` to be destroyed. Moving in chunks keeps the work to the two arrays
         either way; only an ``out`` that is the input itself, or has to be converted, takes a third.
         """
-        with self.source.runtime._calls as call:
-            with call.checking(type(self).__name__):
-                data = arrays.clean(block, "block", self.source.local_shape, self.dtype)
-                arrays.check_out(out, self.target.local_shape, self.dtype)
+        with context_of(self.source.runtime) as context:
+            with context.checking(type(self).__name__):
+                data = checks.clean(block, "block", self.source.local_shape, self.dtype)
+                checks.check_out(out, self.target.local_shape, self.dtype)
             if len(self._moves) == 2:
                 self._moves[0].run(data, data := np.empty(self._flat.local_shape, self.dtype))
             result = arrays.direct(out, self.target.local_shape, self.dtype, data)
@@ -81,20 +81,27 @@ class Redistribute(FixedOptions):
         self.source, self.target = source, checked_layout(target, "target")
         if target.runtime is not source.runtime:
             raise ValueError("source and target must be layouts on the same runtime")
-        self.dtype = arrays.number_dtype(dtype).newbyteorder("=")
-        self._tuning = arrays.switches(tuning, "chunk", "tile")
-        return {"source": source._identity, "target": target._identity, "dtype": self.dtype, "tuning": self._tuning}
+        self.dtype = checks.number_dtype(dtype).newbyteorder("=")
+        self._tuning = checks.tuning(tuning, "chunk", "tile")
+        return {
+            "source": partition_of(source).fingerprint,
+            "target": partition_of(target).fingerprint,
+            "dtype": self.dtype,
+            "tuning": self._tuning,
+        }
 
     def _plan(self, sources: Pieces, targets: Pieces) -> AllToAll:
-        largest = max(self.source._largest_block, self.target._largest_block)
-        return AllToAll(self.source.runtime._engine, sources, targets, largest, self.dtype.itemsize, self._tuning)
+        largest = max(partition_of(self.source).largest_block, partition_of(self.target).largest_block)
+        return AllToAll(
+            context_of(self.source.runtime).engine, sources, targets, largest, self.dtype.itemsize, self._tuning
+        )
 
     def _reshape(self, source: Layout, target: Layout) -> AllToAll:
         """A block that is one run of the flat array is a few boxes of any other shape."""
         if not _in_runs(target):
-            return self._plan(_runs(source, target.shape), _blocks(target))
+            return self._plan(_runs(source, target.shape), blocks_of(partition_of(target)))
         if not _in_runs(source):
-            return self._plan(_blocks(source), _runs(target, source.shape))
+            return self._plan(blocks_of(partition_of(source)), _runs(target, source.shape))
         flat = (math.prod(source.shape),)
         return self._plan(_runs(source, flat), _runs(target, flat))
 
@@ -129,10 +136,10 @@ class Transpose(Redistribute):
         dtype: DTypeLike = float,
         tuning: Mapping[str, int] | None = None,
     ) -> None:
-        with checked_layout(layout).runtime._calls as call:
-            with call.checking("Transpose") as same:
+        with context_of(checked_layout(layout).runtime) as context:
+            with context.checking("Transpose") as same:
                 ndim = layout.ndim
-                given = range(ndim)[::-1] if axes is None else arrays.whole_numbers(axes, "axes", -ndim)
+                given = range(ndim)[::-1] if axes is None else checks.whole_numbers(axes, "axes", -ndim)
                 order = same["axes"] = [axis + ndim * (axis < 0) for axis in given]
                 if sorted(order) != list(range(ndim)):
                     raise ValueError(f"axes must name each of the {ndim} axes once, not {axes!r}")
@@ -145,19 +152,15 @@ class Transpose(Redistribute):
             back = np.argsort(order).tolist()
 
             def turned(rank: int) -> list[Piece]:
-                box, _, strides = Piece.packed(self.target._box_of(rank))
+                box, _, strides = Piece.packed(partition_of(self.target).box_of(rank))
                 return [Piece(tuple(box[axis] for axis in back), 0, tuple(strides[axis] for axis in back))]
 
-            self._moves = [self._plan(_blocks(layout), turned)]
-
-
-def _blocks(layout: Layout) -> Pieces:
-    return lambda rank: [Piece.packed(layout._box_of(rank))]
+            self._moves = [self._plan(blocks_of(partition_of(layout)), turned)]
 
 
 def _in_runs(layout: Layout) -> bool:
     """Whether every block is one run of the flat array, as slabs are."""
-    lengths = np.diff(layout._table)[..., 0]
+    lengths = partition_of(layout).lengths
     after_first_long_axis = np.cumsum(lengths > 1, axis=1) - (lengths > 1) > 0
     return bool(((lengths == layout.shape) | ~after_first_long_axis)[lengths.all(axis=1)].all())
 
@@ -167,7 +170,7 @@ def _runs(layout: Layout, shape: tuple[int, ...]) -> Pieces:
 
     @functools.cache
     def pieces(rank: int) -> list[Piece]:
-        block = layout._box_of(rank)
+        block = partition_of(layout).box_of(rank)
         start = whole.place(block)
         return [
             Piece.packed(box, reshaped.place(box) - start)

@@ -18,19 +18,19 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .kernels import claim
-from .models import MODELS
+from .models import BLOCKING, Model
 from .mpi import MPI
-from .network import Network, Transfer
+from .network import Network
 from .team import CALLER, WORKER, Team
 from .timeline import Event
-from .transfers import Reduction
+from .transport.transfers import Reduction, Transfer
+from .work import OverRange, Work
 
 HAND_OFF_COST = 100_000
 """Work below this cost, about 0.1 ms, is done sooner than another thread can be given it."""
@@ -41,43 +41,32 @@ _NAP = (50e-6, 2e-3)  # seconds between the polls of a worker on a shared core: 
 _WAKE_EARLY = 200e-6  # a sleep overruns, so the last of a link's delay is spent spinning
 
 
-@dataclass(frozen=True)
-class Work:
-    """Work that can be cut into any number of parts, which may run at once.
-
-    ``run(part, parts, slot)`` does one part. ``slot`` is below `Engine.slots`, and differs between parts
-    that run at once, so it can pick a scratch array. ``cost`` is in points, or roughly nanoseconds.
-    """
-
-    name: str
-    run: Callable[[int, int, int], Any]
-    cost: float
-
-
 Chunk = Iterator[Sequence[Transfer]]
-
-
-def span(length: int, part: int, parts: int) -> tuple[int, int]:
-    """The start and stop of one of ``parts`` near-equal blocks. The longer ones come first."""
-    each, extra = divmod(length, parts)
-    start = part * each + min(part, extra)
-    return start, start + each + (part < extra)
+"""A piece of a `Engine.pipeline`: a generator that computes, and yields the transfers that it must wait for."""
 
 
 class Engine:
     """Runs work and transfers on a team, under an overlap model."""
 
-    def __init__(self, network: Network, team: Team) -> None:
-        self.network, self.team = network, team
+    def __init__(self, comm: MPI.Intracomm, team: Team) -> None:
+        self.comm = comm
+        """For the collectives of set-up and of files, which no model overlaps and no link charges."""
+        self.rank = comm.rank
+        self.size = comm.size
+        self.network = Network(comm)
+        self.team = team
         self.everyone = list(range(team.size))
+        """The numbers of all the threads."""
         self.slots = team.size
-        self._lone = network.comm.size == 1
-        self.model = MODELS["original"]
+        """How many parts of a work can run at once."""
+        self.model: Model = BLOCKING
         self.events: list[Event] | None = None
         self.totals = dict.fromkeys(("computation", "communication", "bytes", "transfers"), 0.0)
         """The caller's seconds inside `compute`, and inside `start` and `finish`; and what was sent."""
         self._delegated: set[Transfer] = set()
-        self._urgent = self._giving_up = False
+        """The transfers that the worker has been given, and that have not been finished."""
+        self._caller_waits = False
+        self._giving_up = False
 
     # What solvers call.
 
@@ -95,20 +84,9 @@ class Engine:
         self.totals["computation"] += time.perf_counter() - began
         return results
 
-    def start(self, transfer: Transfer, cover: float = 0) -> None:
-        """Set a transfer going. ``cover`` is the cost of the work that is to hide it."""
-        if transfer.empty or (self._lone and isinstance(transfer, Reduction) and not self.network.wire):
-            return
-        began = time.perf_counter()
-        self.totals["bytes"] += transfer.nbytes
-        self.totals["transfers"] += 1
-        transfer.done = False
-        self.network.queued.append(transfer)
-        model = self.model
-        if model is not MODELS["original"] and not self._delegated and self._too_small(cover):
-            model = MODELS["nonblocking"]
-        model.start(self, transfer)
-        self._account(transfer, began)
+    def start(self, transfer: Transfer, hidden_behind: float = 0) -> None:
+        """Set a transfer going. ``hidden_behind`` is the cost of the work that will be done meanwhile."""
+        self._start(transfer, self.model.for_small_work if self._too_small(hidden_behind) else self.model)
 
     def finish(self, transfer: Transfer) -> None:
         """Return when a started transfer is done."""
@@ -124,30 +102,41 @@ class Engine:
 
     def move(self, transfer: Transfer) -> None:
         """Start and finish a transfer that has nothing to hide behind."""
-        model, self.model = self.model, self.model if self._delegated else MODELS["original"]
-        try:
-            self.start(transfer)
-        finally:
-            self.model = model
+        self._start(transfer, BLOCKING)
         self.finish(transfer)
 
-    def pipeline(self, chunks: Iterable[Chunk], cover: float) -> None:
+    def overlap(self, transfer: Transfer, interior: Work, boundary: Work) -> list[Any]:
+        """Hide a transfer behind the ``interior``, and then do the ``boundary``, which needs what it brings.
+
+        Returns what the parts of both returned.
+        """
+        self.start(transfer, interior.cost)
+        results = self.compute(interior)
+        self.finish(transfer)
+        return results + self.compute(boundary)
+
+    def pipeline(self, chunks: Iterable[Chunk], hidden_behind: float) -> None:
         """Run chunks side by side, so that each one's transfers hide behind the others' work.
 
         A chunk is a generator: it computes, and yields the transfers that it must wait for. In each round a new
         chunk begins, and every older one takes its next step. Chunks that yield n times need n + 1 buffers.
         """
-        waiting = iter(chunks)
-        active: list[tuple[Chunk, Sequence[Transfer]]] = []
-        while (new := next(waiting, None)) or active:
-            stepping, active = [(new, ()), *active] if new else active, []
-            for chunk, transfers in stepping:
-                for transfer in transfers:
+        not_begun = iter(chunks)
+        active: list[tuple[Chunk, Sequence[Transfer]]] = []  # newest first, each with what it waits for
+        while True:
+            if (new := next(not_begun, None)) is not None:
+                active.insert(0, (new, ()))
+            if not active:
+                return
+            still_active = []
+            for chunk, awaited in active:
+                for transfer in awaited:
                     self.finish(transfer)
                 if (started := next(chunk, None)) is not None:
                     for transfer in started:
-                        self.start(transfer, cover)
-                    active.append((chunk, started))
+                        self.start(transfer, hidden_behind)
+                    still_active.append((chunk, started))
+            active = still_active
 
     def reduce(self, values: ArrayLike, op: MPI.Op | None = None) -> np.ndarray:
         """Sum (or otherwise reduce) some numbers over the ranks, now."""
@@ -161,29 +150,27 @@ class Engine:
         nbytes = math.prod(shape) * itemsize
         raw = np.empty(nbytes + 192, np.uint8)  # with room to load a whole vector at the last entry
         array = raw[-(raw.ctypes.data + aligned * itemsize) % 64 :][:nbytes].view(dtype).reshape(shape)
-
-        def touch(part: int, parts: int, slot: int) -> None:
-            array[slice(*span(len(array), part, parts))] = 0
-
-        self.compute(Work("first touch", touch, array.size))
+        self.compute(OverRange("first touch", _set_to_zero, [array], len(array), cost_each=math.prod(shape[1:])))
         return array
 
     def copy(self, source: np.ndarray, target: np.ndarray, name: str = "copy") -> None:
         """``target[...] = source``, shared among the threads."""
         axis = next((axis for axis, length in enumerate(target.shape) if length >= self.slots), 0)
+        length = target.shape[axis]
+        self.compute(
+            OverRange(name, _copy, (source, target, axis), length, cost_each=target.nbytes / 8 / (length or 1))
+        )
 
-        def run(part: int, parts: int, slot: int) -> None:
-            mine = (slice(None),) * axis + (slice(*span(target.shape[axis], part, parts)),)
-            target[mine] = source[mine]
-
-        self.compute(Work(name, run, target.nbytes / 8))
+    def clear(self, array: np.ndarray) -> None:
+        """``array[...] = 0``, shared among the threads."""
+        self.compute(OverRange("clear", _set_to_zero, [array], len(array), cost_each=math.prod(array.shape[1:]) / 2))
 
     # What the models call.
 
     def drive(self, transfer: Transfer) -> None:
         """Advance the network on the calling thread until this transfer is done."""
-        network, bell = self.network, self.team.bells[CALLER]
-        self._attend(+1)
+        network, signal = self.network, self.team.signals[CALLER]
+        network.transport.count_pollers(+1)
         network.poll()
         while not transfer.done:
             if self.team.failure:
@@ -191,9 +178,9 @@ class Engine:
             if network.quiet_for > 2 * _WAKE_EARLY:
                 time.sleep(network.quiet_for - _WAKE_EARLY)
             else:
-                bell.spin(1)
+                signal.spin(1)
             network.poll()
-        self._attend(-1)
+        network.transport.count_pollers(-1)
 
     def delegate(self, transfer: Transfer) -> None:
         """Have the worker advance the network until nothing is in flight."""
@@ -237,19 +224,30 @@ class Engine:
         """End a public call. After a failure, the worker stops waiting for its peers."""
         self._giving_up = failed
         if failed:
-            self.team.bells[WORKER].ring()
+            self.team.signals[WORKER].send()
         try:
             self.team.rest()
         finally:
             self._delegated.clear()
-            self._urgent = self._giving_up = False
+            self._caller_waits = self._giving_up = False
+
+    def _start(self, transfer: Transfer, model: Model) -> None:
+        if transfer.empty:
+            return
+        if self.size == 1 and isinstance(transfer, Reduction) and not self.network.transport.adds_delay:
+            return  # a sum over one rank is there already
+        began = time.perf_counter()
+        self.totals["bytes"] += transfer.nbytes
+        self.totals["transfers"] += 1
+        transfer.done = False
+        self.network.queued.append(transfer)
+        if self._delegated:  # the worker is at the network, so it gets this transfer too
+            model = self.model
+        model.start(self, transfer)
+        self._account(transfer, began)
 
     def _too_small(self, cost: float) -> bool:
-        return cost < HAND_OFF_COST and self.network.wire is None
-
-    def _attend(self, step: int) -> None:
-        if self.network.wire:
-            self.network.wire.attend(step)
+        return cost < HAND_OFF_COST and not self.network.transport.adds_delay
 
     def _run_part(self, work: Work, part: int, parts: int, thread: int) -> Any:
         if self.events is None:
@@ -261,10 +259,10 @@ class Engine:
 
     def _await_worker(self, done: Callable[[], bool]) -> None:
         """The caller has nothing else to do, so a worker that shares its core stops napping."""
-        self._urgent = True
-        self.team.bells[WORKER].ring()
+        self._caller_waits = True
+        self.team.signals[WORKER].send()
         self.team.wait(done)
-        self._urgent = False
+        self._caller_waits = False
 
     def _collect(self, results: dict[int, Any], parts: int) -> list[Any]:
         self.team.wait(lambda: len(results) == parts)
@@ -282,26 +280,35 @@ class Engine:
         network, team = self.network, self.team
         if not network.busy:
             return
-        bell = team.bells[WORKER]
+        signal = team.signals[WORKER]
         began = time.perf_counter()
         names: set[str] = set()
-        self._attend(+1)
+        network.transport.count_pollers(+1)
         while network.busy and not self._giving_up:
             posting = tuple(network.queued)
             names.update(transfer.name for transfer in posting)
             if network.poll() or not team.spins:
-                team.bells[CALLER].ring()
+                team.signals[CALLER].send()
             if not network.busy:
                 break
             if team.spins:
-                bell.spin(_POLL_TURNS)
-            elif self._urgent and network.quiet_for < 2 * _WAKE_EARLY:
-                bell.spin(1)  # the caller is asleep, so the core is free
+                signal.spin(_POLL_TURNS)
+            elif self._caller_waits and network.quiet_for < 2 * _WAKE_EARLY:
+                signal.spin(1)  # the caller is asleep, so the core is free
             elif network.quiet_for:
-                bell.sleep(network.quiet_for - self._urgent * _WAKE_EARLY)
+                signal.sleep(network.quiet_for - (_WAKE_EARLY if self._caller_waits else 0))
             else:
-                bell.sleep(min(max((time.perf_counter() - began) / 2, _NAP[0]), _NAP[1]))
-        self._attend(-1)
+                signal.sleep(min(max((time.perf_counter() - began) / 2, _NAP[0]), _NAP[1]))
+        network.transport.count_pollers(-1)
         if self.events is not None:
             name = "exchange" if "exchange" in names or not names else "reduction"
             self.events.append(Event(WORKER, "communicate", name, began, time.perf_counter()))
+
+
+def _set_to_zero(array: np.ndarray, first: int, last: int) -> None:
+    array[first:last] = 0
+
+
+def _copy(source: np.ndarray, target: np.ndarray, axis: int, first: int, last: int) -> None:
+    share = (slice(None),) * axis + (slice(first, last),)
+    target[share] = source[share]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from .intrinsics import atomic_add, atomic_load, yield_core
-from .jit import kernel
+from ..jit.compiling import kernel
+from ..jit.intrinsics import atomic_add, atomic_load, yield_core
 
 
 @kernel

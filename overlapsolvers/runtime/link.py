@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import threading
-import time
 from dataclasses import KW_ONLY, dataclass
 
 
@@ -53,36 +51,3 @@ class Link:
         microseconds = float(f"{self.latency * 1e6:.3g}")
         megabytes = float(f"{self.bandwidth / 1e6:.4g}")
         return f"emulated ({microseconds:g} us, {megabytes:g} MB/s, {self.progress})"
-
-
-class Wire:
-    """One rank's outgoing queue on a `Link`, and the clock by which it drains.
-
-    An offloaded link runs on the wall clock, which all ranks share. A polled link's clock runs only
-    while `attend` says that a thread is testing or waiting.
-    """
-
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self.polled = link.progress == "polled"
-        self._attendants = 0
-        self._attended = self._since = self._free_at = 0.0
-        self._lock = threading.RLock()
-
-    def attend(self, step: int) -> None:
-        """Count a thread in (+1) or out (-1)."""
-        if self.polled:
-            with self._lock:
-                self._attended, self._since = self.now(), time.perf_counter()
-                self._attendants += step
-
-    def now(self) -> float:
-        if not self.polled:
-            return time.time()
-        with self._lock:
-            return self._attended + (time.perf_counter() - self._since if self._attendants else 0.0)
-
-    def charge(self, nbytes: int) -> float:
-        """Queue a message, and return the time at which it arrives."""
-        self._free_at = max(self._free_at, self.now()) + nbytes / self.link.bandwidth
-        return self._free_at + self.link.latency

@@ -6,13 +6,28 @@ then sent, ``I`` the interior, and ``~`` communication.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .team import WORKER
 
 if TYPE_CHECKING:
-    from .engine import Engine, Work
-    from .network import Transfer
+    from .engine import Engine
+    from .transport.transfers import Transfer
+    from .work import Work
+
+
+class Model(Protocol):
+    """An overlap model is two decisions, which it carries out through the engine's verbs for models."""
+
+    def start(self, engine: Engine, transfer: Transfer) -> None:
+        """Decide who moves a transfer that has just been queued."""
+
+    def compute(self, engine: Engine, work: Work) -> list[Any]:
+        """Decide who does a work while the worker has a transfer. Return what its parts returned."""
+
+    @property
+    def for_small_work(self) -> Model:
+        """The model that stands in where the work is done sooner than another thread could be woken."""
 
 
 class Original:
@@ -30,6 +45,10 @@ class Original:
 
     def compute(self, engine: Engine, work: Work) -> list[Any]:
         return engine.share(work, engine.everyone)
+
+    @property
+    def for_small_work(self) -> Model:
+        return self
 
 
 class Nonblocking(Original):
@@ -58,6 +77,10 @@ class Schedule(Original):
 
     def start(self, engine: Engine, transfer: Transfer) -> None:
         engine.delegate(transfer)
+
+    @property
+    def for_small_work(self) -> Model:
+        return MODELS["nonblocking"]
 
 
 class Manual(Schedule):
@@ -88,7 +111,11 @@ class Dynamic(Schedule):
         return engine.queue(work)
 
 
-MODELS = {model.__name__.lower(): model() for model in (Original, Nonblocking, Schedule, Manual, Dynamic)}
+MODELS: dict[str, Model] = {
+    model.__name__.lower(): model() for model in (Original, Nonblocking, Schedule, Manual, Dynamic)
+}
+BLOCKING = MODELS["original"]
+"""For a transfer that has nothing to hide behind."""
 
 
 def choose(overlap: object, *, threads: int, oversubscribed: bool, serialized: bool) -> tuple[str, str]:

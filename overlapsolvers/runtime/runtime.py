@@ -14,22 +14,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..options import FixedOptions
 from . import launcher
-from .calls import FORKED, Calls
+from .context import FORKED, Context
 from .cores import CAN_PIN, Cores, affinity, find_cores
 from .engine import Engine
-from .link import Link, Wire
+from .link import Link
 from .models import MODELS, choose
 from .mpi import MPI, library
-from .network import Network
-from .options import FixedOptions
 from .team import Team
 from .timeline import Event, Timeline
 
 MAX_THREADS = 1024
 
 _open: weakref.WeakSet[Runtime] = weakref.WeakSet()
-_dropped: list[Calls] = []
+_dropped: list[Context] = []
 """What is left of runtimes that were never closed. The garbage collector must not call MPI itself."""
 _forked_from_a_job = False
 
@@ -84,20 +83,20 @@ class Runtime(FixedOptions):
         own = comm.Dup()
         valid = threads is None or (isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS)
         self._cores: Cores = find_cores(own, int(threads) if valid and threads else None)
-        self._engine = Engine(Network(own), Team(self._cores))
-        self._calls = Calls(self._engine, bool(check))
-        self._on_drop = weakref.finalize(self, _drop, self._calls)
+        self._engine = Engine(own, Team(self._cores))
+        self._context = Context(self._engine, bool(check))
+        self._on_drop = weakref.finalize(self, _drop, self._context)
         self._on_drop.atexit = False
         _open.add(self)
         try:
-            with self._calls as call, call.checking("Runtime", agree=True) as same:
+            with self._context as context, context.checking("Runtime", agree=True) as same:
                 if not valid:
                     kind = ValueError if isinstance(threads, numbers.Integral) else TypeError
                     raise kind(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
                 self._set_overlap(overlap)
-                wire = _wire(link)
+                _check_link(link)
                 same.update(overlap=overlap, link=link, check=bool(check))
-            self._engine.network.wire = wire
+            self._engine.network.use_link(link)
             if self.threads > self._cores.in_mask and launcher.has_bound(affinity()):
                 warnings.warn(
                     f"rank {self.rank} has {self.threads} threads but is bound to {self._cores.in_mask} "
@@ -113,17 +112,17 @@ class Runtime(FixedOptions):
     @property
     def comm(self) -> MPI.Intracomm:
         """The runtime's own communicator. Between calls, it may be used for collectives."""
-        return self._calls.comm
+        return self._context.comm
 
     @property
     def rank(self) -> int:
         """This rank's number in `comm`."""
-        return self._calls.rank
+        return self._context.rank
 
     @property
     def size(self) -> int:
         """The number of ranks."""
-        return self._calls.size
+        return self._context.size
 
     @property
     def threads(self) -> int:
@@ -152,8 +151,8 @@ class Runtime(FixedOptions):
 
     @overlap.setter
     def overlap(self, overlap: str) -> None:
-        with self._calls as call:
-            with call.checking("Runtime.overlap") as same:
+        with self._context as context:
+            with context.checking("Runtime.overlap") as same:
                 self._choose(overlap)
                 same["overlap"] = overlap
             self._set_overlap(overlap)
@@ -161,16 +160,15 @@ class Runtime(FixedOptions):
     @property
     def link(self) -> Link | None:
         """The emulated link, if any. Assigning to it is collective."""
-        wire = self._engine.network.wire
-        return wire.link if wire else None
+        return self._engine.network.link
 
     @link.setter
     def link(self, link: Link | None) -> None:
-        with self._calls as call:
-            with call.checking("Runtime.link") as same:
-                wire = _wire(link)
+        with self._context as context:
+            with context.checking("Runtime.link") as same:
+                _check_link(link)
                 same["link"] = link
-            self._engine.network.wire = wire
+            self._engine.network.use_link(link)
 
     @property
     def totals(self) -> dict[str, float]:
@@ -201,7 +199,7 @@ class Runtime(FixedOptions):
     def record(self) -> Iterator[Timeline]:
         """Record what each thread does, in a `Timeline` that is complete when the block ends. Collective."""
         engine = self._engine
-        with self._calls as call, call.checking("Runtime.record", agree=True):
+        with self._context as context, context.checking("Runtime.record", agree=True):
             if engine.events is not None:
                 raise ValueError("this runtime is already recording: leave the outer `record()` first")
         timeline = Timeline(self.rank)
@@ -214,17 +212,17 @@ class Runtime(FixedOptions):
             timeline.events = [
                 event._replace(start=event.start - began, stop=event.stop - began, rank=self.rank) for event in events
             ]
-        with self._calls:
+        with self._context:
             if gathered := self.comm.gather(timeline.events):
                 timeline.events = [event for theirs in gathered for event in theirs]
 
     def close(self) -> None:
         """Stop the threads and free the communicator. It never waits for another rank."""
-        if self._calls.depth:
+        if self._context.depth:
             raise RuntimeError("a Runtime cannot be closed while one of its calls is running")
         if self._on_drop.detach():
             self._engine.team.stop()
-            _release(self._calls)
+            _release(self._context)
 
     def __enter__(self) -> Runtime:
         return self
@@ -242,22 +240,26 @@ class Runtime(FixedOptions):
         self._engine.model = MODELS[self._model]
 
 
-def _wire(link: object) -> Wire | None:
+def context_of(runtime: Runtime) -> Context:
+    """The door from a `Runtime` to what the library's own code needs of it."""
+    return runtime._context
+
+
+def _check_link(link: object) -> None:
     if link is not None and not isinstance(link, Link):
         raise TypeError(f"link must be a Link(latency, bandwidth) or None, not {link!r}")
-    return None if link is None else Wire(link)
 
 
-def _drop(calls: Calls) -> None:
-    calls.engine.team.stop(wait=False)
-    _dropped.append(calls)
+def _drop(context: Context) -> None:
+    context.engine.team.stop(wait=False)
+    _dropped.append(context)
 
 
-def _release(calls: Calls) -> None:
-    calls.closed = True
-    if not calls.broken and not MPI.Is_finalized():
-        calls.engine.network.free(everything=True)
-        calls.comm.Free()
+def _release(context: Context) -> None:
+    context.closed = True
+    if not context.broken and not MPI.Is_finalized():
+        context.engine.network.mpi.free(everything=True)
+        context.comm.Free()
 
 
 @functools.cache
@@ -266,7 +268,7 @@ def _close_with_mpi() -> None:
 
     def close_all(*_: Any) -> None:
         for runtime in list(_open):
-            if not runtime._calls.depth:
+            if not runtime._context.depth:
                 runtime.close()
         while _dropped:
             _release(_dropped.pop())
@@ -280,10 +282,10 @@ def _after_fork() -> None:
     global _forked_from_a_job
     started = "mpi4py.MPI" in sys.modules and MPI.Is_initialized() and not MPI.Is_finalized()
     _forked_from_a_job = started and MPI.COMM_WORLD.size > 1
-    for calls in (*(runtime._calls for runtime in _open), *_dropped):
-        calls.engine.team.forget_threads()
+    for context in (*(runtime._context for runtime in _open), *_dropped):
+        context.engine.team.forget_threads()
         if _forked_from_a_job:
-            calls.broken = FORKED
+            context.broken = FORKED
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -297,6 +299,6 @@ def runtime_or_default(runtime: object) -> Runtime:
         return runtime
     if runtime is not None:
         raise TypeError(f"runtime must be a Runtime, such as Runtime(comm), not {runtime!r}")
-    if not _default or _default[0]._calls.closed:
+    if not _default or _default[0]._context.closed:
         _default[:] = [Runtime()]
     return _default[0]

@@ -20,27 +20,27 @@ CALLER, WORKER = 0, 1
 _SPIN_TURNS = 20_000  # some milliseconds: a spinning caller still notices Ctrl-C
 
 
-class Bell:
-    """Wakes one thread. A ring is never lost, but may be old, so the listener checks why it woke."""
+class Signal:
+    """Wakes one thread. A signal is never lost, but may be old, so the thread checks why it woke."""
 
     def __init__(self) -> None:
         self._counter = np.zeros(8, np.int64)  # a cache line of its own
-        self._rings = memoryview(self._counter)  # type: ignore[arg-type]
-        self._silent = threading.Lock()
-        self._silent.acquire()
+        self._count = memoryview(self._counter)  # type: ignore[arg-type]
+        self._unsent = threading.Lock()
+        self._unsent.acquire()
 
-    def ring(self) -> None:
-        with contextlib.suppress(RuntimeError):  # already rung
-            self._silent.release()
-        self._rings[0] += 1
+    def send(self) -> None:
+        with contextlib.suppress(RuntimeError):  # it was sent already
+            self._unsent.release()
+        self._count[0] += 1
 
     def spin(self, turns: int = _SPIN_TURNS) -> None:
-        seen = self._rings[0]
-        if not self._silent.acquire(False):
+        seen = self._count[0]
+        if not self._unsent.acquire(False):
             spin(self._counter, seen, turns)
 
     def sleep(self, seconds: float = -1) -> None:
-        self._silent.acquire(timeout=seconds)
+        self._unsent.acquire(timeout=seconds)
 
 
 class Team:
@@ -57,14 +57,14 @@ class Team:
     def forget_threads(self) -> None:
         """Have no helpers, as in a forked child. The next job starts them."""
         count = max(self.size, 2)  # a lone thread can still be joined by a worker on its core
-        self.bells = [Bell() for _ in range(count)]
+        self.signals = [Signal() for _ in range(count)]
         self.failure: BaseException | None = None
         self._jobs: list[deque[Job | None]] = [deque() for _ in range(count)]
         self._callers_mask: frozenset[int] | None = None  # set while the helpers are awake
         self._threads: list[threading.Thread] = []
 
     def _start_threads(self) -> None:
-        for n in range(1, len(self.bells)):
+        for n in range(1, len(self.signals)):
             self._threads.append(
                 threading.Thread(target=self._serve, args=(n,), name=f"overlapsolvers-{n}", daemon=True)
             )
@@ -78,13 +78,13 @@ class Team:
             self._callers_mask = affinity()
             self._pin(CALLER)
         self._jobs[thread].append(job)
-        self.bells[thread].ring()
+        self.signals[thread].send()
 
     def wait(self, done: Callable[[], object]) -> None:
         """Hold the caller until ``done()``. A helper's failure is raised here."""
-        bell = self.bells[CALLER]
+        signal = self.signals[CALLER]
         while self.failure is None and not done():
-            bell.spin() if self.spins else bell.sleep()
+            signal.spin() if self.spins else signal.sleep()
         if self.failure is not None:
             raise self.failure
 
@@ -94,18 +94,18 @@ class Team:
             return
         try:
             while any(self._jobs):
-                self.bells[CALLER].spin() if self.spins else self.bells[CALLER].sleep()
+                self.signals[CALLER].spin() if self.spins else self.signals[CALLER].sleep()
         finally:
             pin(self._callers_mask)
             self._callers_mask = self.failure = None
             if self.spins:
-                for bell in self.bells[1:]:
-                    bell.ring()
+                for signal in self.signals[1:]:
+                    signal.send()
 
     def stop(self, *, wait: bool = True) -> None:
-        for jobs, bell in zip(self._jobs[1:], self.bells[1:], strict=True):
+        for jobs, signal in zip(self._jobs[1:], self.signals[1:], strict=True):
             jobs.append(None)
-            bell.ring()
+            signal.send()
         if wait:
             for thread in self._threads:
                 thread.join()
@@ -118,10 +118,10 @@ class Team:
         self._pin(thread)
         if thread == WORKER and not self.spins:
             wake_promptly()
-        jobs, bell = self._jobs[thread], self.bells[thread]
+        jobs, signal = self._jobs[thread], self.signals[thread]
         while True:
             while not jobs:
-                bell.spin() if self.spins and self._callers_mask is not None else bell.sleep()
+                signal.spin() if self.spins and self._callers_mask is not None else signal.sleep()
             job = jobs[0]  # it stays in the queue while it runs, so that `rest` waits for it
             if job is None:
                 return
@@ -131,4 +131,4 @@ class Team:
                 self.failure = self.failure or error
             del job  # it holds the caller's arrays
             jobs.popleft()
-            self.bells[CALLER].ring()
+            self.signals[CALLER].send()

@@ -6,7 +6,7 @@ import json
 from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
-from .files import PathLike, write_text
+from ..files import PathLike, write_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..runtime.intrinsics import row
-from ..runtime.jit import inline, kernel
-from ..runtime.simd import LANES, fma, gather, head, load, prefetch, store, total, widen
+from ..jit.compiling import inline, kernel
+from ..jit.intrinsics import row
+from ..jit.simd import LANES, fma, gather, head, load, prefetch, store, total, widen
 
 LONGEST_BAND = 64
 """The most diagonals that a slice is searched for."""
@@ -29,7 +29,7 @@ def localise(columns: np.ndarray, shape: tuple[int, ...], box: np.ndarray, out: 
 
 
 @kernel
-def survey(
+def examine_rows(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, eps: float, diagonal: np.ndarray, flags: np.ndarray
 ) -> bool:
     """Find each row's diagonal, and flag those that need a ghost. Returns whether all rows sum to zero."""
@@ -65,14 +65,14 @@ def renumber(
 
 
 @kernel
-def take(source: np.ndarray, places: np.ndarray, target: np.ndarray) -> None:
-    for n in range(len(places)):
+def take(source: np.ndarray, places: np.ndarray, target: np.ndarray, start: int, stop: int) -> None:
+    for n in range(start, stop):
         target[n] = source[places[n]]
 
 
 @kernel
-def put(source: np.ndarray, places: np.ndarray, target: np.ndarray) -> None:
-    for n in range(len(places)):
+def put(source: np.ndarray, places: np.ndarray, target: np.ndarray, start: int, stop: int) -> None:
+    for n in range(start, stop):
         target[places[n]] = source[n]
 
 

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
-from ..layout import arrays
-from ..layout.layout import Layout, checked_layout
+from .. import checks
+from ..layout.layout import Layout, checked_layout, partition_of
 from ..layout.precision import working_dtype
-from ..layout.vectors import Product, multiplier
-from ..runtime.calls import Calls
-from ..runtime.options import FixedOptions
-from . import kernels
-from .numbering import Numbering
-from .rows import Rows, checked, cuthill_mckee
+from ..linalg.operator import Matrix
+from ..runtime.runtime import context_of
+from .operator import SparseOperator
+from .rows import checked
 from .variants import VARIANTS
 
 
-class SparseMatrix(FixedOptions):
+class SparseMatrix(Matrix):
     """A real square matrix, built from each rank's own rows. Collective, as are ``A @ x`` and `update`.
 
     Vectors are blocks of ``layout``, in the caller's order, however the rows are numbered inside.
@@ -57,9 +53,7 @@ class SparseMatrix(FixedOptions):
     array([-2., -2., 14.])
     """
 
-    _REMEDY = "call update(), or make a new one"
-
-    _multiplier: Callable[[np.ndarray], np.ndarray] | None
+    _operator: SparseOperator
 
     def __init__(
         self,
@@ -71,57 +65,20 @@ class SparseMatrix(FixedOptions):
         dtype: DTypeLike | None = None,
     ) -> None:
         self.layout = checked_layout(layout)
-        with layout.runtime._calls as call:
-            with call.checking("SparseMatrix") as same:
-                self.variant = arrays.one_of(variant, "variant", *VARIANTS)
-                self.ordering = arrays.one_of(ordering, "ordering", "natural", "cuthill-mckee")
-                given, dtype = checked(rows, layout), None if dtype is None else arrays.real_dtype(dtype)
-                same.update(layout=layout._identity, variant=variant, ordering=ordering, dtype=dtype)
-            self.dtype = dtype or working_dtype(call.engine, given.values)
-            self._store(call, "SparseMatrix", given)
-
-    @property
-    def singular(self) -> bool:
-        """Whether all rows sum to zero, so that a solution is fixed only up to a constant. Not collective."""
-        return self._singular
+        with context_of(layout.runtime) as context:
+            with context.checking("SparseMatrix") as same:
+                self.variant = checks.one_of(variant, "variant", *VARIANTS)
+                self.ordering = checks.one_of(ordering, "ordering", "natural", "cuthill-mckee")
+                given, dtype = checked(rows, partition_of(layout)), None if dtype is None else checks.real_dtype(dtype)
+                same.update(layout=partition_of(layout).fingerprint, variant=variant, ordering=ordering, dtype=dtype)
+            self.dtype = dtype or working_dtype(context.engine, given.values)
+            self._operator = SparseOperator(partition_of(layout), self.dtype, self.variant, self.ordering)
+            self._operator.store(context, "SparseMatrix", given)
 
     def update(self, rows: Any) -> None:
         """Replace the entries, which may lie elsewhere. Solvers built on this matrix follow at their next call."""
-        with self.layout.runtime._calls as call:
-            with call.checking("SparseMatrix.update"):
-                given = checked(rows, self.layout)
-            self._store(call, "SparseMatrix.update", given)
-
-    def __matmul__(self, x: ArrayLike) -> np.ndarray:
-        with self.layout.runtime._calls as call:
-            with call.checking("SparseMatrix @ x"):
-                block = arrays.clean(x, "x", self.layout.local_shape, self.dtype)
-            self._multiplier = self._multiplier or multiplier(self._storage, self._product)
-            return self._multiplier(block)
-
-    def _store(self, call: Calls, name: str, given: Rows) -> None:
-        with call.checking(name):
-            values = arrays.coefficient(given.values, "rows.data", given.values.shape, self.dtype).copy()
-        storage = Numbering(self.layout, self.dtype, given.columns, by_neighbour=self.variant != "original")
-        rows = Rows(given.starts, storage.columns, values)
-        del storage.columns
-        diagonal, boundary = np.empty(storage.count, self.dtype), np.empty(storage.count, bool)
-        balanced = kernels.survey(*rows, float(np.finfo(self.dtype).eps), diagonal, boundary)
-        with call.checking(name):
-            order = cuthill_mckee(rows) if self.ordering == "cuthill-mckee" else None
-        if self.variant == "reordered":
-            order = np.arange(storage.count, dtype=np.uint32) if order is None else order
-            order = order[np.argsort(boundary[order], kind="stable")]
-        if order is not None:
-            rows, boundary = rows.reordered(order, storage.reorder(order)), boundary[order]
-        self._storage, self._rows = storage, VARIANTS[self.variant](rows, boundary)
-        self._center = diagonal.reshape(self.layout.local_shape)
-        self._multiplier = None
-        self._singular = all(self.layout.shape) and not call.engine.reduce([not balanced])[0]
-        self._version = object()
-
-    def _product(self, source: np.ndarray, target: np.ndarray) -> Product:
-        return Product(self._storage.engine, self._storage.exchange(source), *self._rows.works(source, target))
-
-    def _diagonal(self) -> np.ndarray:
-        return self._center
+        with context_of(self.layout.runtime) as context:
+            with context.checking("SparseMatrix.update"):
+                given = checked(rows, partition_of(self.layout))
+            self._operator.store(context, "SparseMatrix.update", given)
+            self._multiply = None  # which holds the old entries

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import checks
 from ..layout import arrays
-from ..layout.layout import Layout
+from ..layout.partition import Partition
 from . import kernels
 
 MOST_ENTRIES = 2**31 - 64
@@ -27,14 +28,14 @@ class Rows(NamedTuple):
         return new
 
 
-def checked(rows: Any, layout: Layout) -> Rows:
+def checked(rows: Any, partition: Partition) -> Rows:
     """The caller's arrays, with 64-bit global columns. They may be views of the caller's."""
     if getattr(rows, "format", "csr") != "csr" and hasattr(rows, "tocsr"):
         rows = rows.tocsr()  # SciPy's CSC has the same attributes, and means the transpose
     if not all(hasattr(rows, name) for name in ("indptr", "indices", "data")):
         raise TypeError(f"rows must have indptr, indices and data, as SciPy's CSR does, but is a {type(rows).__name__}")
-    count, width = math.prod(layout.local_shape), math.prod(layout.shape)
-    starts, columns, values = (arrays.numeric(getattr(rows, n), f"rows.{n}") for n in ("indptr", "indices", "data"))
+    count, width = math.prod(partition.local_shape), math.prod(partition.shape)
+    starts, columns, values = (checks.numeric(getattr(rows, n), f"rows.{n}") for n in ("indptr", "indices", "data"))
     if any(array.ndim != 1 for array in (starts, columns, values)):
         raise ValueError("rows.indptr, rows.indices and rows.data must each have one axis")
     if any(array.dtype.kind not in "iu" and array.size for array in (starts, columns)):

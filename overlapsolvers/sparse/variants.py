@@ -5,29 +5,17 @@ Each returns the work that hides the exchange, if there is any, and the work tha
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ..layout.vectors import shared
-from ..runtime.engine import Work, span
-from ..runtime.simd import LANES
+from ..jit.simd import LANES
+from ..linalg.space import distinct_vectors
+from ..runtime.work import OverRange, Work
 from . import kernels
 from .rows import Rows
 
 Works = tuple[Work | None, Work]
-
-
-def _work(
-    name: str, kernel: Callable[..., float], arguments: tuple[Any, ...], start: int, stop: int, each: float
-) -> Work:
-    def run(part: int, parts: int, slot: int) -> float:
-        first, last = span(stop - start, part, parts)
-        return kernel(*arguments, start + first, start + last)
-
-    return Work(name, run, (stop - start) * each)
 
 
 class AllAtOnce:
@@ -38,7 +26,9 @@ class AllAtOnce:
         self._each = 1 + len(rows.values) / max(self._count, 1) / 2
 
     def works(self, x: np.ndarray, y: np.ndarray) -> Works:
-        return None, _work("all rows", kernels.multiply_rows, (x, y, *self._rows), 0, self._count, self._each)
+        return None, OverRange(
+            "all rows", kernels.multiply_rows, (x, y, *self._rows), self._count, cost_each=self._each
+        )
 
 
 class Branch(AllAtOnce):
@@ -47,8 +37,8 @@ class Branch(AllAtOnce):
     def works(self, x: np.ndarray, y: np.ndarray) -> Works:
         arguments, kernel = (x, y, *self._rows, self._boundary), kernels.multiply_flagged
         return (
-            _work("interior", kernel, (*arguments, False), 0, self._count, self._each),
-            _work("boundary", kernel, (*arguments, True), 0, self._count, 1),
+            OverRange("interior", kernel, (*arguments, False), self._count, cost_each=self._each),
+            OverRange("boundary", kernel, (*arguments, True), self._count, cost_each=1),
         )
 
 
@@ -57,8 +47,11 @@ class Reordered(AllAtOnce):
 
     def works(self, x: np.ndarray, y: np.ndarray) -> Works:
         inner = self._count - int(self._boundary.sum())
-        work = functools.partial(_work, kernel=kernels.multiply_rows, arguments=(x, y, *self._rows), each=self._each)
-        return work("interior", start=0, stop=inner), work("boundary", start=inner, stop=self._count)
+        arguments, kernel = (x, y, *self._rows), kernels.multiply_rows
+        return (
+            OverRange("interior", kernel, arguments, inner, cost_each=self._each),
+            OverRange("boundary", kernel, arguments, self._count, start=inner, cost_each=self._each),
+        )
 
 
 class Sliced:
@@ -75,14 +68,16 @@ class Sliced:
         scattered = np.zeros((kernels.measure_slices(rows.starts, rows.columns, offsets, slots), LANES), np.uint32)
         sources, values = np.empty(slots[-1], np.int32), np.zeros((slots[-1], LANES), rows.values.dtype)
         kernels.fill_slices(*rows, offsets, slots, sources, scattered, values)
-        self._arguments = count, slots, sources, scattered, *shared(values)
+        self._arguments = count, slots, sources, scattered, *distinct_vectors(values)
         waits = np.pad(boundary, (0, -count % LANES)).reshape(-1, LANES).any(axis=1)
         self._chosen = [np.flatnonzero(waits == wanted).astype(np.uint32) for wanted in (False, True)]
         self._each = 2 * (1 + len(sources) / max(len(slots) - 1, 1))
 
     def works(self, x: np.ndarray, y: np.ndarray) -> Works:
         interior, boundary = (
-            _work(name, kernels.multiply_slices, (x, y, *self._arguments, chosen), 0, len(chosen), self._each)
+            OverRange(
+                name, kernels.multiply_slices, (x, y, *self._arguments, chosen), len(chosen), cost_each=self._each
+            )
             for name, chosen in zip(("interior", "boundary"), self._chosen, strict=True)
         )
         return interior, boundary

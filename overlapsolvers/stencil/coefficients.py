@@ -14,9 +14,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..boxes import on_three_axes, span
 from ..layout import arrays
-from ..layout.checkerboard import Checkerboard, lift
-from ..runtime.engine import Work, span
+from ..runtime.work import Work
+from .checkerboard import Checkerboard
 from .kernels import CONSTANT, VARYING, VARYING_CENTER
 
 
@@ -39,7 +40,7 @@ class Coefficients:
         """Pack broadcastable arrays, in the pool that is there if they fit."""
         zero = np.zeros((1, 1, 1))
         center = _lifted(center)
-        pairs = lift([(_lifted(a), _lifted(b)) for a, b in zip(lower, upper, strict=True)], (zero, zero))
+        pairs = on_three_axes([(_lifted(a), _lifted(b)) for a, b in zip(lower, upper, strict=True)], (zero, zero))
         varying = any(c.shape[2] > 1 for pair in pairs for c in pair)
         self.form = VARYING if varying else VARYING_CENTER if center.shape[2] > 1 else CONSTANT
         nx = self._board.block_shape[2]
@@ -70,14 +71,14 @@ class Coefficients:
         array = section.unpack()
         if axis is not None and array.shape[axis] > 1:
             array = array[arrays.along(axis, shift, array.shape[axis] - 1 + shift)]
-        return array.squeeze(((0, 1), (1,), ())[self._board.layout.ndim - 1])
+        return array.squeeze(((0, 1), (1,), ())[self._board.partition.ndim - 1])
 
 
 def _lifted(array: np.ndarray) -> np.ndarray:
     if not array.size:
         return np.zeros((1, 1, 1))
     array = arrays.squeezed(array)
-    return array.reshape(lift(array.shape, 1))
+    return array.reshape(on_three_axes(array.shape, 1))
 
 
 def _mirrored(low: np.ndarray, high: np.ndarray, axis: int) -> bool:

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .. import checks
+from ..grid.cells import Grid, lost_to_rounding
+from ..grid.differences import both_sides, second_difference
+from ..grid.walls import WallPart, walls
 from ..layout import arrays
-from ..layout.ghosts import extended
-from ..layout.layout import Layout, checked_layout
+from ..layout.layout import Layout, checked_layout, partition_of
+from ..layout.neighbours import with_neighbours
 from ..layout.precision import working_dtype
-from ..runtime.calls import Calls
-from ..runtime.options import FixedOptions
-from .grid import Grid, lost_to_rounding
+from ..options import FixedOptions
+from ..runtime.context import Context
+from ..runtime.runtime import context_of
 from .stencil import Stencil
-from .walls import WallPart, walls
 
 
 class Diffusion(FixedOptions):
@@ -65,23 +68,25 @@ class Diffusion(FixedOptions):
         dtype: DTypeLike | None = None,
     ) -> None:
         self.layout = checked_layout(layout)
-        with layout.runtime._calls as call:
-            with call.checking("Diffusion") as same:
-                self._grid = Grid(layout, faces)
+        with context_of(layout.runtime) as context:
+            with context.checking("Diffusion") as same:
+                self._grid = Grid(partition_of(layout), faces)
                 conductivity, self._s, self._walls = (
                     self._checked_k(k),
                     self._checked_s(s),
-                    walls(bc, self.layout, self._grid),
+                    walls(bc, partition_of(self.layout), self._grid),
                 )
                 same.update(
                     faces=self._grid.ends,
                     k="per face" if isinstance(conductivity, list) else "per cell",
-                    dtype=None if dtype is None else arrays.real_dtype(dtype),
+                    dtype=None if dtype is None else checks.real_dtype(dtype),
                 )
-            self.dtype = same["dtype"] or working_dtype(call.engine, s, *(k if isinstance(conductivity, list) else [k]))
+            self.dtype = same["dtype"] or working_dtype(
+                context.engine, s, *(k if isinstance(conductivity, list) else [k])
+            )
             self._k = self._on_faces(conductivity)
             self.operator = Stencil(
-                layout, *self._coefficients(call, "Diffusion", self._k, self._s, self._walls), dtype=self.dtype
+                layout, *self._coefficients(context, "Diffusion", self._k, self._s, self._walls), dtype=self.dtype
             )
         self._warn_if_lost(stacklevel=4)  # past the wrapper of FixedOptions
 
@@ -91,8 +96,8 @@ class Diffusion(FixedOptions):
 
     def rhs(self, f: Any) -> np.ndarray:
         """The right-hand side for a source ``f``, given like a coefficient, with the walls' data. Collective."""
-        with self.layout.runtime._calls as call, call.checking("Diffusion.rhs"):
-            source = arrays.coefficient(f, "f", self.layout.local_shape)
+        with context_of(self.layout.runtime) as context, context.checking("Diffusion.rhs"):
+            source = checks.coefficient(f, "f", self.layout.local_shape)
         b = np.empty(self.layout.local_shape, self.dtype)
         np.multiply(source, self._grid.volume(), out=b)
         for wall in self._walls:
@@ -101,14 +106,14 @@ class Diffusion(FixedOptions):
 
     def update(self, *, k: Any = None, s: Any = None, bc: Any = None) -> None:
         """Replace what is given, in `operator` too. A new ``bc`` replaces every wall's condition. Collective."""
-        with self.layout.runtime._calls as call:
-            with call.checking("Diffusion.update") as same:
+        with context_of(self.layout.runtime) as context:
+            with context.checking("Diffusion.update") as same:
                 conductivity = None if k is None else self._checked_k(k)
                 sink = self._s if s is None else self._checked_s(s)
-                sides = self._walls if bc is None else walls(bc, self.layout, self._grid)
+                sides = self._walls if bc is None else walls(bc, partition_of(self.layout), self._grid)
                 same["k"] = k if k is None else "per face" if isinstance(conductivity, list) else "per cell"
             on_faces = self._k if conductivity is None else self._on_faces(conductivity)
-            self.operator.update(*self._coefficients(call, "Diffusion.update", on_faces, sink, sides))
+            self.operator.update(*self._coefficients(context, "Diffusion.update", on_faces, sink, sides))
             self._k, self._s, self._walls = on_faces, sink, sides
         self._warn_if_lost(stacklevel=3)
 
@@ -117,8 +122,8 @@ class Diffusion(FixedOptions):
         if not self.operator.singular:
             return
         leaks = any((self._through(wall, self._k) * wall.loss).any() for wall in self._walls)
-        with self.layout.runtime._calls as call:
-            lost = call.engine.reduce([all(self.layout.local_shape) and bool(leaks or self._s.any())])[0]
+        with context_of(self.layout.runtime) as context:
+            lost = context.engine.reduce([all(self.layout.local_shape) and bool(leaks or self._s.any())])[0]
         if lost:
             warnings.warn(f"Diffusion: {lost_to_rounding(self.dtype)}", RuntimeWarning, stacklevel=stacklevel)
 
@@ -130,26 +135,26 @@ class Diffusion(FixedOptions):
         ):
             checked = [
                 arrays.squeezed(
-                    arrays.coefficient(value, f"k[{axis}]", (*shape[:axis], shape[axis] + 1, *shape[axis + 1 :]))
+                    checks.coefficient(value, f"k[{axis}]", (*shape[:axis], shape[axis] + 1, *shape[axis + 1 :]))
                 ).copy()
-                for axis, value in enumerate(arrays.per_axis(k, "k", len(shape)))
+                for axis, value in enumerate(checks.per_axis(k, "k", len(shape)))
             ]
         else:
-            checked = arrays.coefficient(k, "k", shape)
+            checked = checks.coefficient(k, "k", shape)
         if any((part < 0).any() for part in (checked if isinstance(checked, list) else [checked])):
             raise ValueError("k must not be negative")
         return checked
 
     def _checked_s(self, s: Any) -> np.ndarray:
-        return arrays.squeezed(arrays.coefficient(s, "s", self.layout.local_shape)).copy()
+        return arrays.squeezed(checks.coefficient(s, "s", self.layout.local_shape)).copy()
 
     def _on_faces(self, k: np.ndarray | list[np.ndarray]) -> list[np.ndarray]:
         if isinstance(k, list):
             return k
         on_faces = []
         for axis, widths in enumerate(self._grid.padded_widths):
-            cells = extended(self.layout, k, axis)
-            (k0, k1), (h0, h1) = (_neighbouring(array, axis) for array in (cells, widths))
+            cells = with_neighbours(context_of(self.layout.runtime).engine, partition_of(self.layout), k, axis)
+            (k0, k1), (h0, h1) = (both_sides(array, axis) for array in (cells, widths))
             if cells.shape[axis] == 1:
                 on_faces.append(cells.copy())
                 continue
@@ -163,34 +168,23 @@ class Diffusion(FixedOptions):
         return k[wall.axis][wall.cells] * self._grid.area(wall.axis)
 
     def _coefficients(
-        self, call: Calls, name: str, k: list[np.ndarray], s: np.ndarray, own_walls: list[WallPart]
+        self, context: Context, name: str, k: list[np.ndarray], s: np.ndarray, own_walls: list[WallPart]
     ) -> tuple[Any, list[Any], list[Any]]:
         layout, grid = self.layout, self._grid
         center: Any = 1.0
         lower: list[Any] = [0.0] * layout.ndim
         upper: list[Any] = [0.0] * layout.ndim
-        with call.checking(name, agree=True), np.errstate(over="ignore", invalid="ignore"):
+        with context.checking(name, agree=True), np.errstate(over="ignore", invalid="ignore"):
             if all(layout.local_shape):
                 center = s * grid.volume()
                 for axis, length in enumerate(layout.local_shape):
                     if layout.periodic[axis] and layout.shape[axis] == 1:
                         continue  # a cell exchanges nothing with itself
-                    h0, h1 = _neighbouring(grid.padded_widths[axis], axis)
-                    coupling = k[axis] * (grid.area(axis) / (-0.5 * (h0 + h1)))
-                    lower[axis], upper[axis] = _neighbouring(coupling, axis)
-                    sides = [lower[axis], upper[axis]]
-                    for wall in (wall for wall in own_walls if wall.axis == axis):
-                        loss = -self._through(wall, k) * wall.loss
-                        shape = list(np.broadcast_shapes(sides[wall.side].shape, loss.shape))
-                        shape[axis] = length
-                        sides[wall.side] = np.broadcast_to(sides[wall.side], shape).copy()
-                        sides[wall.side][wall.cells] = loss
-                    center = center - (sides[0] + sides[1])
-                arrays.coefficient(center, "the operator", layout.local_shape, self.dtype)
+                    conductance = k[axis] * (grid.area(axis) / grid.gaps(axis))
+                    to_walls = {
+                        wall.side: self._through(wall, k) * wall.loss for wall in own_walls if wall.axis == axis
+                    }
+                    lower[axis], diag, upper[axis] = second_difference(conductance, axis, length, to_walls)
+                    center = center + diag
+                checks.coefficient(center, "the operator", layout.local_shape, self.dtype)
         return center, lower, upper
-
-
-def _neighbouring(array: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """All layers but the last, and all but the first."""
-    length = array.shape[axis]
-    return arrays.window(array, axis, 0, length - 1), arrays.window(array, axis, 1, length)

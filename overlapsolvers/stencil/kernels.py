@@ -10,55 +10,55 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.intrinsics import fixed, row
-from ..runtime.jit import inline, kernel
-from ..runtime.simd import LANES, fma, head, load, prefetch, store, total, widen
+from ..jit.compiling import inline, kernel
+from ..jit.intrinsics import fixed, row
+from ..jit.simd import LANES, fma, head, load, prefetch, store, total, widen
 
 CONSTANT, VARYING_CENTER, VARYING = range(3)
 """The forms: which coefficients change along a row. The others stay in registers."""
-_AHEAD = 256  # points
+AHEAD = 256  # points
 
 
 @inline
-def _place(field: np.ndarray, colour: int, k: int, j: int) -> int:
+def place_of_row(field: np.ndarray, colour: int, k: int, j: int) -> int:
     """Where a row's points of one colour start, in the flat field."""
     planes, _, rows, pitch = field.shape
     return ((2 * (k + (planes > 1)) + colour) * rows + j + (rows > 1)) * pitch + 1
 
 
 @inline
-def _flat(field: np.ndarray, at: int) -> Any:
+def flat_from(field: np.ndarray, at: int) -> Any:
     return fixed(row(field, (0, 0, 0, at)))
 
 
 @inline
-def _neighbours(x: np.ndarray, at: int, colour: int, odd: int) -> Any:
+def neighbours(x: np.ndarray, at: int, colour: int, odd: int) -> Any:
     """A run of points of one colour, and their six neighbours, as rows that line up."""
     planes, _, rows, pitch = x.shape
     half = rows * pitch
-    own, dz, dy = _flat(x, at), 2 * half * (planes > 1), pitch * (rows > 1)
+    own, dz, dy = flat_from(x, at), 2 * half * (planes > 1), pitch * (rows > 1)
     other = fixed(row(own, -half if colour else half))
     return own, row(other, -dz), row(other, dz), row(other, -dy), row(other, dy), row(other, odd - 1), row(other, odd)
 
 
 @inline
-def _offsets(offsets: np.ndarray, k: int, j: int, odd: int) -> Any:
+def offsets_of_row(offsets: np.ndarray, k: int, j: int, odd: int) -> Any:
     return row(offsets, (min(k, offsets.shape[0] - 1), min(j, offsets.shape[1] - 1), odd, 0))
 
 
 @inline
-def _scalars(pool: Any, at: Any) -> Any:
-    c = _rows(pool, at)
+def constant_couplings(pool: Any, at: Any) -> Any:
+    c = varying_couplings(pool, at)
     return c[0][0], c[1][0], c[2][0], c[3][0], c[4][0], c[5][0]
 
 
 @inline
-def _rows(pool: Any, at: Any) -> Any:
+def varying_couplings(pool: Any, at: Any) -> Any:
     return (row(pool, at[1]), row(pool, at[2]), row(pool, at[3]), row(pool, at[4]), row(pool, at[5]), row(pool, at[6]))
 
 
 @inline
-def _product(center: Any, c: Any, v: Any, m: int) -> Any:
+def product_at(center: Any, c: Any, v: Any, m: int) -> Any:
     """(A x) at some points. The order of the operations is fixed, so the bits are the same on any ranks."""
     across = load(c[0], m) * load(v[1], m)
     across = fma(load(c[1], m), load(v[2], m), across)
@@ -72,7 +72,7 @@ def _product(center: Any, c: Any, v: Any, m: int) -> Any:
 
 @inline
 def _relax_points(center: Any, c: Any, v: Any, b: Any, omega: Any, m: int, count: int) -> Any:
-    r = load(b, m) - _product(center, c, v, m)
+    r = load(b, m) - product_at(center, c, v, m)
     store(v[0], m, fma(r, load(omega, m) / load(center, m), load(v[0], m)), count)
     return widen(r)
 
@@ -94,9 +94,9 @@ def _relax_run(center: Any, c: Any, run: Any, omega: Any, squares: Any) -> Any:
 @inline
 def _multiply_run(center: Any, c: Any, v: Any, y: Any, count: int, dot: Any) -> Any:
     for m in range(0, count, LANES):
-        prefetch(v[2], m + _AHEAD)
-        prefetch(y, m + _AHEAD)
-        product = _product(center, c, v, m)
+        prefetch(v[2], m + AHEAD)
+        prefetch(y, m + AHEAD)
+        product = product_at(center, c, v, m)
         store(y, m, product, count - m)
         dot = dot + head(widen(product) * widen(load(v[0], m)), count - m)
     return dot
@@ -106,18 +106,18 @@ def _multiply_run(center: Any, c: Any, v: Any, y: Any, count: int, dot: Any) -> 
 def _relax_rows(fields: Any, matrix: Any, omega: Any, colour: int, rows: Any) -> float:
     """``rows`` is a plane, and ranges of its rows and of their points. ``ahead`` is prefetched in step with x."""
     (x, b, ahead), (pool, offsets, form, parity), (k, j0, j1, start, stop) = fields, matrix, rows
-    squares, place = load(0.0, 0), _place(x, colour, k, j0)
+    squares, place = load(0.0, 0), place_of_row(x, colour, k, j0)
     for j in range(j0, j1):
         odd = (colour + parity + k + j) & 1
         first = (start + 1 - odd) >> 1
-        count, at, here = ((stop + 1 - odd) >> 1) - first, _offsets(offsets, k, j, odd), place + first
-        run = _neighbours(x, here, colour, odd), _flat(b, here), fixed(row(ahead, here)), count
+        count, at, here = ((stop + 1 - odd) >> 1) - first, offsets_of_row(offsets, k, j, odd), place + first
+        run = neighbours(x, here, colour, odd), flat_from(b, here), fixed(row(ahead, here)), count
         if form == CONSTANT:
-            squares = _relax_run(row(pool, at[0])[0], _scalars(pool, at), run, omega, squares)
+            squares = _relax_run(row(pool, at[0])[0], constant_couplings(pool, at), run, omega, squares)
         elif form == VARYING_CENTER:
-            squares = _relax_run(row(pool, at[0] + first), _scalars(pool, at), run, omega, squares)
+            squares = _relax_run(row(pool, at[0] + first), constant_couplings(pool, at), run, omega, squares)
         else:
-            squares = _relax_run(row(pool, at[0] + first), _rows(row(pool, first), at), run, omega, squares)
+            squares = _relax_run(row(pool, at[0] + first), varying_couplings(row(pool, first), at), run, omega, squares)
         place += x.shape[3]
     return total(squares)
 
@@ -159,7 +159,11 @@ def relax(
                     if box[0] <= k - h < box[1]:
                         rows = k - h, max(top - h, box[2]), min(top + each - h, box[3]), box[4], box[5]
                         ahead = (
-                            row(x, (h + 2, 0, h, 0)) if h < 2 else row(b, (h + 1, 0, h, 0)) if h < 4 else _flat(x, 0)
+                            row(x, (h + 2, 0, h, 0))
+                            if h < 2
+                            else row(b, (h + 1, 0, h, 0))
+                            if h < 4
+                            else flat_from(x, 0)
                         )
                         sums[h] += _relax_rows((x, b, ahead), matrix, weight, (h + flip) & 1, rows)
 
@@ -178,92 +182,15 @@ def multiply(
                     colour = (odd + parity + k + j) & 1
                     first = (box[4] + 1 - odd) >> 1
                     count = ((box[5] + 1 - odd) >> 1) - first
-                    place = _place(x, colour, k, j) + first
-                    v, out = _neighbours(x, place, colour, odd), _flat(y, place)
-                    at = _offsets(offsets, k, j, odd)
+                    place = place_of_row(x, colour, k, j) + first
+                    v, out = neighbours(x, place, colour, odd), flat_from(y, place)
+                    at = offsets_of_row(offsets, k, j, odd)
                     if form == CONSTANT:
-                        dot = _multiply_run(pool[at[0]], _scalars(pool, at), v, out, count, dot)
+                        dot = _multiply_run(pool[at[0]], constant_couplings(pool, at), v, out, count, dot)
                     elif form == VARYING_CENTER:
-                        dot = _multiply_run(row(pool, at[0] + first), _scalars(pool, at), v, out, count, dot)
+                        dot = _multiply_run(row(pool, at[0] + first), constant_couplings(pool, at), v, out, count, dot)
                     else:
-                        dot = _multiply_run(row(pool, at[0] + first), _rows(row(pool, first), at), v, out, count, dot)
+                        dot = _multiply_run(
+                            row(pool, at[0] + first), varying_couplings(row(pool, first), at), v, out, count, dot
+                        )
     return total(dot)
-
-
-@inline
-def _add_residuals(center: Any, c: Any, v: Any, b: Any, sums: Any, count: int) -> None:
-    for m in range(0, count, LANES):
-        prefetch(v[1], m + _AHEAD)
-        prefetch(v[2], m + _AHEAD)
-        prefetch(b, m + _AHEAD)
-        store(sums, m, load(sums, m) + (load(b, m) - _product(center, c, v, m)), LANES)
-
-
-@kernel
-def restrict(
-    x: np.ndarray,
-    b: np.ndarray,
-    pool: np.ndarray,
-    offsets: np.ndarray,
-    form: int,
-    parity: int,
-    coarse: np.ndarray,
-    edges: tuple[np.ndarray, np.ndarray, np.ndarray],
-    halves: np.ndarray,
-    rows: tuple[tuple[int, int], tuple[int, int]],
-) -> None:
-    """Sum ``b - A x`` over the cells of some rows of a plain coarse block. ``halves`` is for even and odd points."""
-    along, nx, zero = row(edges[2], 0), edges[2][-1], load(x.dtype.type(0), 0)
-    for plane in range(*rows[0]):
-        for line in range(*rows[1]):
-            for odd in range(2):
-                sums, count = row(halves, (odd, 0)), (nx + 1 - odd) >> 1
-                for m in range(0, count, LANES):
-                    store(sums, m, zero, LANES)
-                for k in range(edges[0][plane], edges[0][plane + 1]):
-                    for j in range(edges[1][line], edges[1][line + 1]):
-                        colour, at = (odd + parity + k + j) & 1, _offsets(offsets, k, j, odd)
-                        place = _place(x, colour, k, j)
-                        v, rhs = _neighbours(x, place, colour, odd), _flat(b, place)
-                        if form == CONSTANT:
-                            _add_residuals(pool[at[0]], _scalars(pool, at), v, rhs, sums, count)
-                        elif form == VARYING_CENTER:
-                            _add_residuals(row(pool, at[0]), _scalars(pool, at), v, rhs, sums, count)
-                        else:
-                            _add_residuals(row(pool, at[0]), _rows(row(pool, 0), at), v, rhs, sums, count)
-            out, even, odds = row(coarse, (plane, line, 0)), row(halves, (0, 0)), row(halves, (1, 0))
-            if 2 * coarse.shape[2] == nx:
-                for n in range(coarse.shape[2]):
-                    out[n] = even[n] + odds[n]
-                continue
-            for n in range(coarse.shape[2]):
-                out[n] = 0
-                for i in range(along[n], along[n + 1]):
-                    out[n] += row(halves, (i & 1, i >> 1))[0]
-
-
-@kernel
-def prolong(
-    x: np.ndarray,
-    parity: int,
-    coarse: np.ndarray,
-    edges: tuple[np.ndarray, np.ndarray, np.ndarray],
-    halves: np.ndarray,
-    rows: tuple[tuple[int, int], tuple[int, int]],
-) -> None:
-    """Add each value in some rows of a plain coarse block to its fine cells."""
-    along, nx = row(edges[2], 0), edges[2][-1]
-    for plane in range(*rows[0]):
-        for line in range(*rows[1]):
-            even = odds = values = row(coarse, (plane, line, 0))
-            if 2 * coarse.shape[2] != nx:
-                even, odds = row(halves, (0, 0)), row(halves, (1, 0))
-                for n in range(coarse.shape[2]):
-                    for i in range(along[n], along[n + 1]):
-                        row(halves, (i & 1, i >> 1))[0] = values[n]
-            for k in range(edges[0][plane], edges[0][plane + 1]):
-                for j in range(edges[1][line], edges[1][line + 1]):
-                    for odd in range(2):
-                        own, count = _flat(x, _place(x, (odd + parity + k + j) & 1, k, j)), (nx + 1 - odd) >> 1
-                        for m in range(0, count, LANES):
-                            store(own, m, load(own, m) + load(odds if odd else even, m), count - m)

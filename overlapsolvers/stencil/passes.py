@@ -20,12 +20,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..layout import boxes
-from ..layout.boxes import Box
-from ..layout.checkerboard import Checkerboard, lift
+from .. import boxes
+from ..boxes import Box, on_three_axes, span
 from ..layout.ghosts import open_sides
-from ..runtime.engine import Work, span
+from ..runtime.work import Work
 from . import kernels
+from .checkerboard import Checkerboard
 from .coefficients import Coefficients
 
 MOST_ITERATIONS = 4
@@ -63,12 +63,22 @@ class Relax:
 
         return Work(name, lambda part, parts, _: self.run(table(part, parts)), boxes.volume(*region) * len(levels) / 2)
 
+    def whole_iterations(self, box: Box, count: int) -> Work:
+        """Several iterations over a small box with no neighbour, in one call of the kernel. It cannot be cut."""
+        table = stack_table([dict.fromkeys(range(2 * count), box)])
+
+        def run(part: int, parts: int, slot: int) -> None:
+            if part == 0:
+                self.run(table)
+
+        return Work("smooth", run, cost=1)  # so little that the caller does it
+
 
 def stack_table(stacks: Sequence[Stack]) -> np.ndarray:
     table = np.zeros((len(stacks), 1 + max((max(stack) for stack in stacks), default=0), 6), np.int64)
     for rows, stack in zip(table, stacks, strict=True):
         for level, box in stack.items():
-            rows[level] = np.ravel(lift(box, (0, 1))) if boxes.volume(box) else 0
+            rows[level] = np.ravel(on_three_axes(box, (0, 1))) if boxes.volume(box) else 0
     return table
 
 
@@ -77,7 +87,7 @@ class Pass:
 
     def __init__(self, board: Checkerboard, relax: Relax, depth: int) -> None:
         self._block, self._relax, self._depth = board.box, relax, depth
-        bands = [boxes.peel(board.box, open_sides(board.layout, depth - level)) for level in range(depth)]
+        bands = [boxes.peel(board.box, open_sides(board.partition, depth - level)) for level in range(depth)]
         self._within = [inside for _, inside in bands]
         self._pieces, self._most_pieces = 1, 2 * board.engine.slots  # each cut costs a seam
         self._tables: dict[tuple[int, int, int, int], np.ndarray] = {}

@@ -1,21 +1,38 @@
-"""`SOR`: red-black successive over-relaxation."""
+"""Red-black successive over-relaxation, after Soga et al. (2020). Its plain twin is ``textbook/sor.py``.
+
+Relaxing a point sets ``x += omega (b - A x) / center`` there. Points are coloured like a chessboard, so that all the
+neighbours of a red point are black, and all red points can be relaxed at once. An iteration is, for red and then black:
+
+1. Relax the colour's boundary: the points that other ranks need.
+2. Start sending them.
+3. Relax its interior, while they travel.
+4. Wait for the neighbours' points.
+
+Steps 1 to 4 are the loop of `Sweeps.iterate`, and the overlap model says which thread takes step 2. Then:
+
+5. Sum the squares of the residuals over the ranks. The sum travels during the next iteration.
+6. So the stopping test, and the correction of omega, come one iteration late (``stopping.py``).
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from ..convergence import Monitor
-from ..layout import arrays
-from ..runtime.calls import Calls
-from ..runtime.transfers import Reduction
-from ..solver import Solver
-from .judge import Judge
+from .. import checks
+from ..linalg.method import Method
+from ..linalg.operator import operator_of
+from ..linalg.solver import Solver
+from ..linalg.space import sum_of_squares
+from ..linalg.stopping import Reason, StoppingTest
+from ..runtime.context import Context
+from ..runtime.runtime import context_of
+from ..runtime.transport.transfers import Reduction
 from .omega import Tuner, first_omega
+from .operator import StencilOperator
 from .stencil import Stencil, checked_stencil
-from .survey import Survey
+from .stopping import LateStoppingTest
 from .sweeps import Sweeps
 
 
@@ -54,81 +71,88 @@ class SOR(Solver):
 
     def __init__(self, A: Stencil, omega: float | None = None, *, incompatible: str = "raise") -> None:
         self.A = checked_stencil(A)
-        with A.layout.runtime._calls as call:
-            with call.checking("SOR") as same:
-                self._given = None if omega is None else arrays.real_number(omega, "omega")
-                if self._given is not None and not 0 < self._given < 2:
+        with context_of(A.layout.runtime) as context:
+            with context.checking("SOR") as same:
+                given = None if omega is None else checks.real_number(omega, "omega")
+                if given is not None and not 0 < given < 2:
                     raise ValueError(f"omega must lie between 0 and 2, or SOR diverges, but is {omega}")
                 super().__init__(A.layout, incompatible)
-                same.update(omega=self._given, incompatible=incompatible, shape=A.layout.shape)
-            self._survey: Survey | None = None
-            self._refresh(call)
-            self._sweeps = Sweeps(A._storage, A._coefficients)
-            self._storage, self._x, self._b = A._storage, self._sweeps.x, self._sweeps.b
+                same.update(omega=given, incompatible=incompatible, shape=A.layout.shape)
+            self._sor = RedBlackSOR(operator_of(A), given)
+            self._adopt(context, self._sor)
 
     @property
     def omega(self) -> float:
         """The factor that was given; or else the one that the last solve arrived at."""
-        return self._omega
+        return self._sor.omega
 
-    def _refresh(self, call: Calls) -> None:
-        survey = self.A._survey
-        if survey is self._survey:
-            return
-        self.A._check_center(call, "SOR")
-        self._omega = self._first_omega = self._given or first_omega(survey)
-        self._weights = left_null_vector(call, self.A, SOR) if survey.singular else None
-        self._survey = survey
 
-    def _restart(self, meanwhile: Callable[[], float] = float) -> tuple[float, float]:
-        return self._sweeps.restart(meanwhile)
+class RedBlackSOR(Method):
+    """The iterations. ``omega`` is the caller's factor, or None to choose and correct it."""
 
-    def _iterate(self, monitor: Monitor, *, from_zero: bool) -> tuple[str, float]:
-        """The sums of one pass travel during the next, so every decision is one pass late."""
-        engine, sweeps = self._engine, self._sweeps
-        tuner = Tuner(self._first_omega, self.A._survey, fixed=self._given is not None)
-        judge = Judge(monitor, tuner, self._norm, self._residual, self._round_off)
-        late: Reduction | None = None
+    A: StencilOperator
+
+    def __init__(self, A: StencilOperator, omega: float | None = None) -> None:
+        self.A = A
+        self._given_omega = omega
+        self.x, self.b = A.space.vectors(2)
+        self.sweeps = Sweeps(A.space, A.coefficients, self.x.stored, self.b.stored)
+
+    def iterate(self, test: StoppingTest, *, from_zero: bool) -> tuple[Reason, float]:
+        engine, sweeps = self.A.engine, self.sweeps
+        tuner = Tuner(self._first_omega, self.A.properties, fixed=self._given_omega is not None)
+
+        def true_residual() -> float:
+            return test.relative(sweeps.residual())
+
+        late_test = LateStoppingTest(test, tuner, true_residual, lambda: self._round_off(test.norm_of_b))
+        sums: Reduction | None = None
         reason, done = None, 0
-        while not reason and done < monitor.maxiter:
+        while reason is None and done < test.maxiter:
             omega = tuner.omega
-            count = 1 if monitor.any_callback or judge.nearly_there else min(sweeps.stride, monitor.maxiter - done)
-            red, black = sweeps.iterate(omega, count, None if monitor.any_callback else late).T
+            one_at_a_time = test.any_callback or late_test.nearly_there
+            count = 1 if one_at_a_time else min(sweeps.most_iterations, test.maxiter - done)
+            last_sums = sums
+            red, black = sweeps.iterate(omega, count, None if test.any_callback else last_sums).T  # 1 to 5
             done += count
             # Relaxing a black point leaves 1 - omega of its residual. Red's changes little in one iteration.
-            arrived, late = late, Reduction(np.array([red + (1 - omega) ** 2 * black, red + black]))
-            if monitor.any_callback:
-                engine.move(late)
-                if monitor.stop_asked(done, math.sqrt(late.values[0, 0]) / self._norm):
-                    reason = "callback"
-            if arrived:
-                reason = judge.weigh(*np.sqrt(arrived.values)) or reason
-        assert late is not None
-        if not monitor.any_callback:
-            engine.move(late)
-        monitor.estimates += (np.sqrt(late.values[0]) / self._norm).tolist()
-        self._omega = judge.omega
-        return reason or "maxiter", judge.confirmed if reason == "converged" else self._residual()
+            sums = Reduction(np.array([red + (1 - omega) ** 2 * black, red + black]))
+            if test.any_callback:  # it must be told this iteration's residual, so the sum cannot wait
+                engine.move(sums)
+                if test.callback_stops(done, math.sqrt(sums.values[0, 0]) / test.norm_of_b):
+                    reason = Reason.CALLBACK
+            if last_sums is not None:
+                reason = late_test.update(*np.sqrt(last_sums.values)) or reason  # 6
+        assert sums is not None
+        if not test.any_callback:
+            engine.move(sums)
+        test.estimates += (np.sqrt(sums.values[0]) / test.norm_of_b).tolist()
+        self.omega = late_test.omega
+        if reason is Reason.CONVERGED:
+            return reason, late_test.confirmed
+        return reason or Reason.MAXITER, true_residual()
 
-    def _residual(self) -> float:
-        return self._relative(self._sweeps.residual())
+    def refresh(self, context: Context) -> None:
+        self.A.check_diagonal("SOR")
+        self._first_omega = self._given_omega or first_omega(self.A.properties)
+        self.omega = self._first_omega
 
-    def _round_off(self) -> float:
+    def restart(self) -> float:
+        self.sweeps.start_ghosts()
+        return self.sweeps.finish_ghosts()
+
+    def load_and_restart(self, b: np.ndarray) -> tuple[float, float]:
+        self.sweeps.start_ghosts()
+        squares = self.A.space.copy_in(b, self.b.stored)  # which hides their exchange
+        return squares, self.sweeps.finish_ghosts()
+
+    def for_transpose(self) -> Method | None:
+        transposed = self.A.transposed()
+        return None if transposed is None else RedBlackSOR(transposed)
+
+    def _round_off(self, norm_of_b: float) -> float:
         """The norm of the residual that rounding x and b accounts for."""
-        x = self._sweeps.x.reshape(-1)
-        norm = math.sqrt(self._engine.reduce([np.einsum("i,i", x, x, dtype=float)])[0])
-        return float(np.finfo(x.dtype).eps) * (self.A._survey.largest_diagonal * norm + self._norm)
-
-
-def left_null_vector(call: Calls, A: Stencil, solver: Callable[[Stencil], Solver]) -> np.ndarray:
-    """The unit vector that a singular operator's range is orthogonal to: constant, if it is symmetric."""
-    layout = A.layout
-    count = math.prod(layout.shape)
-    transposed = A._transposed()
-    if transposed is None or transposed.singular:
-        return np.full((1,) * layout.ndim, 1 / math.sqrt(count))
-    ones = np.ones(layout.local_shape)
-    atol = 10 * np.finfo(A.dtype).eps * transposed._survey.largest_diagonal * math.sqrt(count)
-    monitor = Monitor(call, ones.dtype, 0.0, atol, None, None, limit=10_000 + 1000 * max(layout.shape))
-    weights = 1 - solver(transposed)._solve(call, monitor, transposed @ ones, None, None).x
-    return weights / math.sqrt(call.engine.reduce([np.vdot(weights, weights)])[0])
+        # The sweeps keep x's ghosts filled, so this sum must leave them out itself.
+        squares = sum_of_squares(self.x.flat) - sum(map(sum_of_squares, self.A.space.ghosts(self.x.stored)))
+        norm_of_x = math.sqrt(abs(self.A.engine.reduce([squares])[0]))
+        return float(np.finfo(self.A.space.dtype).eps) * (self.A.properties.largest_diagonal * norm_of_x + norm_of_b)

@@ -9,19 +9,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..layout import boxes
-from ..layout.boxes import Box
-from ..layout.checkerboard import BLACK, RED, Checkerboard
+from .. import boxes
+from ..boxes import Box
 from ..layout.ghosts import open_sides
-from ..runtime.engine import HAND_OFF_COST, Work
+from ..runtime.engine import HAND_OFF_COST
 from ..runtime.mpi import MPI
-from ..runtime.network import Transfer
+from ..runtime.transport.transfers import Transfer
+from .checkerboard import BLACK, RED, Checkerboard
 from .coefficients import Coefficients
-from .passes import MOST_ITERATIONS, Pass, Relax, Stage, stack_table
+from .passes import MOST_ITERATIONS, Pass, Relax, Stage
 
 ONE_PASS_POINTS = 2**19
 """Blocks of at least this many points take several half-sweeps in one pass."""
@@ -32,25 +31,28 @@ PLANES_PER_ITERATION = 10
 class Sweeps:
     """Relaxes the field ``x`` towards the solution of ``A x = b``. The constructor is collective."""
 
-    def __init__(self, board: Checkerboard, coefficients: Coefficients, fields: Sequence[np.ndarray] = ()) -> None:
-        self.x, self.b = fields or [vector.stored for vector in board.vectors(2)]
+    def __init__(self, board: Checkerboard, coefficients: Coefficients, x: np.ndarray, b: np.ndarray) -> None:
+        self.x = x
+        self.b = b
         self._engine = board.engine
         self._relax = relax = Relax(self.x, self.b, coefficients)
         self._exchanges = [board.exchange(self.x, colour) for colour in (RED, BLACK)]
-        boundary, inside = boxes.peel(board.box, open_sides(board.layout, 1))
+        boundary, inside = boxes.peel(board.box, open_sides(board.partition, 1))
         self._everything, *self._measures = (
             relax.work("residual", region, RED, BLACK) for region in ([board.box], [inside], boundary)
         )
         groups = _groups(board)
         large = boxes.volume(board.box) >= ONE_PASS_POINTS
-        fused = large and len(groups) == 1 and board.layout.ndim > 1
+        fused = large and len(groups) == 1 and board.partition.ndim > 1
         mine = min(max(_thickness(board) // PLANES_PER_ITERATION, 1), MOST_ITERATIONS) if fused else 1
-        self.stride = int(self._engine.reduce([mine if boxes.volume(board.box) else MOST_ITERATIONS], MPI.MIN)[0])
+        self.most_iterations = int(
+            self._engine.reduce([mine if boxes.volume(board.box) else MOST_ITERATIONS], MPI.MIN)[0]
+        )
         """The most iterations that `iterate` can take at once, on every rank."""
-        self._passes = [Pass(board, relax, 2 * n) for n in range(1, self.stride + 1)] if fused else []
+        self._passes = [Pass(board, relax, 2 * n) for n in range(1, self.most_iterations + 1)] if fused else []
         shared = self._engine.slots > 1 and boxes.volume(board.box) >= 2 * HAND_OFF_COST
-        self._alone = not (large or shared or len(groups) > 1 or any(map(any, open_sides(board.layout, 1))))
-        self._stack = functools.cache(lambda count: stack_table([dict.fromkeys(range(2 * count), board.box)]))
+        self._alone = not (large or shared or len(groups) > 1 or any(map(any, open_sides(board.partition, 1))))
+        self._all_at_once = functools.cache(functools.partial(relax.whole_iterations, board.box))
         self._groups = len(groups)
         self._plain = [
             Stage(
@@ -62,9 +64,9 @@ class Sweeps:
         ]
 
     def iterate(
-        self, omega: float, count: int = 1, beside: Transfer | None = None, *, backward: bool = False
+        self, omega: float, count: int = 1, reduction: Transfer | None = None, *, backward: bool = False
     ) -> np.ndarray:
-        """Take ``count`` iterations. ``beside`` is a transfer to carry out along with the first exchange.
+        """Take ``count`` iterations. The steps are those of ``sor.py``. A ``reduction`` joins the first exchange.
 
         Returns, for each iteration and colour, this rank's sum of the squared residuals that the points had
         when they were relaxed.
@@ -76,15 +78,15 @@ class Sweeps:
         sums = np.zeros(2 * MOST_ITERATIONS)
         for stage in stages:
             exchange, interior = self._exchanges[stage.colour ^ self._relax.flip], stage.interior
-            parts = engine.compute(stage.boundary)
-            engine.start(exchange, interior.cost)
-            if beside:
-                engine.start(beside, interior.cost)
-            parts += engine.compute(interior)
-            engine.finish(exchange)
-            if beside:
-                engine.finish(beside)
-                beside = None
+            parts = engine.compute(stage.boundary)  # 1
+            engine.start(exchange, interior.cost)  # 2
+            if reduction:
+                engine.start(reduction, interior.cost)  # 5, of the iteration before
+            parts += engine.compute(interior)  # 3
+            engine.finish(exchange)  # 4
+            if reduction:
+                engine.finish(reduction)
+                reduction = None
             for part in parts:
                 sums += part
         for seam in fused.seams() if fused else ():
@@ -95,29 +97,26 @@ class Sweeps:
         """Take iterations for multigrid. ``backward`` mirrors their order, and follows a change to all of x."""
         if self._alone:  # a small block with no neighbour takes them in one call
             self._relax.omega, self._relax.flip = omega, int(backward)
-            table = self._stack(count)
-            self._engine.compute(Work("smooth", lambda part, *_: part or self._relax.run(table), self.x.size > 0))
+            self._engine.compute(self._all_at_once(count))
             return
         for exchange in self._exchanges[: self._groups] if backward else ():
             self._engine.move(exchange)
-        for done in range(0, count, self.stride):
-            self.iterate(omega, min(self.stride, count - done), backward=backward)
+        for done in range(0, count, self.most_iterations):
+            self.iterate(omega, min(self.most_iterations, count - done), backward=backward)
 
-    def restart(self, meanwhile: Callable[[], float] = float) -> tuple[float, float]:
-        """Fill the ghosts of a new ``x``, hidden behind ``meanwhile()``, which may fill ``b``.
+    def start_ghosts(self) -> None:
+        """Start filling the ghosts of an x that has been set from outside."""
+        for exchange in self._exchanges:
+            self._engine.start(exchange, self._measures[0].cost)
 
-        Returns what that returned, and this rank's sum of the squares of ``b - A x``.
-        """
-        engine = self._engine
+    def finish_ghosts(self) -> float:
+        """Finish filling them, and return this rank's sum of the squares of ``b - A x``, whose interior hides that."""
         interior, boundary = self._measures
-        self._relax.omega = 0.0
+        self._relax.omega = 0.0  # which finds the residuals, and changes nothing
+        parts = self._engine.compute(interior)
         for exchange in self._exchanges:
-            engine.start(exchange, interior.cost)
-        returned = meanwhile()
-        parts = engine.compute(interior)
-        for exchange in self._exchanges:
-            engine.finish(exchange)
-        return returned, float(np.sum(parts + engine.compute(boundary)))
+            self._engine.finish(exchange)
+        return float(np.sum(parts + self._engine.compute(boundary)))
 
     def residual(self) -> float:
         """This rank's sum of the squares of ``b - A x``, from a pass with omega = 0, which changes nothing."""
@@ -127,8 +126,8 @@ class Sweeps:
 
 def _thickness(board: Checkerboard) -> int:
     """The points between one cut and the next, be it a thread's or a neighbour's."""
-    lengths = board.layout.local_shape
-    between = [n // sum(sides) for n, sides in zip(lengths, open_sides(board.layout, 1), strict=True) if any(sides)]
+    lengths = board.partition.local_shape
+    between = [n // sum(sides) for n, sides in zip(lengths, open_sides(board.partition, 1), strict=True) if any(sides)]
     return min([lengths[0] // board.engine.slots, *between])
 
 
@@ -139,12 +138,12 @@ def _groups(board: Checkerboard) -> list[list[Box]]:
     first, of the same colour, and is relaxed in a stage of its own. Where two such planes cross, the
     points touch the second group and not the first, so two groups are enough.
     """
-    layout = board.layout
+    partition = board.partition
     groups: list[list[Box]] = [[board.box]]
-    for axis, (length, periodic) in enumerate(zip(layout.shape, layout.periodic, strict=True)):
+    for axis, (length, periodic) in enumerate(zip(partition.shape, partition.periodic, strict=True)):
         if periodic and length % 2 and length > 1:
-            stop = layout.local_shape[axis]
-            last = stop - (layout.slices[axis].stop == length and stop > 0)
+            stop = partition.local_shape[axis]
+            last = stop - (partition.slices[axis].stop == length and stop > 0)
             same, other = groups[0], groups[1] if len(groups) > 1 else []
             groups = [
                 [boxes.with_range(box, axis, 0, last) for box in stay]

@@ -6,36 +6,37 @@ import math
 
 import numpy as np
 
-from ..layout import boxes
-from ..layout.all_to_all import AllToAll, Piece
-from ..layout.layout import Layout
-from ..runtime.engine import span
+from .. import boxes
+from ..boxes import span
+from ..layout.all_to_all import AllToAll, Piece, blocks_of
+from ..layout.partition import Partition
+from ..runtime.engine import Engine
 from ..runtime.mpi import MPI
-from .rows import Matrix
+from .rows import Diagonals
 from .shift import Shift
 
 
 class WholeLines:
     """It holds a second copy of the right-hand side, as (row, system)."""
 
-    def __init__(self, layout: Layout, axis: int, dtype: np.dtype, batch: int) -> None:
-        self._layout, self._axis, self._engine = layout, axis, layout.runtime._engine
-        self._cross = (*layout.shape[:axis], *layout.shape[axis + 1 :])
-        first, last = span(math.prod(self._cross), layout.runtime.rank, layout.runtime.size)
-        self._shape = 1, layout.shape[axis], last - first
-        self._local = Shift(self._engine, self._shape, dtype, layout.periodic[axis], batch)
+    def __init__(self, engine: Engine, partition: Partition, axis: int, dtype: np.dtype, batch: int) -> None:
+        self._partition, self._axis, self._engine = partition, axis, engine
+        self._cross = (*partition.shape[:axis], *partition.shape[axis + 1 :])
+        first, last = span(math.prod(self._cross), partition.rank, partition.size)
+        self._shape = 1, partition.shape[axis], last - first
+        self._local = Shift(self._engine, self._shape, dtype, partition.periodic[axis], batch)
         self._moves: dict[int, tuple[AllToAll, AllToAll]] = {}
         self._lines: dict[np.dtype, np.ndarray] = {}
         self._coefficients: list[np.ndarray | None] = [None] * 3
 
-    def factor(self, matrix: Matrix, length: int) -> np.ndarray:
+    def factor(self, matrix: Diagonals, length: int) -> np.ndarray:
         """Returns the risk of each system in this rank's share of whole lines."""
         moved = [self._moved(n, c) for n, c in enumerate(matrix.kept)]
-        return self._local.factor(Matrix(moved, moved, all(c.shape[2] == 1 for c in moved)), length)
+        return self._local.factor(Diagonals(moved, moved, all(c.shape[2] == 1 for c in moved)), length)
 
     def flags_of_block(self, flags: np.ndarray) -> np.ndarray:
         """From a flag for each system of this rank's share, one for each system of its block. Collective."""
-        block = np.empty(self._layout.local_shape, bool)
+        block = np.empty(self._partition.local_shape, bool)
         self._plans(1)[1].run(np.broadcast_to(flags, self._shape).copy(), block)
         return block.any(axis=self._axis).ravel()
 
@@ -49,40 +50,39 @@ class WholeLines:
 
     def _moved(self, n: int, coefficient: np.ndarray) -> np.ndarray:
         """A coefficient on whole lines. One that is the same in all systems stays a single line."""
-        layout, engine, axis = self._layout, self._engine, self._axis
+        partition, engine, axis = self._partition, self._engine, self._axis
         if not engine.reduce([coefficient.shape[0] * coefficient.shape[2] > 1])[0]:
             parts = 2 if coefficient.dtype.kind == "c" else 1
-            bounds = np.full((2, layout.shape[axis], parts), -np.inf)
-            if all(layout.local_shape):
+            bounds = np.full((2, partition.shape[axis], parts), -np.inf)
+            if all(partition.local_shape):
                 mine = coefficient.reshape(-1, 1).view(coefficient.real.dtype)
-                bounds[:, layout.slices[axis]] = mine, -mine
+                bounds[:, partition.slices[axis]] = mine, -mine
             high, low = engine.reduce(bounds, MPI.MAX)
             if np.array_equal(high, -low):
                 return high.astype(coefficient.real.dtype).view(coefficient.dtype).reshape(1, -1, 1)
         if (lines := self._coefficients[n]) is None:
             lines = self._coefficients[n] = engine.zeros(self._shape, coefficient.dtype)
-        local = layout.local_shape
+        local = partition.local_shape
         shape = math.prod(local[:axis]), local[axis], math.prod(local[axis + 1 :])
         self._plans(lines.itemsize)[0].run(np.ascontiguousarray(np.broadcast_to(coefficient, shape)), lines)
         return lines
 
     def _plans(self, itemsize: int) -> tuple[AllToAll, AllToAll]:
-        layout, axis, size = self._layout, self._axis, self._layout.runtime.size
+        partition, axis, size = self._partition, self._axis, self._partition.size
         flat = Piece.packed(tuple((0, n) for n in self._cross))
 
-        def blocks(rank: int) -> list[Piece]:
-            return [Piece.packed(layout._box_of(rank))]
+        blocks = blocks_of(partition)
 
         def lines(rank: int) -> list[Piece]:
             start, stop = span(math.prod(self._cross), rank, size)
             strides = (*flat.strides[:axis], stop - start, *flat.strides[axis:])
             return [
-                Piece((*box[:axis], (0, layout.shape[axis]), *box[axis:]), flat.place(box) - start, strides)
+                Piece((*box[:axis], (0, partition.shape[axis]), *box[axis:]), flat.place(box) - start, strides)
                 for box in boxes.of_run(self._cross, start, stop)
             ]
 
         if itemsize not in self._moves:
-            options: tuple[int, int, dict[str, int]] = layout._largest_block, itemsize, {}
+            options: tuple[int, int, dict[str, int]] = partition.largest_block, itemsize, {}
             self._moves[itemsize] = (
                 AllToAll(self._engine, blocks, lines, *options),
                 AllToAll(self._engine, lines, blocks, *options),

@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..runtime.engine import Engine, Work, span
+from ..runtime.engine import Engine
+from ..runtime.work import OverRange
 from . import band_kernels as kernels
 
 
@@ -69,10 +70,9 @@ class Band:
         return lines[:, self._place] if self._cyclic else lines
 
     def _compute(self, kernel: Callable[..., None], *lines: np.ndarray) -> None:
-        def run(part: int, parts: int, slot: int) -> None:
-            kernel(self._band, self._exchanges, *lines, *span(len(self._band), part, parts))
-
-        self._engine.compute(Work("pivoting", run, 2 * self._band.size))
+        count, n, width = self._band.shape
+        arguments = self._band, self._exchanges, *lines
+        self._engine.compute(OverRange("pivoting", kernel, arguments, count, cost_each=2 * n * width))
 
     def _condition(self, lower: np.ndarray, diag: np.ndarray, upper: np.ndarray) -> np.ndarray:
         """An estimate of the condition number in the maximum norm, with the columns scaled too (Hager 1984).

@@ -27,9 +27,9 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from ..runtime.intrinsics import row
-from ..runtime.jit import INLINE, inline, kernel
-from ..runtime.simd import LANES, absolute, fma, load, load_first, maximum, prefetch, reals, store, where_greater
+from ..jit.compiling import INLINE, inline, kernel
+from ..jit.intrinsics import row
+from ..jit.simd import LANES, absolute, fma, load, load_first, maximum, prefetch, reals, store, where_greater
 from .kernels import parts_of, tile_at
 
 RATIO, FROM_ABOVE, UPWARDS, SPIKE, WEIGHT, WEIGHTED_SPIKES, WEIGHTED_FROM_ABOVE, RISK = range(8)

@@ -22,9 +22,9 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from ..runtime.intrinsics import row
-from ..runtime.jit import INLINE, inline, kernel
-from ..runtime.simd import LANES, complex_product, load, load_doubled, pair, prefetch, reals, store
+from ..jit.compiling import INLINE, inline, kernel
+from ..jit.intrinsics import row
+from ..jit.simd import LANES, complex_product, load, load_doubled, pair, prefetch, reals, store
 
 _WIDE, _STRIDED = 8192, 8
 """Systems in a tile: where they lie side by side, and where each is contiguous by itself."""

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..runtime.calls import Calls
-from ..runtime.engine import span
-from ..runtime.transfers import Exchange
+from ..boxes import span
+from ..errors import NonFiniteError, SingularError
+from ..runtime.context import Context
+from ..runtime.transport.transfers import Exchange
 from .band import Band
 from .lines import Lines
 
@@ -20,27 +21,29 @@ from .lines import Lines
 class Pivoting:
     """The flagged systems of a batch. Collective, as are its methods. The constructor raises for a singular one."""
 
-    def __init__(self, call: Calls, name: str, lines: Lines, flags: np.ndarray, coefficients: Sequence[np.ndarray]):
-        self._engine, self._lines = call.engine, lines
-        systems, chain = np.flatnonzero(lines.on_any_rank(flags)), lines.chain
+    def __init__(
+        self, context: Context, name: str, lines: Lines, flags: np.ndarray, coefficients: Sequence[np.ndarray]
+    ):
+        self._engine, self._lines = context.engine, lines
+        systems, chain = np.flatnonzero(lines.on_any_rank(context.engine, flags)), lines.chain
         outer, inner = np.divmod(systems, max(lines.shape[2], 1))
         self._where = outer, slice(None), inner
         self._shares = {rank: slice(*span(len(systems), place, len(chain))) for place, rank in enumerate(chain)}
-        self._mine = systems[self._shares[call.rank]] if chain else systems
+        self._mine = systems[self._shares[context.rank]] if chain else systems
         """The systems that this rank solves."""
         self._moves: dict[np.dtype, tuple[np.ndarray, np.ndarray, Exchange, Exchange]] = {}
 
         lower, diag, upper = (self._gathered(np.broadcast_to(c, lines.shape)).copy() for c in coefficients)
-        with call.checking(name, agree=True):
+        with context.checking(name, agree=True):
             for label, coefficient in (("lower", lower), ("diag", diag), ("upper", upper)):
                 for n, k in np.argwhere(~np.isfinite(coefficient))[:1]:
-                    raise ValueError(f"{label} is not finite in {lines.name(self._mine[n])}, row {k}")
-        self._band = band = Band(call.engine, lower, diag, upper, lines.layout.periodic[lines.axis])
-        with call.checking(name, agree=True):
+                    raise NonFiniteError(f"{label} is not finite in {lines.name(self._mine[n])}, row {k}")
+        self._band = band = Band(context.engine, lower, diag, upper, lines.partition.periodic[lines.axis])
+        with context.checking(name, agree=True):
             if band.singular.any():
-                raise ValueError(self._why_singular(int(band.singular.argmax()), diag.dtype))
+                raise SingularError(self._why_singular(int(band.singular.argmax()), diag.dtype))
         left_out = lines.shape[0] * lines.shape[2] - len(systems) if chain else 0
-        self.has_all = not call.engine.reduce([left_out])[0]
+        self.has_all = not context.engine.reduce([left_out])[0]
         """Whether no rank has any other system."""
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
@@ -61,18 +64,18 @@ class Pivoting:
 
     def _gathered(self, array: np.ndarray) -> np.ndarray:
         """All the rows of this rank's share of the systems, as (system, row). The next call may overwrite them."""
-        layout, axis, chain = self._lines.layout, self._lines.axis, self._lines.chain
+        partition, axis, chain = self._lines.partition, self._lines.axis, self._lines.chain
         if not chain:
-            return np.zeros((0, layout.shape[axis]), array.dtype)
+            return np.zeros((0, partition.shape[axis]), array.dtype)
         if len(chain) == 1:
             return array[self._where]
         if array.dtype not in self._moves:
             pieces = np.empty((len(self._where[0]), array.shape[1]), array.dtype)
-            whole = np.empty((len(self._mine), layout.shape[axis]), array.dtype)
+            whole = np.empty((len(self._mine), partition.shape[axis]), array.dtype)
             by_share = [(rank, pieces[share]) for rank, share in self._shares.items()]
-            by_rows = [(rank, whole[:, slice(*layout._box_of(rank)[axis])]) for rank in chain]
-            there = Exchange(self._engine.network, by_share, by_rows)
-            self._moves[array.dtype] = pieces, whole, there, Exchange(self._engine.network, by_rows, by_share)
+            by_rows = [(rank, whole[:, slice(*partition.box_of(rank)[axis])]) for rank in chain]
+            there = Exchange(by_share, by_rows)
+            self._moves[array.dtype] = pieces, whole, there, Exchange(by_rows, by_share)
         pieces, whole, there, _ = self._moves[array.dtype]
         pieces[...] = array[self._where]
         self._engine.move(there)

@@ -14,10 +14,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..runtime.engine import Chunk, Engine, span
-from ..runtime.transfers import Exchange
+from ..boxes import span
+from ..runtime.engine import Chunk, Engine
+from ..runtime.transport.transfers import Exchange
 from .factor_kernels import RATIO, RISK, SPIKE, WEIGHT, WEIGHTED_FROM_ABOVE
-from .rows import Matrix, Rows, Shape, batches, border_sensitivity
+from .rows import Diagonals, Rows, Shape, batches, border_sensitivity
 from .shift import Shift
 
 
@@ -28,13 +29,13 @@ class Reduced:
         self, engine: Engine, shape: Shape, dtype: np.dtype, cyclic: bool, batch: int, chain: Sequence[int]
     ) -> None:
         self._engine, self._cyclic, self._chain = engine, cyclic, chain
-        self._place = place = chain.index(engine.network.comm.rank)
+        self._place = place = chain.index(engine.rank)
         self._reverse = not cyclic and place == len(chain) - 1
         bordered = cyclic or 0 < place < len(chain) - 1
         self.rows = Rows(engine, shape, dtype, border=True, bordered=bordered, reverse=self._reverse)
         self._any_bordered = cyclic or len(chain) > 2
         self._batches = batches(self.rows.systems, batch)
-        self._cover = shape[1] * batch * (len(self._batches) > 1)
+        self._chunk_cost = shape[1] * batch * (len(self._batches) > 1)
         self._after, self._before = (np.roll(np.arange(len(chain)), step) for step in (-1, 1))
         # Of each batch, the systems that each rank solves; and where this rank keeps its own.
         self._shares = [
@@ -49,7 +50,7 @@ class Reduced:
         self._factoring = self._plan(7 if self._any_bordered else 4, dtype)
         self._solving: dict[np.dtype, tuple[_Plan, _Plan]] = {}
 
-    def factor(self, matrix: Matrix, length: int) -> np.ndarray:
+    def factor(self, matrix: Diagonals, length: int) -> np.ndarray:
         """Factor systems of ``length`` rows in all. Returns each one's risk, as far as this rank has seen it."""
         rows, carry, (interface, gathered, exchanges) = self.rows, self.rows.carry, self._factoring
         rows.adopt(matrix)
@@ -68,7 +69,7 @@ class Reduced:
                 sent[4:] = last[WEIGHT : WEIGHTED_FROM_ABOVE + 1]
             yield self._sharing(exchanges[n])
 
-        self._engine.pipeline(map(chunk, range(len(self._batches))), self._cover)
+        self._engine.pipeline(map(chunk, range(len(self._batches))), self._chunk_cost)
         rows.release()
         lower, diag, upper, sensitivity = gathered[:4]
         self._upper, sensitivity = upper, sensitivity.real
@@ -81,7 +82,7 @@ class Reduced:
         small = [np.ascontiguousarray(c[None]) for c in (lower, diag, upper)]
         # The small systems take their diagonals for exact, so their risk grows by what those have lost.
         lost = (sensitivity / abs(diag)).max(axis=0)
-        small_risk = self._small.factor(Matrix(small, small, False), len(self._chain)) * lost**2
+        small_risk = self._small.factor(Diagonals(small, small, False), len(self._chain)) * lost**2
         risk = carry[RISK].real
         for shares, owned in zip(self._shares, self._owned, strict=True):
             risk[shares[self._place]] += small_risk[owned]
@@ -110,7 +111,7 @@ class Reduced:
             rows.set_last(x, systems, interfaces[0, systems])
             rows.backward(x, interfaces, systems)
 
-        self._engine.pipeline(map(chunk, range(len(self._batches))), self._cover)
+        self._engine.pipeline(map(chunk, range(len(self._batches))), self._chunk_cost)
 
     @staticmethod
     def _sharing(transfer: tuple[Exchange, np.ndarray, np.ndarray]) -> list[Exchange]:
@@ -131,7 +132,7 @@ class Reduced:
                 [m for p, m in enumerate(zip(self._chain, side, strict=True)) if p != self._place]
                 for side in (sources, targets)
             )
-            transfers.append((Exchange(self._engine.network, *messages), sources[self._place], targets[self._place]))
+            transfers.append((Exchange(*messages), sources[self._place], targets[self._place]))
         return spread, gathered, transfers
 
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..boxes import span
+from ..jit.simd import LANES
 from ..layout import arrays
-from ..runtime.engine import Engine, Work, span
-from ..runtime.simd import LANES
+from ..runtime.engine import Engine
+from ..runtime.work import Work
 from . import kernels
 from .factor_kernels import FROM_ABOVE, MOST_GROWTH, RATIO, RISK, SPIKE, UPWARDS, factor, factor_side_by_side
 
@@ -20,7 +22,7 @@ _FIRST_CARRY = [[0], [0], [1], [-1], [1], [0], [0], [0]]
 """What factoring starts from: no row before, a coupling of -1 to z, and the first row's own weight."""
 
 
-class Matrix(NamedTuple):
+class Diagonals(NamedTuple):
     """Lower, diag and upper. Factoring copies what is ``given`` into what is ``kept``, where those differ."""
 
     given: Sequence[np.ndarray]
@@ -53,7 +55,7 @@ class Rows:
         self.handed_on = RISK if bordered else SPIKE
         """How many of its rows change, not counting the risk, which each rank sums for itself."""
 
-    def adopt(self, matrix: Matrix) -> None:
+    def adopt(self, matrix: Diagonals) -> None:
         self.lower, self.diag, self.upper = matrix.kept[:: self._way]
         self._given = tuple(map(arrays.frozen, matrix.given[:: self._way]))
         for given, kept in zip(matrix.given, matrix.kept, strict=True):
@@ -120,6 +122,7 @@ class Rows:
         self._compute("backward", systems, kernels.backward, x, self._compact, self._order, self._bordered, carry)
 
     def _compute(self, name: str, systems: slice, kernel: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Run ``kernel(*arguments, start, stop)`` over some systems, which are cut between SIMD vectors."""
         vectors = -(-(systems.stop - systems.start) // LANES)
 
         def run(part: int, parts: int, slot: int) -> Any:

@@ -17,9 +17,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..runtime.engine import Engine
-from ..runtime.transfers import Exchange
+from ..runtime.transport.transfers import Exchange
 from .factor_kernels import RATIO, RISK, SPIKE, WEIGHT, WEIGHTED_FROM_ABOVE, WEIGHTED_SPIKES
-from .rows import Matrix, Rows, Shape, batches, border_sensitivity
+from .rows import Diagonals, Rows, Shape, batches, border_sensitivity
 
 LAG = 2
 """Steps from one rank's work on a batch to the next one's. A message has the step between them to travel in."""
@@ -32,7 +32,7 @@ class Shift:
         self, engine: Engine, shape: Shape, dtype: np.dtype, cyclic: bool, batch: int, chain: Sequence[int] = ()
     ) -> None:
         self._engine, self._cyclic, self._chain = engine, cyclic, chain
-        self._place = chain.index(engine.network.comm.rank) if chain else 0
+        self._place = chain.index(engine.rank) if chain else 0
         self._length = max(len(chain), 1)
         self._closes = self._place == self._length - 1
         self.rows = Rows(engine, shape, dtype, border=cyclic and self._closes, bordered=cyclic)
@@ -41,7 +41,7 @@ class Shift:
         self._solving: dict[np.dtype, _Plan] = {}
         self._inverse = np.zeros(self.rows.systems * (cyclic and self._closes), dtype)
 
-    def factor(self, matrix: Matrix, length: int) -> np.ndarray:
+    def factor(self, matrix: Diagonals, length: int) -> np.ndarray:
         """Factor systems of ``length`` rows in all. Returns each one's risk, as far as this rank has seen it."""
         rows, carry = self.rows, self.rows.carry
         rows.adopt(matrix)
@@ -111,12 +111,12 @@ class Shift:
                 receives += [
                     (chain[me - way], carry[:fields, systems]) for systems in self._due(step, me - way, rising=up)
                 ]
-            exchanges.append(Exchange(self._engine.network, sends, receives))
+            exchanges.append(Exchange(sends, receives))
         return rising, falling, exchanges
 
     def _run(self, plan: _Plan, up: Callable[[slice], None], down: Callable[[slice], None] | None) -> None:
         engine, exchanges = self._engine, plan[2]
-        cover = self.rows.shape[1] * self._batches[0].stop if self._batches else 0
+        step_cost = self.rows.shape[1] * self._batches[0].stop if self._batches else 0
         for step, exchange in enumerate(exchanges):
             if step >= LAG:
                 engine.finish(exchanges[step - LAG])
@@ -125,7 +125,7 @@ class Shift:
             for systems in self._due(step, self._place, rising=False):
                 if down:
                     down(systems)
-            engine.start(exchange, cover)
+            engine.start(exchange, step_cost)
         for exchange in exchanges[-LAG:]:
             engine.finish(exchange)
 

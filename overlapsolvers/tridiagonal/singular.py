@@ -14,12 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import IncompatibleRHSError
 from ..layout import arrays
-from ..layout.ghosts import extended
-from ..layout.layout import Layout
-from ..runtime.calls import Calls
+from ..layout.layout import Layout, partition_of
+from ..layout.neighbours import with_neighbours
+from ..runtime.context import Context
+from ..runtime.engine import Engine
 from ..runtime.mpi import MPI
-from ..runtime.transfers import Reduction
+from ..runtime.runtime import Runtime, context_of
+from ..runtime.transport.transfers import Reduction
 from .lines import Lines
 
 _SHIFT = 2.0**-36
@@ -32,19 +35,19 @@ def _are_zero(sums: np.ndarray, diag: np.ndarray, dtype: np.dtype) -> np.ndarray
 
 
 def _sum_to_zero(lines: Lines, coefficients: Sequence[np.ndarray], rows: slice, systems: Any) -> Any:
-    layout, axis = lines.layout, lines.axis
+    partition, axis = lines.partition, lines.axis
     lower, diag, upper = (np.broadcast_to(c, lines.shape)[:, rows].transpose(0, 2, 1)[systems] for c in coefficients)
-    k = np.arange(*layout._box[axis])[rows]
-    if not layout.periodic[axis] and k[0] == 0:
+    k = np.arange(*partition.box[axis])[rows]
+    if not partition.periodic[axis] and k[0] == 0:
         lower = np.where(k > 0, lower, 0)
-    if not layout.periodic[axis] and k[-1] == layout.shape[axis] - 1:
+    if not partition.periodic[axis] and k[-1] == partition.shape[axis] - 1:
         upper = np.where(k < k[-1], upper, 0) if len(k) > 1 else 0
     return _are_zero(lower + diag + upper, diag, diag.dtype).all(axis=-1)
 
 
-def find(lines: Lines, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, int, int]:
+def find(engine: Engine, lines: Lines, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, int, int]:
     """This rank's singular systems, the number of its first among all ranks', and how many there are. Collective."""
-    runtime, mine = lines.layout.runtime, np.zeros(0, np.int64)
+    mine = np.zeros(0, np.int64)
     if lines.chain:  # one row rules out nearly all
         mine = np.flatnonzero(_sum_to_zero(lines, coefficients, slice(-1, None), ...))
     if len(mine):
@@ -52,13 +55,13 @@ def find(lines: Lines, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, 
         mine = np.concatenate(
             [p[_sum_to_zero(lines, coefficients, slice(None), np.divmod(p, lines.shape[2]))] for p in pieces]
         )
-    if not runtime._engine.reduce([len(mine) and lines.chain[-1] == runtime.rank])[0]:
+    if not engine.reduce([len(mine) and lines.chain[-1] == engine.rank])[0]:
         return mine[:0], 0, 0
     if lines.chain:
         ruled_out = np.ones(lines.shape[0] * lines.shape[2], bool)
         ruled_out[mine] = False
-        mine = np.flatnonzero(~lines.on_any_rank(ruled_out))
-    counts = runtime.comm.allgather(len(mine) if lines.chain[:1] == [runtime.rank] else 0)
+        mine = np.flatnonzero(~lines.on_any_rank(engine, ruled_out))
+    counts = engine.comm.allgather(len(mine) if lines.chain[:1] == [engine.rank] else 0)
     return mine, sum(counts[: min(lines.chain[:1], default=0)]), sum(counts)
 
 
@@ -70,17 +73,20 @@ class Singular:
 
     def __init__(
         self,
+        runtime: Runtime,
         lines: Lines,
         found: tuple[np.ndarray, int, int],
         coefficients: Sequence[np.ndarray],
         plan: Callable[..., Any],
     ) -> None:
-        self._lines, self._engine = lines, lines.layout.runtime._engine
+        self._runtime = runtime
+        self._engine = context_of(runtime).engine
+        self._lines = lines
         self._systems, self._first, self.count = found
         outer, inner = np.divmod(self._systems, max(lines.shape[2], 1))
         self._where = outer, slice(None), inner
-        self._rows = lines.layout.indices()[lines.axis].ravel()
-        self._length = lines.layout.shape[lines.axis]
+        self._rows = lines.partition.indices()[lines.axis].ravel()
+        self._length = lines.partition.shape[lines.axis]
 
         self._pins = np.full((len(self._systems), 1), self._length - 1)
         """The global row that is pinned in each system."""
@@ -99,20 +105,23 @@ class Singular:
 
     def _transpose(self, coefficients: Sequence[np.ndarray]) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray]:
         """A layout of just these systems, as (row, system), and their transposes' lower, diag and upper on it."""
-        lines, layout = self._lines, self._lines.layout
-        periodic = layout.periodic[lines.axis]
+        lines, partition = self._lines, self._lines.partition
+        periodic = partition.periodic[lines.axis]
         small = Layout.from_local(
-            (layout.slices[lines.axis].start, self._first),
+            (partition.slices[lines.axis].start, self._first),
             (lines.shape[1], len(self._systems)),
             periodic=(periodic, False),
-            runtime=layout.runtime,
+            runtime=self._runtime,
         )
         wide = np.result_type(coefficients[0], np.float64)
         lower, upper = (np.broadcast_to(c, lines.shape)[self._where].T.astype(wide) for c in coefficients[::2])
         first, last = (self._rows == 0, self._rows == self._length - 1) if not periodic else (slice(0), slice(0))
         lower[first] = upper[last] = 0
         diag = -(lower + upper)  # which makes the rows sum to zero in double precision, whatever the caller's was
-        from_above, from_below = extended(small, upper, 0), extended(small, lower, 0)
+        from_above, from_below = (
+            with_neighbours(self._engine, partition_of(small), upper, 0),
+            with_neighbours(self._engine, partition_of(small), lower, 0),
+        )
         lower = np.broadcast_to(arrays.window(from_above, 0, 0, len(diag)), diag.shape).copy()
         upper = np.broadcast_to(arrays.window(from_below, 0, 2, len(diag) + 2), diag.shape).copy()
         lower[first] = upper[last] = 0
@@ -142,7 +151,7 @@ class Singular:
             self._weights = weights / np.sqrt(self._sums(np.abs(weights) ** 2).real)
         del self._transposed, self._diag
 
-    def project(self, call: Calls, rhs: np.ndarray, refuse: bool) -> np.ndarray:
+    def project(self, context: Context, rhs: np.ndarray, refuse: bool) -> np.ndarray:
         """The part of these systems' right-hand sides that is in range, to be `put` in their place."""
         b = rhs[self._where]
         outside, squares = self._sums(self._weights * b), self._sums(np.abs(b).astype(float) ** 2).real
@@ -151,9 +160,9 @@ class Singular:
         if refuse and self._engine.reduce([(np.abs(outside) ** 2 > limit * squares).any()])[0]:
             flat = rhs.reshape(-1).view(rhs.real.dtype)
             whole = self._engine.reduce([np.einsum("i,i", flat, flat, dtype=float)])[0]
-            with call.checking("Tridiagonal.solve", agree=True):
+            with context.checking("Tridiagonal.solve", agree=True):
                 for n in np.flatnonzero(np.abs(outside) ** 2 > limit * whole)[:1]:
-                    raise ValueError(
+                    raise IncompatibleRHSError(
                         f"{self._lines.name(self._systems[n])} is singular, as all its rows sum to zero, and "
                         f"{abs(outside[n, 0]) / whole**0.5:.1e} of the right-hand side's norm lies outside its range: "
                         "correct it, or plan with incompatible='project'"

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ... import checks
+from ...errors import NonFiniteError
 from ...fft.plans import Planner
+from ...files import PathLike
 from ...layout import arrays
 from ...layout.layout import Layout
-from ...layout.npy import checked_path
-from ...runtime.files import PathLike
 from ...runtime.mpi import MPI
-from ...runtime.runtime import Runtime, runtime_or_default
-from .. import schema
-from ..checkpoint import Arrays
+from ...runtime.runtime import Runtime, context_of, runtime_or_default
 from ..flow import Flow
+from ..io import schema
+from ..io.checkpoint import Arrays
 from . import fields, statistics
 from . import start as starts
 from .grid import ChannelGrid
@@ -110,23 +111,23 @@ class ChannelFlow(Flow):
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "runtime", "__class__")}
         runtime = runtime_or_default(runtime)
-        with runtime._calls as call:
-            with call.checking("ChannelFlow") as same:
+        with context_of(runtime) as context:
+            with context.checking("ChannelFlow") as same:
                 same.update(options := checked_options(given, runtime))
                 planner = Planner(effort, True)
             super().__init__(options)
             self.layout = Layout((nz, ny, nx), periodic=(False, True, True), runtime=runtime)
-            self._engine = call.engine
+            self._engine = context.engine
             self._grid = grid = ChannelGrid(self.layout, options["lx"], options["ly"], options["stretch"])
             dy, dx = options["ly"] / ny, options["lx"] / nx
             self._points = grid.z, dy * np.arange(ny), dx * np.arange(nx)
             faces = grid.faces, dy * (np.arange(ny + 1) - 0.5), dx * (np.arange(nx + 1) - 0.5)
             self.faces = tuple(map(arrays.frozen, faces))
             self._viscosity, self._decay_rate = 1 / options["re_tau"], grid.decay_rate() / options["re_tau"]
-            self._velocity = call.engine.zeros((grid.count + 2, 3, *grid.modes), complex)
+            self._velocity = context.engine.zeros((grid.count + 2, 3, *grid.modes), complex)
             self._mean = self._velocity[1:-1, 0, 0, grid.top].real
-            self._projection = Projection(call.engine, grid, self._velocity, method, tuning)
-            self._momentum = Momentum(call, grid, self._velocity, self._viscosity, planner)
+            self._projection = Projection(context.engine, grid, self._velocity, method, tuning)
+            self._momentum = Momentum(context, grid, self._velocity, self._viscosity, planner)
             self._sums, self._samples, self._weight = statistics.Sums(grid), 0, 0.0
             self._history_dt = self._rate = self._calm_rate = self._ceiling = 0.0
             self._gradient: float = options["pressure_gradient"]
@@ -169,7 +170,7 @@ class ChannelFlow(Flow):
         with self._timed("tridiagonal"):
             try:
                 self._projection.solve()
-            except ValueError:
+            except NonFiniteError:
                 raise self._blow_up("the velocity is not finite", dt, self._limits(self._calm_rate)) from None
 
     def _correct_velocity(self) -> None:
@@ -232,8 +233,8 @@ class ChannelFlow(Flow):
         step makes the scheme first order. Only the ``staggered`` form gives back from `velocity` what it was given:
         the other averages w to the faces and back, which damps it.
         """
-        with self._call("set_velocity") as call:
-            given = self._checked_velocity(call, (u, v, w), staggered)
+        with self._call("set_velocity") as context:
+            given = self._checked_velocity(context, (u, v, w), staggered)
             fields.put(self._grid, self._velocity, given, None if staggered else self._momentum.ghosts)
             self._solve_for_pressure(0.0)
             self._correct_velocity()
@@ -291,10 +292,10 @@ class ChannelFlow(Flow):
 
     def statistics(self) -> dict[str, Any]:
         """The averages so far, for all of z, on every rank, in the flow's units. The manual lists the keys."""
-        with self._call("statistics") as call:
+        with self._call("statistics") as context:
             if not self._samples:
                 first, every = self._options["statistics_from"], self._options["statistics_every"]
-                raise call.agreed(
+                raise context.agreed(
                     ValueError(f"there are no statistics yet: samples are taken every {every} steps from t = {first}")
                 )
             return self._sums.averages(self._weight, self._viscosity) | {"samples": self._samples, "time": self.time}
@@ -309,10 +310,10 @@ class ChannelFlow(Flow):
 
         They replace earlier statistics. Any other file of one of these names raises FileExistsError.
         """
-        with self._call("save_statistics", folder=lambda: checked_path(folder)) as call:
-            call.on_root("ChannelFlow.save_statistics", lambda: statistics.check_folder(Path(folder)))
+        with self._call("save_statistics", folder=lambda: checks.file_name(folder)) as context:
+            context.on_root("ChannelFlow.save_statistics", lambda: statistics.check_folder(Path(folder)))
             arguments = Path(folder), self.statistics(), self._viscosity, self._grid.lengths
-            call.on_root("ChannelFlow.save_statistics", lambda: statistics.write(*arguments))
+            context.on_root("ChannelFlow.save_statistics", lambda: statistics.write(*arguments))
 
     def reset_statistics(self) -> None:
         """Forget the samples so far."""
@@ -348,9 +349,9 @@ class ChannelFlow(Flow):
             statistics.check_folder(folder)
 
     def _write_results(self, folder: Path) -> None:
-        call = self.layout.runtime._calls
+        context = context_of(self.layout.runtime)
         if self._samples and self._viscosity:
             arguments = folder, self.statistics(), self._viscosity, self._grid.lengths
-            call.on_root("ChannelFlow.run", lambda: statistics.write(*arguments))
+            context.on_root("ChannelFlow.run", lambda: statistics.write(*arguments))
         else:
-            call.on_root("ChannelFlow.run", lambda: statistics.remove(folder))
+            context.on_root("ChannelFlow.run", lambda: statistics.remove(folder))

@@ -5,12 +5,14 @@ The velocity's ghosts must be up to date wherever a plane's neighbour is needed.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...runtime.engine import Work, span
-from ...runtime.transfers import Exchange
+from ...runtime.runtime import context_of
+from ...runtime.transport.transfers import Exchange
+from ...runtime.work import OverRange
 from .grid import ChannelGrid
 
 
@@ -30,11 +32,12 @@ def to_points(grid: ChannelGrid, modes: np.ndarray) -> np.ndarray:
 def _block(grid: ChannelGrid, plane: Callable[[int], np.ndarray]) -> np.ndarray:
     block = np.empty(grid.layout.local_shape)
 
-    def run(part: int, parts: int, slot: int) -> None:
-        for k in range(*span(len(block), part, parts)):
+    def fill(first: int, last: int) -> None:
+        for k in range(first, last):
             block[k] = plane(k + 1)
 
-    grid.layout.runtime._engine.compute(Work("inverse fft", run, 10 * block.size))
+    work = OverRange("inverse fft", fill, (), len(block), cost_each=10 * math.prod(block.shape[1:]))
+    context_of(grid.layout.runtime).engine.compute(work)
     return block
 
 
@@ -60,7 +63,7 @@ def put(grid: ChannelGrid, velocity: np.ndarray, given: Sequence[np.ndarray], gh
         for k, plane in enumerate(np.broadcast_to(field, grid.layout.local_shape), 1):
             velocity[k, c] = _to_modes(grid, plane)
     if ghosts:
-        grid.layout.runtime._engine.move(ghosts)
+        context_of(grid.layout.runtime).engine.move(ghosts)
         for k in range(grid.count, 0, -1):
             share = grid.metric["height"][k] * grid.metric["per_gap"][k] / 2
             velocity[k, 2] += share * (velocity[k - 1, 2] - velocity[k, 2])

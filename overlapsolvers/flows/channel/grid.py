@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 
-from ...layout.ghosts import open_sides, routes
-from ...layout.layout import Layout
-from ...runtime.transfers import Exchange
+from ...grid.axis import Axis
+from ...layout.ghosted import GhostedField
+from ...layout.layout import Layout, partition_of
 from .kernels import METRIC
 
 
@@ -25,9 +25,10 @@ class ChannelGrid:
         uniform = np.linspace(-1, 1, nz + 1)
         self.faces = np.tanh(uniform * math.atanh(stretch)) / stretch if stretch else uniform
         self.faces[[0, -1]] = -1, 1
-        self.z = (self.faces[1:] + self.faces[:-1]) / 2
-        self.heights = np.diff(self.faces)
-        self.gaps = np.diff(self.z, prepend=-1, append=1)
+        across = Axis(nz, self.faces)
+        self.z = across.centers(0, nz)
+        self.heights = across.widths(0, nz)
+        self.gaps = across.gaps(0, nz)
         """From centre to centre across each face, and at the ends from a centre to the wall."""
 
         self.top = top = (ny - 1) // 2
@@ -40,9 +41,11 @@ class ChannelGrid:
         """The points in x and y on which a product has no alias among the modes: the 3/2 rule."""
         self.metric = self._metric()[self.own.start : self.own.stop + 2].copy()
 
-        line = Layout(nz, runtime=layout.runtime)
-        self._routes = routes(line, 1)
-        self.open_below, self.open_above = open_sides(line, 1)[0] if self.count else (0, 0)
+        self.planes = GhostedField(partition_of(Layout(nz, runtime=layout.runtime)), [1])
+        """The first axis of a field. Its exchanges fill the ghost planes."""
+        self.open_below = int(self.count > 0 and self.own.start > 0)
+        """1 if another rank has planes below this rank's, and else 0; and likewise ``open_above``."""
+        self.open_above = int(self.count > 0 and self.own.stop < nz)
 
     def _metric(self) -> np.ndarray:
         metric = np.zeros(len(self.z) + 2, METRIC)
@@ -52,14 +55,6 @@ class ChannelGrid:
         metric["low_weight"][1:-1] = 0.5 - self.gaps[:-1] / (4 * self.heights)
         metric["high_weight"][1:-1] = 0.5 - self.gaps[1:] / (4 * self.heights)
         return metric
-
-    def exchange(self, field: np.ndarray, *sides: int) -> Exchange:
-        """What fills a field's ghost plane below (-1), above (+1), or both."""
-        sends, receives = (
-            [(route.rank, field[route.box[0][0] + 1]) for route in way if route.side[0] in sides]
-            for way in self._routes
-        )
-        return Exchange(self.layout.runtime._engine.network, sends, receives)
 
     def decay_rate(self) -> float:
         """A bound on the Laplacian's eigenvalues, from the sums of its rows."""

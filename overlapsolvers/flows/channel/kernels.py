@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.intrinsics import row
-from ...runtime.jit import inline, kernel
-from ...runtime.simd import LANES, complex_product, fma, head, load, pair, reals, store
+from ...jit.compiling import inline, kernel
+from ...jit.intrinsics import row
+from ...jit.simd import LANES, complex_product, fma, head, load, pair, reals, store
 
 METRIC = np.dtype([(name, float) for name in ("height", "per_height", "per_gap", "inner", "low_weight", "high_weight")])
 """For each plane. The gap is across its lower face, and ``inner`` is zero if that face is a wall."""

@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
+from ...boxes import span
 from ...fft.plans import Planner
-from ...runtime.calls import Calls
-from ...runtime.engine import Work, span
+from ...runtime.context import Context
+from ...runtime.work import Work
 from . import kernels
 from .grid import ChannelGrid
 from .transforms import Products, stack_depth
@@ -17,13 +18,13 @@ from .transforms import Products, stack_depth
 class Momentum:
     """Holds the Adams-Bashforth ``history``: the last step's rate of change, without the pressure."""
 
-    def __init__(self, call: Calls, grid: ChannelGrid, velocity: np.ndarray, viscosity: float, planner: Planner):
-        self._engine = engine = call.engine
+    def __init__(self, context: Context, grid: ChannelGrid, velocity: np.ndarray, viscosity: float, planner: Planner):
+        self._engine = engine = context.engine
         self._grid, self._velocity, self._viscosity = grid, velocity, viscosity
         self.history = engine.zeros((grid.count, 3, *grid.modes), complex)
-        self.ghosts = grid.exchange(velocity, -1, +1)
+        self.ghosts = grid.planes.exchange(velocity)
         self._depth = depth = stack_depth(grid)
-        self._products = planner.plan(call, lambda: [Products(engine, grid, planner) for _ in range(engine.slots)])
+        self._products = planner.plan(context, lambda: [Products(engine, grid, planner) for _ in range(engine.slots)])
         self._carries = [engine.zeros((3, *grid.modes), complex) for _ in range(engine.slots)]
         self._aside: dict[tuple[int, int], np.ndarray] = {}
 
@@ -38,11 +39,9 @@ class Momentum:
 
         Returns this rank's largest speed, and the fastest turning of a mode, from before the step.
         """
-        engine, interior = self._engine, self._work("interior", [self._interior], weights)
-        engine.start(self.ghosts, interior.cost)
-        parts = engine.compute(interior)
-        engine.finish(self.ghosts)
-        parts += engine.compute(self._work("boundary", self._boundary, weights))
+        interior = self._work("interior", [self._interior], weights)
+        boundary = self._work("boundary", self._boundary, weights)
+        parts = self._engine.overlap(self.ghosts, interior, boundary)
         sweeps = [sweep for part in parts for sweep in part]
         for (start, stop), _ in sweeps if weights else ():
             self._velocity[start] = self._aside[start, stop][0]

@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ...runtime.engine import Engine, Work, span
-from ...runtime.transfers import Exchange
+from ...grid.differences import second_difference
+from ...runtime.engine import Engine
+from ...runtime.transport.transfers import Exchange
+from ...runtime.work import OverRange
 from ...tridiagonal.tridiagonal import Tridiagonal
 from . import kernels
 from .grid import ChannelGrid
@@ -21,17 +23,16 @@ class Projection:
         self, engine: Engine, grid: ChannelGrid, velocity: np.ndarray, method: str, tuning: Mapping[str, int] | None
     ) -> None:
         self._engine, self._grid, self._velocity = engine, grid, velocity
-        conductance = np.r_[0, 1 / grid.gaps[1:-1], 0]
-        lower, upper, heights = (c[grid.own, None, None] for c in (conductance[:-1], conductance[1:], grid.heights))
-        diag = heights * (grid.kx[:, None] ** 2 + grid.wavenumbers[1].imag ** 2)
-        diag += lower + upper
+        across = second_difference(1 / grid.gaps, 0, len(grid.z), walls={0: 0.0, 1: 0.0})  # no flux through a wall
+        lower, diag, upper, heights = (c[grid.own, None, None] for c in (*across, grid.heights))
+        diag = heights * (grid.kx[:, None] ** 2 + grid.wavenumbers[1].imag ** 2) + diag
         if grid.count and not grid.open_above:
             diag[-1, 0, grid.top] *= 2  # pins the mean mode, whose right-hand side always sums to zero
-        self.systems = Tridiagonal(grid.spectral, -lower, diag, -upper, method=method, tuning=tuning)
+        self.systems = Tridiagonal(grid.spectral, lower, diag, upper, method=method, tuning=tuning)
         del diag
         self.potential = engine.zeros((grid.count + 2, *grid.modes), complex)
-        self._w_from_above = grid.exchange(velocity[:, 2], +1)
-        self._potential_from_below = grid.exchange(self.potential, -1)
+        self._w_from_above = grid.planes.exchange(velocity[:, 2], sides=[+1])
+        self._potential_from_below = grid.planes.exchange(self.potential, sides=[-1])
 
     def find_inflow(self, out: np.ndarray) -> None:
         """Minus the divergence, times the cell's height."""
@@ -55,17 +56,10 @@ class Projection:
         interior: tuple[int, int],
         boundary: tuple[int, int],
     ) -> None:
-        grid, engine = self._grid, self._engine
-
-        def work(start: int, stop: int) -> Work:
-            def run(part: int, parts: int, slot: int) -> None:
-                first, last = span(stop - start, part, parts)
-                kernel(self._velocity, field, grid.metric, grid.wavenumbers, start + first, start + last)
-
-            return Work(kernel.__name__.replace("_", " "), run, 4 * (stop - start) * math.prod(grid.modes))
-
-        inside = work(*interior)
-        engine.start(exchange, inside.cost)
-        engine.compute(inside)
-        engine.finish(exchange)
-        engine.compute(work(*boundary))
+        grid, name = self._grid, kernel.__name__.replace("_", " ")
+        arguments, cost = (self._velocity, field, grid.metric, grid.wavenumbers), 4 * math.prod(grid.modes)
+        works = (
+            OverRange(name, kernel, arguments, stop, start=start, cost_each=cost)
+            for start, stop in (interior, boundary)
+        )
+        self._engine.overlap(exchange, *works)

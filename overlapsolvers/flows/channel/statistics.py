@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ...files import write_text
 from ...layout.layout import Layout
-from ...runtime.engine import Work, span
-from ...runtime.files import write_text
+from ...runtime.runtime import context_of
+from ...runtime.work import OverRange
 from . import kernels
 from .grid import ChannelGrid
 
@@ -25,19 +26,18 @@ class Sums:
     """A row of weighted sums for each of this rank's planes, as `kernels.add_sample` lays it out."""
 
     def __init__(self, grid: ChannelGrid) -> None:
-        self._grid, self._engine = grid, grid.layout.runtime._engine
+        self._grid, self._engine = grid, context_of(grid.layout.runtime).engine
         self._k = {"x": grid.kx, "y": grid.ky[grid.ky >= 0]}
         self.layout = Layout((len(grid.z), 5 + 3 * sum(map(len, self._k.values()))), runtime=grid.layout.runtime)
         self.rows = np.zeros(self.layout.local_shape)
 
     def add(self, velocity: np.ndarray, weight: float) -> None:
         """The velocity's ghosts must be up to date."""
-
-        def run(part: int, parts: int, slot: int) -> None:
-            start, stop = span(len(self.rows), part, parts)
-            kernels.add_sample(velocity, self.rows, self._grid.top, weight, start + 1, stop + 1)
-
-        self._engine.compute(Work("statistics", run, 8 * len(self.rows) * math.prod(self._grid.modes)))
+        arguments = velocity, self.rows, self._grid.top, weight
+        planes, cost = len(self.rows), 8 * math.prod(self._grid.modes)
+        self._engine.compute(
+            OverRange("statistics", kernels.add_sample, arguments, planes + 1, start=1, cost_each=cost)
+        )
 
     def averages(self, weight: float, viscosity: float) -> dict[str, Any]:
         """In the flow's units, for all of z, on every rank."""

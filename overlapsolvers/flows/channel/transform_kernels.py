@@ -20,9 +20,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...runtime.intrinsics import row
-from ...runtime.jit import kernel
-from ...runtime.simd import LANES, absolute, fma, largest, load, maximum, pair, prefetch, reals, store
+from ...jit.compiling import kernel
+from ...jit.intrinsics import row
+from ...jit.simd import LANES, absolute, fma, largest, load, maximum, pair, prefetch, reals, store
 
 
 @kernel

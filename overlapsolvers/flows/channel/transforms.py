@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ...fft.plans import Planner
+from ...layout.layout import partition_of
 from ...runtime.engine import Engine
 from . import transform_kernels as kernels
 from .grid import ChannelGrid
@@ -16,7 +17,7 @@ _BLOCK_POINTS = 3200  # of a padded plane, whose eight fields then stay in the s
 
 def stack_depth(grid: ChannelGrid) -> int:
     """How many planes are transformed at a time: more than one if they are small."""
-    planes = grid.spectral._largest_block // math.prod(grid.spectral.shape[1:]) + 2
+    planes = partition_of(grid.spectral).largest_block // math.prod(grid.spectral.shape[1:]) + 2
     return -(-planes // -(-planes // max(_BLOCK_POINTS // math.prod(grid.padded), 1)))
 
 

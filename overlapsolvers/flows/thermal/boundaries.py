@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ...layout import arrays, boxes
-from ...layout.boxes import Box
+from ... import boxes, checks
+from ...boxes import Box
+from ...grid.sides import by_side, sides_of
 from .grid import ThermalGrid
 
-SIDES = {f"{'zyx'[axis]}{'-+'[side]}": (axis, side) for axis in range(3) for side in (0, 1)}
+SIDES = sides_of(3)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,13 +57,11 @@ def assigned(bc: Any, closed_axes: Sequence[int]) -> dict[str, Boundary]:
     found: dict[str, Boundary] = {name: Wall() for name, (axis, _) in SIDES.items() if axis in closed_axes}
     if not isinstance(bc, Mapping | None):
         raise TypeError(f"bc must be a dictionary such as {{'x-': Wall(temperature=2)}}, not {bc!r}")
-    for key, boundary in sorted((bc or {}).items(), key=lambda item: len(str(item[0]))):  # so that "x+" wins over "x"
-        if not (named := [name for name in found if str(key).lower() in (name, name[0])]):
-            raise ValueError(f"bc has no side {key!r}: those that are not periodic are {', '.join(found) or 'none'}")
+    named = by_side(bc or {}, list(found), what="side", which="those that are not periodic")
+    for key, boundary in (bc or {}).items():
         if not isinstance(boundary, Wall | Inflow | Outflow):
             raise TypeError(f"bc[{key!r}] must be a Wall, an Inflow or an Outflow, not {boundary!r}")
-        found |= dict.fromkeys(named, boundary)
-    return found
+    return found | named
 
 
 def kind_of(boundary: Boundary) -> str:
@@ -110,9 +109,9 @@ class Boundaries:
             given = (
                 value(*grid.points(box, staggered))
                 if callable(value)
-                else arrays.real_number(value, f"{what} at {name}")
+                else checks.real_number(value, f"{what} at {name}")
             )
-            return arrays.coefficient(given, f"{what} at {name}", boxes.extents(box))
+            return checks.coefficient(given, f"{what} at {name}", boxes.extents(box))
 
         if isinstance(boundary, Outflow) or (boundary.temperature is None and isinstance(boundary, Wall)):
             self._free_temperatures.append((boxes.slices(outer), boxes.slices(inner)))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...layout import arrays, boxes
+from ... import boxes
+from ...layout import arrays
 from .gas import Gas
 from .grid import ThermalGrid
 
@@ -26,7 +27,7 @@ def put(grid: ThermalGrid, gas: Gas, given: Sequence[np.ndarray], *, staggered: 
         field, free = grid.zeros(), boxes.slices(gas.boundaries.unknowns[axis])
         field[cells] = given[2 - axis]
         if not staggered:
-            grid.engine.move(grid.exchange(field))
+            grid.engine.move(grid.field.exchange(field))
             field[cells] = grid.on_faces(field, axis)[arrays.along(axis, 0, -1)]
         gas.now.fields[axis][free] = field[free]
 

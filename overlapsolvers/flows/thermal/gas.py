@@ -11,16 +11,16 @@ P is constant if a side is open. Otherwise it changes so that the last line can 
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...layout import boxes
-from ...layout.boxes import Box
-from ...layout.checkerboard import over_boxes
+from ... import boxes
+from ...boxes import Box
 from ...runtime.mpi import MPI
+from ...runtime.transport.transfers import Exchange
+from ...runtime.work import OverBoxes, together
 from . import kernels
 from .boundaries import Boundaries, Boundary
 from .grid import ThermalGrid
@@ -47,6 +47,17 @@ class Extremes(NamedTuple):
     over_coldest: float
 
 
+class _Pass(NamedTuple):
+    """A kernel over a box, which has been split into its interior and its boundary."""
+
+    kernel: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    region: tuple[list[Box], list[Box]]
+
+
+_NOTHING = Exchange([], [])
+
+
 class Gas:
     def __init__(self, grid: ThermalGrid, options: Mapping[str, Any], sides: Mapping[str, Boundary]) -> None:
         """It checks the boundaries' values, and does not communicate."""
@@ -59,16 +70,30 @@ class Gas:
         self.inflows = np.zeros((6, 3))
         """Through each side: volume, mass and heat."""
         self._cells, self._pressure_rate = boxes.slices(grid.cells), 0.0
-        self._ghosts = {id(state): grid.exchange(state.fields[:DENSITY]) for state in (self.now, self.guess)}
-        self._temperature_ghosts = grid.exchange(self.temperature)
+        self._ghosts = {
+            id(state): grid.field.exchange(state.fields[:DENSITY], first_axis=1) for state in (self.now, self.guess)
+        }
+        self._split_cells = grid.split(grid.cells)
+        self._split_faces = [grid.split(box) for box in self.boundaries.unknowns]
+        self._temperature_ghosts = grid.field.exchange(self.temperature)
 
     def _state(self) -> State:
         size = 4 * int(np.prod(self._grid.shape))
         flat = self._engine.zeros([size + -size % 8], float)
         return State(flat[:size].reshape(4, *self._grid.shape), flat, np.zeros(3))
 
-    def _run(self, kernel: Callable[..., Any], box: Box, *arguments: Any) -> list[Any]:
-        return self._engine.compute(over_boxes(kernel.__name__, [box], functools.partial(kernel, *arguments), each=10))
+    def _overlap(self, exchange: Exchange, *passes: _Pass) -> None:
+        """Run some kernels on their interiors while an exchange is in flight, and then on their boundaries."""
+        interior = [OverBoxes("", each.kernel, each.arguments, each.region[0], cost_each=10) for each in passes]
+        boundary = [OverBoxes("", each.kernel, each.arguments, each.region[1], cost_each=10) for each in passes]
+        name = passes[-1].kernel.__name__
+        self._engine.overlap(exchange, together(name, interior), together(name, boundary))
+
+    def _overlap_velocity(self, state: State, *passes: _Pass) -> None:
+        """Fill the velocity's boundary layers and its ghosts, and run kernels that read them."""
+        self.boundaries.fill_velocity(state.fields)
+        self._grid.wrap_rows(state.fields[:DENSITY])
+        self._overlap(self._ghosts[id(state)], *passes)
 
     def find_temperature(self, state: State) -> float:
         """And with it the viscosity. Returns this rank's least density, or minus infinity if one is a NaN."""
@@ -82,16 +107,22 @@ class Gas:
                 np.divide(self._options["viscosity"] * (1 + s) * t * np.sqrt(t), t + s, out=self.viscosity)
         return least if (least := float(density.min(initial=1))) == least else -np.inf
 
-    def share_velocity(self, state: State) -> None:
-        self.boundaries.fill_velocity(state.fields)
-        self._engine.move(self._ghosts[id(state)])
+    def subtract_pressure_gradient(
+        self, state: State, p: np.ndarray, specific_volume: np.ndarray, dt: float, ghosts: Exchange = _NOTHING
+    ) -> None:
+        """``u -= dt grad(p) / rho`` on the free faces, which hides the exchange of p's ``ghosts``, if one is given.
 
-    def push(self, state: State, p: np.ndarray, volume: np.ndarray, dt: float) -> None:
-        for axis in self._grid.axes.tolist():
-            self._run(
-                kernels.push, self.boundaries.unknowns[axis], state.fields, p, volume, dt, axis, self._grid.metric
-            )
-        self.share_velocity(state)
+        The velocity's own ghosts are then out of date, until `find_imbalance` or `find_rates`. Collective.
+        """
+        grid, passes = self._grid, []
+        if ghosts is not _NOTHING:
+            grid.wrap_rows(p)
+        for axis in grid.axes.tolist():
+            all_at_once: tuple[list[Box], list[Box]] = [self.boundaries.unknowns[axis]], []
+            region = all_at_once if ghosts is _NOTHING else self._split_faces[axis]
+            arguments = state.fields, p, specific_volume, dt, axis, grid.metric
+            passes.append(_Pass(kernels.subtract_gradient, arguments, region))
+        self._overlap(ghosts, *passes)
 
     def find_inflows(self, state: State) -> None:
         scales = 1, state.totals[0], 1 / self._options["prandtl"]
@@ -108,25 +139,19 @@ class Gas:
             compression = (heat / pressure + volume) / grid.volume
         self._pressure_rate = self._options["gamma"] * pressure * compression
         heating = self.temperature, self.viscosity, 1 / (self._options["prandtl"] * pressure), compression
-        self._run(
-            kernels.imbalance,
-            grid.cells,
-            state.fields,
-            *heating,
-            self.expansion,
-            self.imbalance,
-            grid.metric,
-            grid.axes,
-        )
+        arguments = state.fields, *heating, self.expansion, self.imbalance, grid.metric, grid.axes
+        self._overlap_velocity(state, _Pass(kernels.imbalance, arguments, self._split_cells))
 
     def find_rates(self, state: State, rates: State) -> None:
+        """Fill ``rates`` with the state's rate of change, but for the pressure's gradient. Collective."""
         grid, pressure = self._grid, float(state.totals[0])
         density = pressure / self.temperature  # with its ghosts, and on the boundaries
-        self._run(kernels.mass, grid.cells, state.fields, density, rates.fields, grid.metric, grid.axes)
+        passes = [_Pass(kernels.mass, (state.fields, density, rates.fields, grid.metric, grid.axes), self._split_cells)]
         for axis in grid.axes.tolist():
             forces = self.temperature, self.viscosity, pressure, self._options["gravity"][2 - axis]
-            box = self.boundaries.unknowns[axis]
-            self._run(kernels.momentum, box, state.fields, *forces, rates.fields, axis, grid.metric, grid.axes)
+            arguments = state.fields, *forces, rates.fields, axis, grid.metric, grid.axes
+            passes.append(_Pass(kernels.momentum, arguments, self._split_faces[axis]))
+        self._overlap_velocity(state, *passes)
         if not self.boundaries.closed:
             self.find_inflows(state)
         volume, mass, heat = self.inflows.sum(axis=0)
@@ -136,8 +161,9 @@ class Gas:
         """Over all ranks; or None if the state is not that of a gas."""
         grid, fields = self._grid, (self.now.fields, self.temperature, self.viscosity, self.expansion)
         diffusivity = max(1 / self._options["prandtl"], 4 / 3) / float(self.now.totals[0])
-        mine = np.max(
-            [(0,) * 6, *self._run(kernels.extremes, grid.owned, *fields, diffusivity, grid.metric, grid.axes)], axis=0
+        work = OverBoxes(
+            "extremes", kernels.extremes, (*fields, diffusivity, grid.metric, grid.axes), [grid.owned], cost_each=10
         )
+        mine = np.max([(0,) * 6, *self._engine.compute(work)], axis=0)
         *found, unsound = self._engine.reduce([*mine, not least_density > 0], MPI.MAX).tolist()
         return None if unsound else Extremes(*found)

@@ -9,18 +9,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ...layout import boxes
-from ...layout.boxes import Box
-from ...layout.ghosts import routes
-from ...layout.layout import Layout
-from ...runtime.engine import span
-from ...runtime.runtime import Runtime
-from ...runtime.simd import LANES
-from ...runtime.transfers import Exchange
+from ... import boxes
+from ...boxes import Box, span
+from ...grid.axis import Axis
+from ...jit.simd import LANES
+from ...layout.ghosted import GhostedField
+from ...layout.layout import Layout, layout_of, partition_of
+from ...layout.partition import Partition
+from ...runtime.runtime import Runtime, context_of
 
 WIDTH = 2
 
@@ -32,7 +31,7 @@ def _layout(shape: tuple[int, ...], periodic: Sequence[bool], runtime: Runtime) 
     table = np.zeros((runtime.size, 3, 2), np.int64)
     for rank, (k, j) in enumerate(np.ndindex(pz, py)):
         table[rank] = span(shape[0], k, pz), span(shape[1], j, py), (0, shape[2])
-    return Layout(shape, periodic=periodic, runtime=runtime)._with_table(shape, table)
+    return layout_of(runtime, Partition(shape, table, tuple(periodic), runtime.rank))
 
 
 class ThermalGrid:
@@ -40,39 +39,42 @@ class ThermalGrid:
 
     def __init__(self, faces: Sequence[np.ndarray], periodic: Sequence[bool], runtime: Runtime) -> None:
         shape = tuple(len(axis) - 1 for axis in faces)
-        self.faces, self.engine = faces, runtime._engine
+        self.faces, self.engine = faces, context_of(runtime).engine
         self.axes = np.array([0, 2] if shape[1] == 1 else [0, 1, 2])
         self.layout = layout = _layout(shape, periodic, runtime)
         self.empty = not all(layout.local_shape)
         self._pads = pads = np.array([not periodic[axis] and axis in self.axes for axis in range(3)], int)
-        table = layout._table + pads[:, None] * np.stack(
-            [layout._table[..., 0] > 0, 1 + (layout._table[..., 1] == shape)], -1
-        )
-        table[~np.diff(layout._table).all(axis=(1, 2))] = 0
-        wraps = [periodic[axis] and axis in self.axes for axis in range(3)]
-        self.padded = layout._with_periodic(wraps)._with_table(tuple((shape + 2 * pads).tolist()), table)
-        self._ghosts = [WIDTH * (axis in self.axes) for axis in range(3)]
-        self.shape = tuple(n + 2 * ghosts for n, ghosts in zip(self.padded.local_shape, self._ghosts, strict=True))
-        self.owned = boxes.shifted(self.padded._local(self.padded._box), self._ghosts)
-        self.cells = boxes.shifted(self.padded._local(layout._box), self._ghosts + pads * (not self.empty))
-        self._routes = routes(self.padded, WIDTH, corners=True)
+        """For each axis, 1 if it has boundary layers."""
+        blocks = partition_of(layout)
+        after_the_first = blocks.table[..., 0] > 0
+        is_the_last = blocks.table[..., 1] == shape
+        table = blocks.table + pads[:, None] * np.stack([after_the_first, 1 + is_the_last], -1)
+        table[~blocks.lengths.all(axis=1)] = 0
+        wraps = tuple(periodic[axis] and axis in self.axes for axis in range(3))
+        padded = Partition(tuple((shape + 2 * pads).tolist()), table, wraps, runtime.rank)
+        self.padded = layout_of(runtime, padded)
+        self.field = GhostedField(padded, [WIDTH if axis in self.axes else 0 for axis in range(3)], corners=True)
+        self.shape = self.field.shape
+        self.owned = self.field.owned
+        """This rank's cells and boundary layers, in an array's indexes."""
+        self.cells = boxes.shifted(padded.local(blocks.box), self.field.widths + pads * (not self.empty))
+        """Its cells alone."""
 
-        self.widths, self.lower_faces = zip(*map(self._axis, range(3)), strict=True)
-        """For each axis, at every index of an array."""
+        self.widths: list[np.ndarray] = []
+        """For each axis, at every index of an array; and likewise ``lower_faces``."""
+        self.lower_faces: list[np.ndarray] = []
+        for n in range(3):
+            axis = Axis(shape[n], faces[n], periodic=not pads[n])
+            first = padded.box[n][0] - self.field.widths[n] - pads[n]
+            self.widths.append(axis.widths(first, first + self.shape[n]))
+            self.lower_faces.append(axis.lower_faces(first, first + self.shape[n]))
         self.metric = np.zeros((3, 2, 7, LANES * (max(self.shape) + 2)))
-        for axis in self.axes:
-            rows = _metric(self.widths[axis]).repeat(1 if axis == 2 else LANES, axis=-1)
-            self.metric[axis, ..., : rows.shape[-1]] = rows
+        for n in self.axes:
+            rows = _metric(self.widths[n]).repeat(1 if n == 2 else LANES, axis=-1)
+            self.metric[n, ..., : rows.shape[-1]] = rows
         self.sizes = np.ix_(*(w[start:stop] for w, (start, stop) in zip(self.widths, self.cells, strict=True)))
         self.volumes = self.sizes[0] * self.sizes[1] * self.sizes[2]
         self.volume = math.prod(float(axis[-1] - axis[0]) for axis in faces)
-
-    def _axis(self, axis: int) -> tuple[np.ndarray, np.ndarray]:
-        faces = self.faces[axis]
-        cells = self.padded.slices[axis].start - self._ghosts[axis] - self._pads[axis] + np.arange(self.shape[axis])
-        if not self._pads[axis]:
-            return np.diff(faces).take(cells, mode="wrap"), faces[:-1].take(cells, mode="wrap")
-        return np.pad(np.diff(faces), 1).take(cells + 1, mode="clip"), faces.take(cells, mode="clip")
 
     def zeros(self, *count: int) -> np.ndarray:
         return self.engine.zeros((*count, *self.shape), float)
@@ -86,14 +88,24 @@ class ThermalGrid:
         """Whether this rank holds a part of that boundary."""
         return not self.empty and self.cells[axis][side] != self.owned[axis][side]
 
-    def exchange(self, *fields: np.ndarray) -> Exchange:
-        """What fills the ghosts of these arrays, or stacks of arrays."""
+    def split(self, box: Box) -> tuple[list[Box], list[Box]]:
+        """The interior of a box, whose stencils reach no ghost from another rank, and the boxes of its boundary.
 
-        def where(box: Box) -> Any:
-            return ..., *boxes.slices(boxes.shifted(box, self._ghosts))
+        Rows are never cut, as that would waste SIMD lanes: `wrap_rows` fills the ghosts along a periodic x.
+        """
+        reach = (*self.field.interior[:2], (0, self.shape[2]))
+        depths = [
+            (max(low - start, 0), max(stop - high, 0)) for (start, stop), (low, high) in zip(box, reach, strict=True)
+        ]
+        boundary, interior = boxes.peel(box, depths)
+        return [interior], boundary
 
-        sends, receives = ([(r.rank, field[where(r.box)]) for r in way for field in fields] for way in self._routes)
-        return Exchange(self.engine.network, sends, receives)
+    def wrap_rows(self, array: np.ndarray) -> None:
+        """If x is periodic, fill the ghosts at the ends of each row, which this rank holds whole."""
+        if self.layout.periodic[2] and not self.empty:
+            length = self.layout.shape[2]
+            for ghost in (*range(-WIDTH, 0), *range(length, length + WIDTH)):
+                array[..., WIDTH + ghost] = array[..., WIDTH + ghost % length]
 
     def on_faces(self, field: np.ndarray, axis: int) -> np.ndarray:
         """The linear values on all the faces of this rank's cells across one axis."""

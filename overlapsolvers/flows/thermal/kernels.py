@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.intrinsics import row
-from ...runtime.jit import inline, kernel
-from ...runtime.simd import LANES, absolute, fma, head, largest, load, maximum, store
+from ...jit.compiling import inline, kernel
+from ...jit.intrinsics import row
+from ...jit.simd import LANES, absolute, fma, head, largest, load, maximum, store
 
 CENTERED, STAGGERED = range(2)
 """The kinds of point along an axis."""
@@ -183,7 +183,7 @@ def imbalance(
 
 
 @kernel
-def push(
+def subtract_gradient(
     state: np.ndarray, p: np.ndarray, volume: np.ndarray, dt: float, a: int, metric: np.ndarray, boxes: np.ndarray
 ) -> None:
     """Take from one component ``dt`` times the specific volume times the gradient of p."""

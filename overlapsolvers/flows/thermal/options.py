@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...layout import arrays
-from ...runtime.runtime import Runtime
-from ...stencil.grid import checked_faces
+from ... import checks
+from ...grid.axis import checked_faces
+from ...runtime.runtime import Runtime, context_of
 from .boundaries import Boundary, assigned, kind_of
 
 
@@ -17,17 +17,19 @@ def checked_options(given: dict[str, Any], runtime: Runtime) -> tuple[dict[str, 
     """The arguments as plain numbers and strings, and the boundaries. Not collective."""
     options = dict(given)
     for name in ("nx", "ny", "nz"):
-        options[name] = arrays.whole_number(given[name], name, 1)
-    runtime._cores.check_memory(400 * math.prod(options[n] for n in ("nx", "ny", "nz")) // runtime.size, "this grid")
-    for name in ("lx", "ly", "lz", "viscosity", "prandtl", "gamma", "cfl", "tolerance"):
-        options[name] = arrays.positive_number(given[name], name)
-    for name in ("sutherland", "dt", "omega"):
-        options[name] = None if given[name] is None else arrays.positive_number(given[name], name)
-    arrays.one_of(given["solver"], "solver", "multigrid", "sor")
-    gravity = (
-        given["gravity"] if np.iterable(given["gravity"]) else (0, 0, -arrays.real_number(given["gravity"], "gravity"))
+        options[name] = checks.whole_number(given[name], name, 1)
+    context_of(runtime).cores.check_memory(
+        400 * math.prod(options[n] for n in ("nx", "ny", "nz")) // runtime.size, "this grid"
     )
-    options["gravity"] = [arrays.finite_number(g, "gravity") for g in gravity]
+    for name in ("lx", "ly", "lz", "viscosity", "prandtl", "gamma", "cfl", "tolerance"):
+        options[name] = checks.positive_number(given[name], name)
+    for name in ("sutherland", "dt", "omega"):
+        options[name] = None if given[name] is None else checks.positive_number(given[name], name)
+    checks.one_of(given["solver"], "solver", "multigrid", "sor")
+    gravity = (
+        given["gravity"] if np.iterable(given["gravity"]) else (0, 0, -checks.real_number(given["gravity"], "gravity"))
+    )
+    options["gravity"] = [checks.finite_number(g, "gravity") for g in gravity]
     if len(options["gravity"]) != 3:
         raise ValueError(f"gravity must be a number, for a pull towards -z, or a vector (x, y, z), not {gravity!r}")
     if not isinstance(periodic := given["periodic"], str) or set(periodic.lower()) - set("xyz"):
@@ -35,7 +37,7 @@ def checked_options(given: dict[str, Any], runtime: Runtime) -> tuple[dict[str, 
     options["periodic"] = "".join(a for a in "xyz" if a in periodic.lower() or (a == "y" and options["ny"] == 1))
     options["faces"] = [
         None if faces is None else checked_faces(faces, axis, options[f"n{'zyx'[axis]}"]).tolist()
-        for axis, faces in enumerate(arrays.per_axis(given["faces"], "faces", 3))
+        for axis, faces in enumerate(checks.per_axis(given["faces"], "faces", 3))
     ]
     if options["ny"] == 1 and options["gravity"][1]:
         raise ValueError("with ny=1 the flow is in x and z, so gravity cannot pull along y")

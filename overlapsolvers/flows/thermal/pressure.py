@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from ... import boxes
+from ...grid.conditions import Dirichlet, Neumann
 from ...krylov.cg import CG
-from ...layout import boxes
 from ...layout.layout import Layout
 from ...stencil.diffusion import Diffusion
 from ...stencil.sor import SOR
-from ...stencil.walls import Dirichlet, Neumann
 from .boundaries import SIDES, Boundary, Outflow
 from .grid import ThermalGrid
 
@@ -45,7 +45,9 @@ class PressureEquation:
         )
         self.volume, self.change = grid.zeros() + 1, grid.zeros()
         """The coefficient in force, and the last solution."""
-        self._ghosts, self._cells = grid.exchange(self.change), boxes.slices(grid.cells)
+        self.ghosts = grid.field.exchange(self.change)
+        """What fills the ghosts of ``change``, which `solve` leaves to the caller."""
+        self._cells = boxes.slices(grid.cells)
         self._volumes = math.prod(grid.sizes[a] for a in axes)
         self._norm = math.sqrt(grid.engine.reduce([np.sum(self._volumes**2)])[0])
         self.iterations = 0
@@ -65,4 +67,3 @@ class PressureEquation:
         result = self._solver.solve(b, out=b, rtol=1e-11, atol=tolerance * self._norm)
         self.iterations += result.iterations
         self.change[self._cells] = b.reshape(self._grid.layout.local_shape)
-        self._grid.engine.move(self._ghosts)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...layout import boxes
+from ... import boxes
 from ...layout.layout import Layout
-from ..checkpoint import Arrays
+from ..io.checkpoint import Arrays
 from .boundaries import of_kind
 from .gas import Gas
 from .grid import ThermalGrid
@@ -39,10 +39,9 @@ def restore(grid: ThermalGrid, gas: Gas, equation: PressureEquation, p: np.ndarr
     """Once `arrays` are filled. Returns this rank's least density."""
     for state in (gas.now, gas.rates[2]):
         grid.layout.runtime.comm.Bcast(state.totals)
-    grid.engine.move(grid.exchange(p, equation.volume))
+    grid.engine.move(grid.field.exchange(p, equation.volume))
     least_density = gas.find_temperature(gas.now)
     equation.adopt(equation.volume)
-    gas.share_velocity(gas.now)
     gas.find_imbalance(gas.now)
     gas.find_rates(gas.now, gas.rates[1])
     return least_density

@@ -9,13 +9,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...layout import arrays, boxes
-from ...layout.vectors import over
+from ... import boxes, checks
+from ...errors import NonFiniteError
+from ...layout import arrays
+from ...linalg.space import flat_pass
 from ...runtime.mpi import MPI
-from ...runtime.runtime import Runtime, runtime_or_default
-from .. import schema
-from ..checkpoint import Arrays
+from ...runtime.runtime import Runtime, context_of, runtime_or_default
 from ..flow import Flow
+from ..io import schema
+from ..io.checkpoint import Arrays
 from . import adams, fields, kernels, stored
 from .boundaries import SIDES, Boundary
 from .gas import Gas, State
@@ -114,8 +116,8 @@ class ThermalFlow(Flow):
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "runtime", "__class__")}
         runtime = runtime_or_default(runtime)
-        with runtime._calls as call:
-            with call.checking("ThermalFlow") as same:
+        with context_of(runtime) as context:
+            with context.checking("ThermalFlow") as same:
                 options, sides = checked_options(given, runtime)
                 same.update(options)
             super().__init__(options)
@@ -124,13 +126,13 @@ class ThermalFlow(Flow):
                 for a, axis in zip("zyx", options["faces"], strict=True)
             )
             self._grid = grid = ThermalGrid(self.faces, [a in options["periodic"] for a in "zyx"], runtime)
-            self.layout, self._engine, self._cells = grid.layout, call.engine, boxes.slices(grid.cells)
+            self.layout, self._engine, self._cells = grid.layout, context.engine, boxes.slices(grid.cells)
             self._points = [(axis[1:] + axis[:-1]) / 2 for axis in self.faces]
             self._length = max(float(np.ptp(self.faces[axis])) for axis in grid.axes)
             self._finest = min(float(np.diff(self.faces[axis]).min()) for axis in grid.axes)
-            with call.checking("ThermalFlow"):
+            with context.checking("ThermalFlow"):
                 self._gas = Gas(grid, options, sides)
-            with call.checked():
+            with context.checked():
                 self._equation = PressureEquation(grid, sides, solver, options["omega"])
             self._p, self._volume = grid.zeros(), grid.zeros()
             self._history_dt = self._initial_mass = self._initial_energy = 0.0
@@ -154,7 +156,7 @@ class ThermalFlow(Flow):
         gas = self._gas
         with self._timed("transport"):
             rates = tuple(rate.flat for rate in gas.rates)
-            over(self._engine, "advance", kernels.advance, new.flat, gas.now.flat, rates, weights)
+            flat_pass(self._engine, "advance", kernels.advance, new.flat, gas.now.flat, rates, weights)
             new.totals[:] = gas.now.totals + np.dot(weights, [rate.totals for rate in gas.rates])
             least_density = gas.find_temperature(new)
         if new is gas.guess:  # the pressure acts on the gas as it is in the middle of the step
@@ -163,7 +165,7 @@ class ThermalFlow(Flow):
                 self._volume /= 2
             self._follow_density(least_density, dt)
         with self._timed("transport"):
-            gas.push(new, self._p, self._volume, dt)
+            gas.subtract_pressure_gradient(new, self._p, self._volume, dt)
         self._project(new, dt)
         self._p += self._equation.change / dt
         return least_density
@@ -183,10 +185,11 @@ class ThermalFlow(Flow):
         with self._timed("pressure"), np.errstate(all="ignore"):
             try:
                 self._equation.solve(gas.imbalance, self._options["tolerance"] * speed / self._length)
-            except ValueError:
+            except NonFiniteError:
                 raise self._blow_up("the velocity is not finite", dt, self._limits()) from None
         with self._timed("transport"):
-            gas.push(state, self._equation.change, self._equation.volume, 1.0)
+            equation = self._equation
+            gas.subtract_pressure_gradient(state, equation.change, equation.volume, 1.0, equation.ghosts)
 
     def _find_rates(self, state: State, rates: State) -> None:
         with self._timed("transport"):
@@ -217,7 +220,6 @@ class ThermalFlow(Flow):
         gas, self._history_dt = self._gas, 0.0
         self._watch(least_density := gas.find_temperature(gas.now), 0.0)
         self._equation.adopt(gas.temperature / gas.now.totals[0])
-        gas.share_velocity(gas.now)
         self._project(gas.now, 0.0)
         self._find_rates(gas.now, gas.rates[1])
         self._watch(least_density, 0.0)
@@ -235,9 +237,9 @@ class ThermalFlow(Flow):
         the scheme second order. Only the ``staggered`` form gives back from `velocity` what it was given: the other
         averages each component to the faces and back, which damps it.
         """
-        with self._call("set_velocity") as call:
-            given = self._checked_velocity(call, (u, v, w), staggered)
-            with call.checking("ThermalFlow.set_velocity"):
+        with self._call("set_velocity") as context:
+            given = self._checked_velocity(context, (u, v, w), staggered)
+            with context.checking("ThermalFlow.set_velocity"):
                 if self.layout.shape[1] == 1 and given[1].any():
                     raise ValueError("v must be zero, as this flow is two-dimensional, in x and z")
             fields.put(self._grid, self._gas, given, staggered=staggered)
@@ -248,9 +250,9 @@ class ThermalFlow(Flow):
 
         Like `set_velocity`, it restarts the time integrator and the balances.
         """
-        with self._call("set_temperature") as call:
-            with call.checking("ThermalFlow.set_temperature"):
-                given = arrays.coefficient(temperature, "temperature", self.layout.local_shape)
+        with self._call("set_temperature") as context:
+            with context.checking("ThermalFlow.set_temperature"):
+                given = checks.coefficient(temperature, "temperature", self.layout.local_shape)
                 if given.min(initial=1) <= 0:
                     raise ValueError("temperature must be above zero: it is absolute, over the reference's")
             self._gas.now.fields[DENSITY][self._cells] = self._gas.now.totals[0] / given

@@ -1,0 +1,106 @@
+"""Snapshots: one ``.npy`` file for each field, and an XDMF file through which ParaView reads them in place."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, ParseError, SubElement, indent, parse, tostring
+
+import numpy as np
+
+from ...files import replacing, write_text
+from ...layout.layout import Layout
+from ...runtime.context import Context
+
+
+class Grid(NamedTuple):
+    """Where and when a snapshot's fields are given."""
+
+    layout: Layout
+    points: Sequence[np.ndarray]
+    """The whole z, y and x axes."""
+    time: float
+
+
+def save(
+    context: Context, name: str, path: Path, grid: Grid, fields: Iterable[tuple[str, np.ndarray]], *, overwrite: bool
+) -> None:
+    """Write a snapshot. ``overwrite`` lets its fields replace files that are not an earlier snapshot's. Collective.
+
+    All files are written under scratch names before any takes its place, so a failure leaves an earlier snapshot whole.
+    """
+    earlier = context.on_root(name, lambda: _fields_of(path))
+    with contextlib.ExitStack() as waiting:
+
+        def scratch_for(file: Path) -> Path:
+            if file != path and os.path.lexists(file) and file not in earlier and not overwrite:
+                raise FileExistsError(f"{file} is in the way of the snapshot {path.name}: move it, or rename that")
+            return waiting.enter_context(replacing(file))
+
+        def put_in_place() -> None:
+            headers = {field: file.stat().st_size - 8 * math.prod(grid.layout.shape) for field, file in written.items()}
+            write_text(document, _document(grid, path, headers))
+            Path(os.path.realpath(path)).unlink(missing_ok=True)  # so that it never names a mix of old and new fields
+            waiting.close()  # in reverse order: the XDMF file comes last
+
+        document = context.on_root(name, functools.partial(scratch_for, path))
+        written = {}
+        for field, block in fields:
+            written[field] = context.on_root(name, functools.partial(scratch_for, _field_file(path, field)))
+            grid.layout.save(written[field], block)
+        context.on_root(name, put_in_place)
+
+
+def remove(path: Path) -> None:
+    """Delete a snapshot and its fields, if `save` wrote it. Not collective."""
+    if files := _fields_of(path):
+        for file in (path, *files):
+            file.unlink(missing_ok=True)
+
+
+def _field_file(path: Path, field: str) -> Path:
+    stem = re.sub(r"[^\w.+-]", "_", path.stem, flags=re.ASCII)  # all that XDMF's readers are sure to take
+    if f"{stem}.xmf" != path.name:
+        stem += f"-{zlib.crc32(os.fsencode(path.name)):08x}"
+    return path.with_name(f"{stem}-{field}.npy")
+
+
+def _fields_of(path: Path) -> list[Path]:
+    """The files of the snapshot at ``path``: none, unless `save` wrote it."""
+    if not path.is_file():
+        return []
+    try:
+        attributes = parse(path).findall("Domain/Grid[@Name='flow']/Attribute")
+    except (ParseError, ValueError, LookupError):
+        return []
+    named = {attribute.get("Name", ""): attribute.findtext("DataItem") for attribute in attributes}
+    files = {_field_file(path, field): file for field, file in named.items() if field.isidentifier()}
+    return [expected for expected, file in files.items() if expected.name == file]
+
+
+def _document(where: Grid, path: Path, headers: dict[str, int]) -> str:
+    """The XDMF text. ``headers`` has, for each field, the bytes that come before the data in its file."""
+    shape, points, time = where.layout.shape, where.points, where.time
+    extents, doubles = " ".join(map(str, shape)), {"NumberType": "Float", "Precision": "8"}
+    root = Element("Xdmf", Version="2.0")
+    grid = SubElement(SubElement(root, "Domain"), "Grid", Name="flow", GridType="Uniform")
+    SubElement(grid, "Time", Value=repr(time))
+    SubElement(grid, "Topology", TopologyType="3DRectMesh", Dimensions=extents)
+    geometry = SubElement(grid, "Geometry", GeometryType="VXVYVZ")
+    for axis in reversed(points):
+        item = SubElement(geometry, "DataItem", doubles, Format="XML", Dimensions=str(len(axis)))
+        item.text = " ".join(map(repr, axis.tolist()))
+    for field, header in headers.items():
+        attribute = SubElement(grid, "Attribute", Name=field, AttributeType="Scalar", Center="Node")
+        options = {"Format": "Binary", "Dimensions": extents, "Endian": sys.byteorder.title(), "Seek": str(header)}
+        SubElement(attribute, "DataItem", doubles | options).text = _field_file(path, field).name
+    indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + tostring(root, "unicode") + "\n"

@@ -1,0 +1,1 @@
+"""Stretched Cartesian grids: their axes, their sides, boundary conditions, and the second difference."""

@@ -1,0 +1,33 @@
+"""The boundary conditions of a scalar: `Dirichlet`, `Neumann` and `Robin`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Robin:
+    """``a u + b du/dn = g`` on a wall, where n is the outward normal.
+
+    Each of ``a``, ``b`` and ``g`` is a scalar; an array over this rank's part of the wall, with or without
+    the wall's own axis at extent 1; or a function of the coordinates, such as ``g(z, y, x)``.
+    """
+
+    a: Any
+    b: Any
+    g: Any = 0.0
+
+
+class Dirichlet(Robin):
+    """``u = g`` on a wall. ``g`` is given as for `Robin`."""
+
+    def __init__(self, g: Any = 0.0) -> None:
+        super().__init__(1.0, 0.0, g)
+
+
+class Neumann(Robin):
+    """``du/dn = g`` on a wall, where n is the outward normal. ``g`` is given as for `Robin`."""
+
+    def __init__(self, g: Any = 0.0) -> None:
+        super().__init__(0.0, 1.0, g)

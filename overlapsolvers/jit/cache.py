@@ -1,0 +1,126 @@
+"""The cache of compiled kernels. This is the one module that leans on numba's private classes.
+
+numba's own cache keeps an index beside the code, which can come to name the wrong code if a write fails or two ranks
+write at once. It also misses changes to a callee in another file. Here each signature has one file, which ends with a
+checksum of its code and of the sources. A file that does not pass is compiled again, and replaced.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.serialize import dumps
+
+from ..files import write_bytes
+
+SHARED_KERNELS = ("linalg", "stencil")
+"""The subpackages whose ``kernels.py`` the kernels of other subpackages may call."""
+
+_DIGEST_BYTES = 32
+
+
+def attach_cache(compiled: Any, function: Any, around_compiling: Callable[[], Any]) -> bool:
+    """Give a numba dispatcher this cache. Returns False, and changes nothing, if numba lacks the hooks for it."""
+    hooks = all(hasattr(FunctionCache, name) for name in ("load_overload", "save_overload", "_index_key"))
+    if not (hooks and hasattr(compiled, "_cache")):
+        return False
+    cache = _SharedCache(function)
+    if not hasattr(cache, "_cache_file"):
+        return False
+    cache._cache_file = _Files(Path(cache.cache_path), function)
+    compile_or_load = compiled.compile
+
+    def one_rank_at_a_time(signature: Any) -> Any:
+        with global_compiler_lock, around_compiling(), contextlib.ExitStack() as cache.until_compiled:
+            return compile_or_load(signature)
+
+    compiled._cache, compiled.compile = cache, one_rank_at_a_time
+    return True
+
+
+@functools.cache
+def _sources(folder: Path) -> bytes:
+    """A hash of all that a kernel in this folder is built from. It is taken at import, before an upgrade can come."""
+    here = Path(__file__).parent
+    paths = [here / "compiling.py", here / "intrinsics.py", here / "simd.py", *sorted(folder.glob("*kernels.py"))]
+    paths += [here.parent / name / "kernels.py" for name in SHARED_KERNELS]
+    versions = f"{numba.__version__} {llvmlite.__version__}".encode()
+    return hashlib.sha256(versions + b"".join(path.read_bytes() for path in paths)).digest()
+
+
+class _Files:
+    """One kernel's files, with the methods of numba's ``IndexDataCacheFile``."""
+
+    def __init__(self, folder: Path, function: Any) -> None:
+        source = Path(function.__code__.co_filename)
+        self._folder, self._name = folder, f"{source.stem}.{function.__name__}"
+        self._sources = _sources(source.parent)
+
+    def _path(self, key: Any) -> Path:
+        signature, processor, _ = key
+        mark = hashlib.sha256(repr((signature, processor, sys.version_info[:2])).encode())
+        return self._folder / f"{self._name}-{mark.hexdigest()[:16]}.nbc"
+
+    def _checksum(self, key: Any, code: bytes) -> bytes:
+        return hashlib.sha256(self._sources + repr(key).encode() + code).digest()
+
+    def load(self, key: Any) -> Any:
+        stored = self._path(key).read_bytes()
+        code, checksum = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
+        return pickle.loads(code) if checksum == self._checksum(key, code) else None
+
+    def save(self, key: Any, data: Any) -> None:
+        code = dumps(data)
+        write_bytes(self._path(key), code + self._checksum(key, code))
+
+    def flush(self) -> None:
+        """Nothing stale is ever loaded, so there is nothing to forget."""
+
+
+class _SharedCache(FunctionCache):
+    """A rank that finds no code holds the kernel's lock until it has compiled, and the others then load that.
+
+    The lock only saves time: where it is missing, or local to a host, several ranks write the same file.
+    """
+
+    until_compiled: contextlib.ExitStack
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._lock_file = Path(self.cache_path, f"{function.__name__}.lock")
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        found = self._loaded(sig, target_context)
+        if found is None:
+            self.until_compiled.enter_context(self._locked())
+            found = self._loaded(sig, target_context)
+        return found
+
+    def _loaded(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except OSError:
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk only costs time
+            super().save_overload(sig, data)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                fcntl.flock(stack.enter_context(open(self._lock_file, "a+")), fcntl.LOCK_EX)
+            yield

@@ -1,0 +1,49 @@
+"""How kernels are compiled: every numba option is set here."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numba
+
+try:
+    from .cache import attach_cache
+except ImportError:  # this numba has moved its insides
+    attach_cache = None  # type: ignore[assignment]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so numba's reference counting is off (_nrt): a row view then costs no
+# atomic operation. There is no fastmath, which would let results depend on where a loop starts.
+OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+INLINE = {**OPTIONS, "forceinline": True}
+
+
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """``NUMBA_DISABLE_JIT=1`` is for debugging the user's kernels. Ours use intrinsics, and only run compiled."""
+    disabled = numba.config.DISABLE_JIT
+    numba.config.DISABLE_JIT = False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
+    with _jit_enabled():
+        compiled = numba.njit(**OPTIONS)(function)
+    # Where no folder is writable, numba raises, and the kernel is compiled in every run.
+    with contextlib.suppress(RuntimeError), _jit_enabled():
+        if not (attach_cache is not None and attach_cache(compiled, function, around_compiling=_jit_enabled)):
+            compiled = numba.njit(cache=True, **OPTIONS)(function)
+    return compiled
+
+
+def inline(function: Function) -> Function:
+    """Compile a function that only kernels call, into its callers."""
+    with _jit_enabled():
+        return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **INLINE)(function)

@@ -1,0 +1,158 @@
+"""What both forms of CG share: the checks that A and M are symmetric and positive definite, and a singular A."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ..errors import NonFiniteError, NotPositiveDefiniteError
+from ..linalg.method import KrylovMethod
+from ..linalg.operator import Operator, symmetry_tolerance
+from ..linalg.preconditioner import Preconditioner
+from ..linalg.space import Vector, VectorSpace
+from ..linalg.stopping import StoppingTest
+from ..runtime.context import Context
+
+_NOISE = 100  # times eps: a relative residual below this is round-off
+
+
+class Breakdown(ArithmeticError):
+    """A sum that must be positive is not."""
+
+    def __init__(self, culprit: str, value: float) -> None:
+        self.culprit = culprit
+        """``"A"`` or ``"the preconditioner"``."""
+        self.value = value
+
+
+def positive(culprit: str, value: float) -> float:
+    """Return a sum such as ``p . A p``, or raise `Breakdown` if it is not positive and finite."""
+    if not 0 < value < math.inf:
+        raise Breakdown(culprit, value)
+    return value
+
+
+def summed(parts: Sequence[Sequence[float]], count: int) -> list[float]:
+    """Add up the ``count`` sums that each part of a pass has returned."""
+    return [sum((part[n] for part in parts), 0.0) for n in range(count)]
+
+
+class DefiniteMethod(KrylovMethod):
+    """The base of the classic and the pipelined CG. Each has a direction ``p``, and ``q = A p``."""
+
+    p: Vector
+    q: Vector
+    _multiply_p: Callable[[], float]
+    """Sets ``q = A p``, and returns this rank's ``p . q``."""
+
+    def __init__(self, A: Operator, M: Preconditioner, padding: int | None) -> None:
+        self.A = A
+        self.M = M
+        self._engine = A.space.engine
+        self._padding = padding
+        self._space: VectorSpace | None = None
+        self._constant: Vector | None = None
+        """If A is singular, the constant of unit norm."""
+
+    @abc.abstractmethod
+    def _make_vectors(self) -> None:
+        """Allocate the work vectors in the operator's space, and bind the products and the preconditioner to them."""
+
+    @abc.abstractmethod
+    def _recurrence(self) -> Iterator[float]:
+        """The method itself, as `steps`. It raises `Breakdown`."""
+
+    def refresh(self, context: Context) -> None:
+        space = self.A.space
+        if space is not self._space:
+            self._space = space
+            self._constant = None
+            self._make_vectors()
+        if (context.check and context.outermost) or self.A.calls_user_code:
+            self._check_symmetry(context)
+        self._check_diagonal(context)
+        self.M.refresh()
+        if not self.A.singular:
+            self._constant = None
+        elif self._constant is None:
+            (self._constant,) = space.vectors(1)
+            unit = np.full(space.partition.local_shape, math.prod(space.partition.shape) ** -0.5, space.dtype)
+            space.copy_in(unit, self._constant.stored)
+
+    def restart(self) -> float:
+        squares = super().restart()
+        self._center_residual()
+        return squares
+
+    def _center_residual(self) -> None:
+        """If A is singular, round-off gives r a constant part, which no step can take away."""
+        if self._constant is not None:
+            part = self._sum(self.A.space.dot(self.r, self._constant))
+            self.A.space.axpby(self.r, 1.0, self.r, -part, self._constant)
+
+    def _sum(self, mine: float) -> float:
+        return self._engine.reduce([mine])[0]
+
+    def steps(self, test: StoppingTest) -> Iterator[float]:
+        try:
+            yield from self._recurrence()
+        except Breakdown as breakdown:
+            if not self._is_harmless(breakdown, test.estimates[-1]):
+                raise Context.agreed(_explained(breakdown, test.iterations + 1)) from None
+            yield test.estimates[-1] * test.norm_of_b  # it counts as a step, so that a fixed count comes to an end
+
+    def _is_harmless(self, breakdown: Breakdown, estimate: float) -> bool:
+        """Whether a breakdown only means that there is nothing left that this precision can resolve."""
+        if not math.isfinite(breakdown.value):
+            return False
+        if estimate < _NOISE * np.finfo(self.A.space.dtype).eps or not self._sum(self.A.space.dot(self.r, self.r)):
+            return True
+        # Our own preconditioners are definite, so M r has underflowed.
+        return breakdown.value == 0 and breakdown.culprit != "A" and not self.M.calls_user_code
+
+    def _check_symmetry(self, context: Context) -> None:
+        """Refuse an operator for which ``u . A v`` differs from ``v . A u`` on two random vectors."""
+        if self.A.is_symmetric():
+            return
+        space, random = self.A.space, np.random.default_rng(context.rank)
+        u, v = (random.random(space.partition.local_shape, space.dtype) - 0.5 for _ in range(2))
+        sums = []
+        for one, other in ((u, v), (v, u)):
+            space.copy_in(one, self.p.stored)
+            space.copy_in(other, self.r.stored)
+            self._multiply_p()
+            sums.append(space.dot(self.r, self.q))
+        one_way, other_way, squares = self._engine.reduce([*sums, space.dot(self.q, self.q)])
+        if abs(one_way - other_way) > symmetry_tolerance(space.dtype) * max(math.sqrt(squares), abs(one_way)):
+            raise context.agreed(
+                NotPositiveDefiniteError(
+                    "CG needs a symmetric positive definite A, but A is not symmetric: for random u and v, u . A v is "
+                    f"{one_way:.8g} and v . A u is {other_way:.8g}. Correct A, or {self.A.if_not_symmetric}"
+                )
+            )
+
+    def _check_diagonal(self, context: Context) -> None:
+        A, partition = self.A, self.A.space.partition
+        if A.least_diagonal is None or A.least_diagonal > 0 or (A.singular and max(partition.shape) == 1):
+            return
+        diagonal = A.diagonal()
+        with context.checking("CG", agree=True):
+            if diagonal is not None and all(partition.local_shape) and diagonal.min() <= 0:
+                local = np.unravel_index(diagonal.argmin(), diagonal.shape)
+                where = tuple(int(n) + start for n, (start, _) in zip(local, partition.box, strict=True))
+                hint = ". If it is negative definite, negate A and b" if diagonal.max() < 0 else ""
+                raise NotPositiveDefiniteError(
+                    f"A is not positive definite: its diagonal is {diagonal.min():.3g} at index "
+                    f"{where if partition.ndim > 1 else where[0]}, counted from 0{hint}"
+                )
+
+
+def _explained(breakdown: Breakdown, iteration: int) -> ValueError:
+    what = "v . A v, for a vector v," if breakdown.culprit == "A" else "r . M r, for a residual r,"
+    evidence = f"{what} came to {breakdown.value:.3g} in iteration {iteration}"
+    if math.isfinite(breakdown.value):
+        return NotPositiveDefiniteError(f"CG.solve: {breakdown.culprit} is not positive definite: {evidence}")
+    return NonFiniteError(f"CG.solve: {breakdown.culprit} gave a NaN, or numbers too large: {evidence}")

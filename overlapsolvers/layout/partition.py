@@ -1,0 +1,99 @@
+"""`Partition`: which box of an array each rank owns. It is plain data, and needs neither a runtime nor MPI."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .. import boxes
+from ..boxes import Box
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The boxes that tile an array, as one rank sees them. A box may be empty, and they need not form a grid."""
+
+    shape: tuple[int, ...]
+    table: np.ndarray
+    """Every rank's box, as (rank, axis, start or stop)."""
+    periodic: tuple[bool, ...]
+    rank: int
+    known_routes: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """What ``ghosts.routes`` has found, so that it need not look twice."""
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of ranks."""
+        return len(self.table)
+
+    @functools.cached_property
+    def box(self) -> Box:
+        """This rank's box."""
+        return self.box_of(self.rank)
+
+    @functools.cached_property
+    def local_shape(self) -> tuple[int, ...]:
+        """The shape of this rank's block."""
+        return boxes.extents(self.box)
+
+    @functools.cached_property
+    def slices(self) -> tuple[slice, ...]:
+        """What picks this rank's block out of the whole array."""
+        return boxes.slices(self.box)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The shape of every rank's block, as (rank, axis)."""
+        return np.diff(self.table)[..., 0]
+
+    @property
+    def largest_block(self) -> int:
+        """The most points that any rank owns."""
+        return boxes.largest(self.table)
+
+    @property
+    def fingerprint(self) -> str:
+        """A text that is equal on ranks that hold the same partition."""
+        return f"{self.shape} in blocks {zlib.crc32(self.table.tobytes()):08x}"
+
+    def box_of(self, rank: int) -> Box:
+        """The box of any rank."""
+        return boxes.as_box(self.table[rank])
+
+    def owners(self, box: Box) -> list[tuple[int, Box]]:
+        """Each rank that owns a part of this box, with that part."""
+        starts, stops = np.array(box).T
+        meets = (np.maximum(self.table[..., 0], starts) < np.minimum(self.table[..., 1], stops)).all(axis=1)
+        return [(rank, boxes.intersect(box, self.box_of(rank))) for rank in np.flatnonzero(meets).tolist()]
+
+    def local(self, box: Box) -> Box:
+        """A box of global indexes, counted from this rank's first point."""
+        return boxes.shifted(box, (-start for start, _ in self.box))
+
+    def indices(self) -> tuple[np.ndarray, ...]:
+        """The global indexes of this rank's block, as an open grid."""
+        return np.ix_(*(np.arange(*pair) for pair in self.box))
+
+    def with_periodic(self, periodic: Sequence[bool]) -> Partition:
+        """The same boxes, with other axes periodic."""
+        return Partition(self.shape, self.table, tuple(periodic), self.rank)
+
+    def with_table(self, shape: tuple[int, ...], table: np.ndarray) -> Partition:
+        """Other boxes, on the same ranks and with the same axes periodic."""
+        return Partition(shape, table, self.periodic, self.rank)
+
+    def coarsened(self, axis: int, edges: np.ndarray) -> Partition:
+        """With the points from each of ``edges`` to the next as one. No such run may cross ranks."""
+        table = self.table.copy()
+        table[:, axis] = np.searchsorted(edges, table[:, axis]).clip(max=len(edges) - 1)
+        return self.with_table((*self.shape[:axis], len(edges) - 1, *self.shape[axis + 1 :]), table)

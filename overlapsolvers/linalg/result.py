@@ -1,0 +1,40 @@
+"""What an iterative solver returns, and the warning that it gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A solver stopped short of its tolerance."""
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What an iterative solver returns. All but ``x`` and ``timings`` is the same on every rank.
+
+    Attributes
+    ----------
+    x : ndarray
+        This rank's block of the solution.
+    converged : bool
+        Whether the true residual meets the tolerance.
+    reason : {"converged", "maxiter", "stagnated", "diverged", "callback"}
+    iterations : int
+    residual : float
+        ``norm(b - A x) / norm(b)``, computed from ``x``.
+    history : ndarray
+        Rows of (iteration, estimate of the relative residual), from iteration 0.
+    timings : dict
+        This rank's seconds: ``total``, ``computation``, and the ``communication`` that nothing hid.
+    """
+
+    x: np.ndarray = field(repr=False)
+    converged: bool
+    reason: str
+    iterations: int
+    residual: float
+    history: np.ndarray = field(repr=False)
+    timings: dict[str, float] = field(repr=False)

@@ -1,0 +1,143 @@
+"""`Solver`: the public face of every iterative solver."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import checks
+from ..layout.layout import Layout
+from ..options import FixedOptions
+from ..runtime.context import Context
+from ..runtime.runtime import context_of
+from .method import Method
+from .null_space import NullSpace
+from .result import ConvergenceWarning, Result
+from .solve import Solve, left_null_vector
+from .stopping import Callback, Reason, StoppingTest
+
+
+class Solver(FixedOptions):
+    """The base of `SOR`, `Multigrid` and `CG`. A subclass checks its arguments, and gives `_adopt` its `Method`."""
+
+    _FIXED = ("layout", "rtol", "atol", "maxiter")
+    _REMEDY = "pass the stopping rule to solve(), and all else to a new solver"
+    _NAME: str
+    _IF_DIVERGED: str
+    """The remedy that the warning gives."""
+
+    def __init__(self, layout: Layout, incompatible: Any) -> None:
+        self.layout = layout
+        self._refuse = checks.one_of(incompatible, "incompatible", "raise", "project") == "raise"
+        self._version: int | None = None
+        self._null_space: NullSpace | None = None
+        self._solving = False
+
+    def _adopt(self, context: Context, method: Method) -> None:
+        self._method = method
+        self._refresh(context)
+
+    def _refresh(self, context: Context) -> None:
+        """Follow the operator, if it has changed."""
+        A, version = self._method.A, self._method.A.version
+        if version == self._version:
+            return
+        A.refresh(context)
+        self._method.refresh(context)
+        self._null_space = None
+        if A.singular:
+            self._null_space = NullSpace(
+                A.space, left_null_vector(context, self._NAME, self._method), refuse=self._refuse
+            )
+        self._version = version
+
+    def _default_maxiter(self) -> int:
+        return 10_000 + 100 * max(self.layout.shape)
+
+    def solve(
+        self,
+        b: ArrayLike,
+        x0: ArrayLike | None = None,
+        *,
+        out: np.ndarray | None = None,
+        rtol: float | None = None,
+        atol: float = 0.0,
+        maxiter: int | None = None,
+        callback: Callback | None = None,
+    ) -> Result:
+        """Solve ``A x = b``, until ``norm(b - A x) <= max(rtol norm(b), atol)``.
+
+        Parameters
+        ----------
+        b, x0 : array_like
+            This rank's blocks of the right-hand side and of a first guess, which is zero by default.
+        out : ndarray, optional
+            Where the solution goes. It may be ``b`` or ``x0``.
+        rtol, atol : float
+            ``rtol`` is 1e-8 by default, or 1e-4 in single precision. If both are zero, exactly
+            ``maxiter`` iterations run.
+        maxiter : int, optional
+            By default, 10,000 plus 100 for each point of the longest axis; for `Multigrid`, 200.
+        callback : callable, optional
+            ``callback(iteration, residual)`` is called after each iteration with an estimate of the
+            relative residual. True from any rank stops all. It makes each iteration wait for its sum.
+
+        Returns
+        -------
+        Result
+            If the tolerance was not met, there is also a `ConvergenceWarning`.
+        """
+        shape, dtype = self.layout.local_shape, self._method.A.space.dtype
+        with self._occupied(), context_of(self.layout.runtime) as context:
+            began, before = time.perf_counter(), dict(context.engine.totals)
+            with context.checking(f"{self._NAME}.solve") as same:
+                test = StoppingTest(context, dtype, rtol, atol, maxiter, callback, limit=self._default_maxiter())
+                block = checks.clean(b, "b", shape, dtype)
+                guess = None if x0 is None else checks.clean(x0, "x0", shape, dtype)
+                checks.check_out(out, shape, dtype)
+                same.update(test.options(), x0="none" if x0 is None else "a guess")
+            self._refresh(context)
+            x, reason, residual = Solve(context, self._NAME, self._method, test, self._null_space).run(
+                block, guess, out, b
+            )
+            timings = {key: context.engine.totals[key] - before[key] for key in ("computation", "communication")}
+        timings["total"] = time.perf_counter() - began
+        history = np.column_stack([np.arange(len(test.estimates)), test.estimates])
+        result = Result(x, reason is Reason.CONVERGED, reason.value, test.iterations, residual, history, timings)
+        if not (result.converged or (test.fixed_count and reason is Reason.MAXITER)):
+            self._warn(result, reason, test.tolerance)  # outside the runtime's call, as a warning may be set to raise
+        return result
+
+    def _warn(self, result: Result, reason: Reason, tolerance: float) -> None:
+        remedy = {
+            Reason.MAXITER: "raise maxiter, or loosen rtol",
+            Reason.STAGNATED: f"round-off in {result.x.dtype} allows no less, so loosen rtol",
+            Reason.DIVERGED: self._IF_DIVERGED,
+            Reason.CALLBACK: "the callback asked to stop",
+        }[reason]
+        warnings.warn(
+            f"{self._NAME} stopped ({result.reason}) after {result.iterations} iterations at a relative residual of "
+            f"{result.residual:.2e}, above {tolerance:.2e}: {remedy}",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+    @contextlib.contextmanager
+    def _occupied(self) -> Iterator[None]:
+        """A solver has one set of work vectors, so a solve inside its own solve would overwrite the outer one's."""
+        if self._solving:
+            raise RuntimeError(
+                f"this {self._NAME} is in the middle of a solve, so neither its callback, its preconditioner nor "
+                "another thread can use it: make a second solver"
+            )
+        self._solving = True
+        try:
+            yield
+        finally:
+            self._solving = False

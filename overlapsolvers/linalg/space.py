@@ -1,0 +1,109 @@
+"""`VectorSpace`: work vectors, in whatever order an operator multiplies fastest, and the passes over them.
+
+A stored vector holds this rank's entries, and may also have ghosts and padding. A pass takes all of it as one flat run,
+which rests on one rule: **between operations, ghosts and padding are zero**. Whatever fills a vector's ghosts, as a
+product does, clears them before it returns. So no dot product can count a ghost.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..jit.simd import LANES
+from ..layout import arrays
+from ..layout.partition import Partition
+from ..runtime.engine import Engine
+from ..runtime.work import OverRange
+from . import kernels
+
+_PAGE, _SHIFT = 4096, 576  # bytes. By default each vector starts nine cache lines further into a page than the last
+
+
+class Vector(NamedTuple):
+    """Two views of one work vector."""
+
+    stored: np.ndarray
+    """In the shape of its `VectorSpace`."""
+    flat: np.ndarray
+    """The same memory, from a cache line on, in a whole number of SIMD vectors."""
+
+
+class VectorSpace:
+    """How the blocks of a partition are held during a solve. This class holds them as they are, with no ghosts.
+
+    Its sums are this rank's parts, which the caller adds up with ``engine.reduce``. No method is collective.
+    """
+
+    unused_entries = 0
+    """How many come first in a stored vector, before the one that should start a cache line."""
+
+    def __init__(self, engine: Engine, partition: Partition, dtype: np.dtype) -> None:
+        self.engine = engine
+        self.partition = partition
+        self.dtype = dtype
+        self.shape: tuple[int, ...] = partition.local_shape
+
+    def vectors(self, count: int, padding: int | None = None) -> list[Vector]:
+        """Zeros, in one array, with ``padding`` entries between them. A SIMD load may overhang either end."""
+        size, itemsize = math.prod(self.shape), self.dtype.itemsize
+        length = -(-size // LANES) * LANES
+        if padding is None:
+            padding = (_SHIFT - length * itemsize) % _PAGE // itemsize
+        stride = length + (padding or self.unused_entries)
+        pool = self.engine.zeros([count * stride + 4 * LANES], self.dtype)
+        starts = [2 * LANES + n * stride for n in range(count)]
+        return [
+            Vector(pool[at - self.unused_entries :][:size].reshape(self.shape), pool[at:][:length]) for at in starts
+        ]
+
+    def ghosts(self, stored: np.ndarray) -> list[np.ndarray]:
+        """Views of all the entries of a stored vector that an exchange can fill."""
+        return []
+
+    def copy_in(self, block: np.ndarray, stored: np.ndarray) -> float:
+        """Copy a contiguous block into a stored vector. Return the sum of its squares."""
+        self.engine.copy(block, stored)
+        return sum_of_squares(block)
+
+    def copy_out(self, stored: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Copy a stored vector into the block ``out``, or into a new one."""
+        block = arrays.direct(out, self.partition.local_shape, self.dtype)
+        self.engine.copy(stored, block)
+        return arrays.deliver(block, out)
+
+    def dot(self, a: Vector, b: Vector) -> float:
+        """``a . b``."""
+        return sum(flat_pass(self.engine, "dot", kernels.dot, a.flat, b.flat))
+
+    def axpby(self, out: Vector, a: float, x: Vector, b: float, y: Vector) -> float:
+        """``out = a x + b y``. Return ``out . out``."""
+        return sum(flat_pass(self.engine, "combine", kernels.axpby, out.flat, a, x.flat, b, y.flat))
+
+    def copy(self, source: Vector, target: Vector) -> None:
+        """``target = source``."""
+        self.axpby(target, 1.0, source, 0.0, source)
+
+
+def flat_pass(engine: Engine, name: str, kernel: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """Run ``kernel(*arguments, start, stop)`` over the SIMD vectors of its first argument. Return the results."""
+    return engine.compute(OverRange(name, kernel, arguments, len(arguments[0]) // LANES, cost_each=LANES))
+
+
+def sum_of_squares(array: np.ndarray) -> float:
+    """The sum of the squares of a real array, in double precision."""
+    return float(np.einsum("i,i", array.ravel(), array.ravel(), dtype=float))
+
+
+def distinct_vectors(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A table of the distinct SIMD vectors among these, which it overwrites, and where in it each one is.
+
+    On a regular grid there are few, and a pass then reads half a byte for each entry.
+    """
+    rows = values.reshape(-1, LANES)
+    slots, index = np.zeros(2 ** min(2 * len(rows), 2**17).bit_length(), np.uint32), np.empty(len(rows), np.uint32)
+    count = kernels.distinct_rows(rows.view(f"u{rows.itemsize}"), slots, index)
+    return rows[:count].copy() if 2 * count < len(rows) else rows[:count], index

@@ -1,0 +1,1 @@
+"""Direct solvers of Poisson's equation, made of transforms and tridiagonal solves."""
