@@ -12,7 +12,7 @@ class FixedOptions:
     """The base of the public classes. Once an object is made, assigning to one of its options raises AttributeError.
 
     The options are the constructor's arguments and the names in ``_FIXED``. Properties decide for themselves, and the
-    user's own attributes are free.
+    user's own attributes are free. So is all of a user's subclass, which may give those names a meaning of its own.
     """
 
     _FIXED: ClassVar[tuple[str, ...]] = ()
@@ -22,9 +22,11 @@ class FixedOptions:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__module__.startswith("overlapsolvers."):  # a user's subclass knows best what its own arguments mean
-            names = {*inspect.signature(cls.__init__).parameters, *cls._FIXED} - {"self"}
-            cls._option_names |= {name for name in names if not isinstance(getattr(cls, name, None), property)}
+        if not cls.__module__.startswith("overlapsolvers."):
+            cls._option_names = frozenset()
+            return
+        names = {*inspect.signature(cls.__init__).parameters, *cls._FIXED} - {"self"}
+        cls._option_names |= {name for name in names if not isinstance(getattr(cls, name, None), property)}
         if "__init__" in vars(cls):
             cls.__init__ = _noting_its_end(cls.__init__)  # type: ignore[method-assign]
 

@@ -139,3 +139,11 @@ def test_no_solution_replaces_another_unasked(launch, tmp_path):
     found = {path.name: scipy.io.mmread(path).round(6).ravel().tolist() for path in tmp_path.glob("*solution*")}
     assert found == {"a_0.1-solution.mtx": [1, 2, 3], "a_0.1-solution-2.mtx": [2, 4, 6]}
     assert (tmp_path / "a_0.1-solution.mtx").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_users_own_copy_of_the_solution_stays(launch, tmp_path):
+    mine = "%%MatrixMarket matrix array real general\n% by hand\n3 1\n1\n1.5\n2\n"
+    (tmp_path / "a.mtx").write_text("," + MATRIX.replace(" ", "\u2009"))
+    (tmp_path / "a-solution.mtx").write_text(mine)
+    assert launch(*CG, "--matrix", "a.mtx").returncode == 0
+    assert (tmp_path / "a-solution.mtx").read_text() == mine and (tmp_path / "a-solution-2.mtx").exists()

@@ -93,3 +93,10 @@ def test_profiles_as_people_save_them(tmp_path, text, words):
             reference.read(path)
     else:
         assert {name: list(c) for name, c in reference.read(path).columns.items()} == {"z+": [0, 18], "U": [0, 12]}
+
+
+@pytest.mark.parametrize(("names", "column"), [("Umean u+", "U"), ("uu urms", "uu"), ("uv uv+", "uw")])
+def test_of_two_columns_for_one_quantity_the_plain_name_is_read(tmp_path, names, column):
+    for header, row in ((names, "2 3"), (" ".join(names.split()[::-1]), "3 2")):
+        (tmp_path / "a").write_text(f"# y y+ {header}\n0.1 18 {row}\n")
+        assert reference.read(tmp_path / "a").columns[column].tolist() == [2]

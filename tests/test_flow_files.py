@@ -253,3 +253,23 @@ def test_a_huge_integer_in_a_manifest(comm, folder, key):
     on_root(comm, lambda: change(folder))
     with pytest.raises(ValueError, match=r"too large|too short|upgrade"):
         ovs.ChannelFlow.load(folder)
+
+
+@pytest.mark.parametrize("name", ["snapshots/step-000000002-u.npy", "snapshots/step-000000002.xmf", "profiles.txt"])
+def test_a_file_that_comes_during_a_run_is_not_replaced(comm, folder, name):
+    with pytest.raises(FileExistsError, match="in the way"):
+        turbulent().run(
+            steps=2,
+            output=folder,
+            snapshot_every=2,
+            callback=lambda flow: flow.steps == 1 and put(comm, folder, name) and False,
+        )
+    assert (folder / name).stat().st_size < 100
+
+
+def test_a_restart_replaces_the_fields_that_a_killed_run_left(comm, folder):
+    flow = turbulent()
+    flow.run(steps=1, output=folder, snapshot_every=1)
+    flow.layout.save(folder / "snapshots/step-000000002-u.npy", np.zeros(flow.layout.local_shape))
+    ovs.ChannelFlow.load(folder / "checkpoint").run(steps=1, output=folder, snapshot_every=1)
+    assert np.load(folder / "snapshots/step-000000002-u.npy").any()

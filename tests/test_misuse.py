@@ -35,7 +35,7 @@ def test_what_may_still_be_assigned():
     flow.step(0.001)
     assert (flow.re_tau, flow.note, flow.time) == (10, "mine", 5.001)
     with pytest.raises(AttributeError, match=r"pressure_gradient would not change.*load\(\)"):
-        flow.pressure_gradient = 5.0
+        ovs.ChannelFlow(nx=4, ny=4, nz=8, re_tau=10).pressure_gradient = 5.0
     halo = ovs.Halo(flow.layout)
     halo.dtype = "f4"
     assert halo.allocate().dtype == np.float32
@@ -97,3 +97,20 @@ def test_the_staggered_velocity_comes_back_as_it_was_given(make):
     before = flow.velocity(staggered=True)
     flow.set_velocity(*before, staggered=True)
     np.testing.assert_allclose(flow.velocity(staggered=True), before, atol=1e-11)
+
+
+def test_a_subclass_may_keep_options_of_its_own():
+    class Tight(ovs.CG):
+        def solve(self, b):
+            return super().solve(b, rtol=self.rtol)
+
+    A = ovs.Stencil(ovs.Layout(40), 2.5, -1.0, -1.0)
+    solver = Tight(A)
+    solver.rtol = 1e-12
+    assert solver.solve(np.ones(A.layout.local_shape)).residual <= 1e-12
+
+
+def test_zero_answers_a_right_hand_side_that_is_below_atol_and_the_dtype():
+    A = ovs.Stencil(ovs.Layout(8), 2.0, -1.0, -1.0, dtype="f")
+    result = ovs.CG(A).solve(np.full(A.layout.local_shape, 1e-50), atol=1e-10)
+    assert result.converged and not result.x.any()

@@ -152,3 +152,52 @@ def test_an_indefinite_helmholtz_problem():
     f = ovs.Diffusion(layout, s=s).operator @ u * np.prod(layout.shape)
     found = ovs.FourierPoisson(layout, s=s, wavenumbers="second-order", effort="estimate").solve(f)
     np.testing.assert_allclose(found, u, atol=1e-11)
+
+
+JUMP = 10.0 ** (8 * (np.arange(30) >= 15))
+
+
+@methods
+@pytest.mark.parametrize(
+    ("lower", "diag", "upper", "n", "cyclic", "dtype"),
+    [
+        (-1.05, 0.1, 0.95, 64, True, "d"),  # central differences, whose small diagonal is the difference of the others
+        ([0, -2, -1, -2, -2], [-2, 1, 3, 1, 2], [2, 1, -2, 1, 0], 5, False, "d"),
+        ([2, -2, 1, 2], [-4, 0, -3, 0], [2, 2, 2, -2], 4, True, "d"),
+        (-1e20, 0, 1e20, 33, True, "d"),
+        (-1e8, 0, 1e8, 33, True, "f"),
+    ],
+)
+def test_rows_of_mixed_signs_that_sum_to_zero(method, lower, diag, upper, n, cyclic, dtype):
+    lower, diag, upper = (np.broadcast_to(c, n).astype(dtype) for c in (lower, diag, upper))
+    x = np.arange(n) ** 2.0 - np.mean(np.arange(n) ** 2.0)
+    b = lower * np.roll(x, 1) + diag * x + upper * np.roll(x, -1)
+    layout = ovs.Layout(n, periodic=cyclic)
+    found = ovs.Tridiagonal(layout, *(c[layout.slices] for c in (lower, diag, upper)), method=method).solve(
+        b[layout.slices]
+    )
+    np.testing.assert_allclose(found, x[layout.slices], atol=1e3 * np.finfo(dtype).eps * n**2)
+
+
+@pytest.mark.parametrize(("dtype", "power"), [("f", 1), ("d", 3)])
+def test_scaling_the_unknowns_makes_no_system_singular(dtype, power):
+    layout, scale = ovs.Layout(30), JUMP**power
+    coefficients = (c[layout.slices].astype(dtype) for c in (-np.roll(scale, 1), 4 * scale, -np.roll(scale, -1)))
+    b = np.r_[3, np.full(28, 2), 3][layout.slices]
+    np.testing.assert_allclose(ovs.Tridiagonal(layout, *coefficients).solve(b) * scale[layout.slices], 1, rtol=1e-5)
+
+
+def test_a_fine_stretched_grid_in_single_precision():
+    faces = np.tanh(3 * np.linspace(-1, 1, 1025)) / np.tanh(3)
+    layout = ovs.Layout((1024, 4, 4))
+    poisson = ovs.FourierPoisson(layout, faces=(faces, None, None), bc=ovs.Neumann(), effort="estimate", dtype="f")
+    u = np.broadcast_to(np.cos(np.pi * poisson.centers()[0]), layout.local_shape)
+    error = poisson.solve(np.pi**2 * u) - u
+    assert np.ptp(error) < 1e-3
+
+
+@pytest.mark.parametrize("size", [1e-170, 1e170])
+def test_a_right_hand_side_out_of_range_is_refused_at_any_size(size):
+    layout = ovs.Layout(8, periodic=True)
+    with pytest.raises(ValueError, match="outside its range"):
+        ovs.Tridiagonal(layout, -1.0, 2.0, -1.0).solve(np.full(layout.local_shape, size))

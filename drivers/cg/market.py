@@ -27,9 +27,12 @@ MOST_ROWS = 2**31 - 1
 BYTES_PER_ENTRY = 200
 """The memory that reading takes."""
 
+MARK = "A solution from overlapsolvers"
+"""The comment in the files that we write."""
+
 _LONGEST_LINE, _MOST_HEADER_LINES, _MOST_COMMENT_CHARACTERS = 2**16, 10**6, 2**26
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
-_PLAIN = str.maketrans('dD\u2212,;"\t\f\xa0\x1a', "ee-       ")
+_PLAIN = str.maketrans('dD\u2212,;"\t\f\xa0\u2009\u202f\u3000\x1a', "ee-" + " " * 10)
 _COMMENT = re.compile(r"%.*|^ *#.*", re.MULTILINE)
 _NUMBER = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?|(?i:nan|inf|infinity))"
 _REFUSED = {
@@ -85,7 +88,7 @@ def write_vector(path: Path, values: np.ndarray) -> None:
         with open(path, "wb") as file:
             np.save(file, values)
     elif path.suffix.lower() == ".mtx":
-        header = f"%%MatrixMarket matrix array real general\n{len(values)} 1"
+        header = f"%%MatrixMarket matrix array real general\n% {MARK}\n{len(values)} 1"
         np.savetxt(path, values, "%.17g", header=header, comments="")
     else:
         np.savetxt(path, values, "%.17g")
@@ -118,7 +121,7 @@ def _lines(path: Path, file: IO[str]) -> Iterator[tuple[int, str]]:
 def _header(path: Path, file: IO[str]) -> _Header:
     lines = _lines(path, file)
     banner = next(lines, (0, ""))[1]
-    words = text.words(banner.lower().lstrip('"% \t'))
+    words = text.words(banner.lower().lstrip('"%,; \t'))
     if words[:1] != ["matrixmarket"]:
         if tarfile.is_tarfile(path) and banner.strip("\0"):
             raise ValueError(f"{path} is a tar archive: unpack it, and name the .mtx file in it")

@@ -20,7 +20,7 @@ from .solving import make_solver, record
 
 
 def _default_name(args: argparse.Namespace, x: np.ndarray) -> Path:
-    """``NAME-solution.mtx``, or the next free name if that file holds anything but this same solution."""
+    """``NAME-solution.mtx``, or the next free name unless we wrote this same solution to that file."""
     taken = [path for _, path in files.named_files(args)]
 
     def is_this_solution(path: Path) -> bool:
@@ -28,7 +28,7 @@ def _default_name(args: argparse.Namespace, x: np.ndarray) -> Path:
             earlier = market.read_vector(path, len(x))
         except (ValueError, OSError):
             return False
-        return bool(np.abs(earlier - x).max() <= 1e-6 * np.abs(x).max())
+        return files.starts_with_mark(path, market.MARK) and bool(np.abs(earlier - x).max() <= 1e-6 * np.abs(x).max())
 
     name = re.sub(r"(\.[a-z]\w{0,3}){1,2}$", "", args.matrix.name, flags=re.IGNORECASE)  # such as .mtx.gz
     wanted = Path(f"{name}-solution.mtx")

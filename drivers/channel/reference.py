@@ -61,7 +61,8 @@ def read(path: Path) -> Reference:
             ours, values = _THEIRS[2 * rms[rms.lastindex or 0]], values**2
         else:
             ours = _THEIRS.get(name if name == "y+" else re.sub(r"['+]", "", name))
-        if ours:
+        is_first_choice = name.replace("'", "") in _THEIRS and not _RMS.fullmatch(name)  # as uu is, before urms
+        if ours and (ours not in columns or is_first_choice):
             columns[ours] = values
     lower_half = columns.pop("z", np.zeros(len(rows))) <= 0
     if len(columns) < 2:

@@ -52,8 +52,8 @@ class Flow(FixedOptions, abc.ABC):
         self._blown_up = ""
         self._home: Path | None = None
         """The output folder that this flow was loaded from, or has run in."""
-        self._due: Path | None = None
-        """The snapshot that `run` is writing."""
+        self._may_replace: dict[Path, Callable[[Path], bool]] = {}
+        """For the snapshot that `run` is writing, which files may give way to it."""
 
     # What a flow code provides.
 
@@ -181,16 +181,16 @@ class Flow(FixedOptions, abc.ABC):
                         size = left if left <= (1 + 1e-6) * size else left / 2
                     self.step(size)
                 if folder and snapshot_every and self.steps % int(snapshot_every) == 0:
-                    self._snapshot_of_run(folders.snapshot_name(folder, self.steps))
+                    self._snapshot_of_run(folders.snapshot_name(folder, self.steps), overwrite)
                 wish, now = bool(callback and callback(self)), time.monotonic()
                 flags = [wish, now - began >= (wall_seconds or math.inf), now - saved >= checkpoint_seconds]
                 with context_of(self.layout.runtime) as context:
                     asked, late, due = map(bool, context.engine.reduce(flags))
                 if folder and due:
-                    self._write(folder)
+                    self._write(folder, overwrite)
                     saved = time.monotonic()
             if folder:
-                self._write(folder)
+                self._write(folder, overwrite)
         return reason
 
     def save(self, path: PathLike) -> None:
@@ -247,17 +247,16 @@ class Flow(FixedOptions, abc.ABC):
 
         with self._call("snapshot", path=check) as context:
             grid = xdmf.Grid(self.layout, self._points, self.time)
-            xdmf.save(
-                context, self._name("snapshot"), Path(path), grid, self._fields(), overwrite=Path(path) == self._due
-            )
+            may_replace = self._may_replace.get(Path(path), lambda file: file == Path(path))
+            xdmf.save(context, self._name("snapshot"), Path(path), grid, self._fields(), may_replace)
 
-    def _snapshot_of_run(self, path: Path) -> None:
-        """The folder is this run's, so the snapshot may replace the fields that a killed one left without its XDMF."""
-        self._due = path
+    def _snapshot_of_run(self, path: Path, overwrite: bool) -> None:
+        """The user has not named this snapshot, but it may replace the fields that a killed run left of it."""
+        self._may_replace[path] = lambda file: overwrite or xdmf.could_be_field(file, self.layout.shape)
         try:
             self.snapshot(path)
         finally:
-            self._due = None
+            self._may_replace.clear()
 
     # What the flow codes use.
 
@@ -323,12 +322,14 @@ class Flow(FixedOptions, abc.ABC):
             raise Context.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
         return size
 
-    def _write(self, folder: Path) -> None:
+    def _write(self, folder: Path, overwrite: bool) -> None:
         """Fields from steps that are known to be unstable may look sound, so they get a checkpoint of their own."""
-        with self._call("run"):
+        with self._call("run") as context:
             doubtful = self._unstable()
             self.save(folder / (folders.UNSTABLE if doubtful else folders.CHECKPOINT))
             if not doubtful:
+                if not overwrite:  # a file may have come since the run began
+                    context.on_root(self._name("run"), lambda: self._check_results(folder))
                 self._write_results(folder)
         if doubtful:
             message = f"dt = {self.last_dt:.3g} is unstable, so the checkpoint went to {folder / folders.UNSTABLE}"

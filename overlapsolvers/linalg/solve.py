@@ -118,7 +118,9 @@ class Solve:
                     raise NonFiniteError(f"{name} holds a NaN, or a number too large for {b.dtype}")
         rounded = given_b is not None and not np.array_equal(b, given_b)
         largest, any_rounded = self._engine.reduce([np.abs(b).max(initial=0), rounded], MPI.MAX)
-        if any_rounded and largest < np.finfo(b.dtype).tiny:
+        tiny = float(np.finfo(b.dtype).tiny)
+        zero_will_do = self._test.atol >= tiny * math.sqrt(math.prod(self._space.partition.shape))
+        if any_rounded and largest < tiny and not zero_will_do:
             raise Context.agreed(ValueError(f"b is too small for {b.dtype}: scale it up"))
         return math.frexp(largest)[1]
 

@@ -7,6 +7,7 @@ diagonals of the main one: pivoting is safe on a band, as it is not on a matrix 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +27,18 @@ class Band:
         """The row that stands at each place of the band."""
         self._place = np.argsort(self._order)
 
-        # 1. Scale each row by a power of two, so that its size does not count in the choice of pivots.
         lower, diag, upper = (c.astype(self._dtype) for c in (lower, diag, upper))
         if not cyclic:
             lower[:, 0] = upper[:, -1] = 0
+        dominant = _has_dominant_rows(lower, diag, upper, float(eps))
+
+        # 1. Scale each row by a power of two, so that its size does not count in the choice of pivots. Where it is the
+        # columns that are dominant, scale those first.
+        by_columns = ~dominant & (abs(np.roll(lower, -1, 1)) + abs(np.roll(upper, 1, 1)) <= abs(diag)).all(axis=1)
+        self._column_scales: Any = 1.0
+        if by_columns.any():
+            self._column_scales = scales = np.where(by_columns[:, None], _inverse_power_of_two(abs(diag)), 1.0)
+            lower, diag, upper = lower * np.roll(scales, 1, 1), diag * scales, upper * np.roll(scales, -1, 1)
         self._scales = _inverse_power_of_two(np.maximum(np.maximum(abs(lower), abs(upper)), abs(diag)))
         for coefficient in (lower, diag, upper):
             coefficient *= self._scales
@@ -40,12 +49,11 @@ class Band:
         # 3. A system is singular if rounding its coefficients could make it so. One whose rows are dominant as they
         # stand is taken for exact, as -1, 2, -1 is in single precision at any length.
         self.condition = self._condition(lower, diag, upper)
-        dominant = (abs(lower) + abs(upper) <= abs(diag)).all(axis=1)
         self.singular = ~(self.condition * np.where(dominant, np.finfo(float).eps, eps) < 0.5)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """The solution of each system."""
-        return self._solved(kernels.solve, b * self._scales)
+        return self._solved(kernels.solve, b * self._scales) * self._column_scales
 
     def zero_pivot(self, system: int) -> int | None:
         """The row of a singular system's smallest pivot, if that is zero to round-off."""
@@ -85,6 +93,12 @@ class Band:
         signs = np.where(direction == 0, 1, direction.conj() / abs(direction))
         largest = abs(self._solved(kernels.solve, signs) * columns).max(axis=1)
         return largest * (abs(lower) + abs(diag) + abs(upper)).max(axis=1)
+
+
+def _has_dominant_rows(lower: np.ndarray, diag: np.ndarray, upper: np.ndarray, eps: float) -> np.ndarray:
+    """Where ``|diag| >= |lower| + |upper|`` in all rows: exactly, or to round-off if one row has room to spare."""
+    excess, round_off = abs(diag) - (abs(lower) + abs(upper)), 4 * eps * abs(diag)
+    return (excess >= 0).all(axis=1) | ((excess >= -round_off).all(axis=1) & (excess > round_off).any(axis=1))
 
 
 def _inverse_power_of_two(sizes: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ the largest weights: in an upwind scheme they fall exponentially along the flow.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,9 +30,16 @@ _SHIFT = 2.0**-36
 """Added to a singular matrix's diagonal to find its left null vector: above round-off, and below other eigenvalues."""
 
 
-def _are_zero(sums: np.ndarray, diag: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _are_zero(lower: np.ndarray, diag: np.ndarray, upper: Any, dtype: np.dtype) -> np.ndarray:
     """Whether the sums of some rows are zero, to round-off in ``dtype``."""
-    return np.abs(sums) - 4 * np.finfo(dtype).eps * np.abs(diag) <= 0  # which is false for an infinite diag
+    round_off = 4 * np.finfo(dtype).eps * np.maximum(np.abs(diag), np.abs(lower))
+    return np.abs(lower + diag + upper) - round_off <= 0  # which is false for an infinite diag
+
+
+def _size_of_rows(diag: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    """For rows that sum to zero: the diagonal, unless it is small beside the rest of its row. It is never zero."""
+    sizes = np.where(2 * np.abs(diag) >= np.abs(lower), diag, np.abs(lower))
+    return np.where(sizes == 0, 1, sizes)
 
 
 def _sum_to_zero(lines: Lines, coefficients: Sequence[np.ndarray], rows: slice, systems: Any) -> Any:
@@ -42,7 +50,7 @@ def _sum_to_zero(lines: Lines, coefficients: Sequence[np.ndarray], rows: slice, 
         lower = np.where(k > 0, lower, 0)
     if not partition.periodic[axis] and k[-1] == partition.shape[axis] - 1:
         upper = np.where(k < k[-1], upper, 0) if len(k) > 1 else 0
-    return _are_zero(lower + diag + upper, diag, diag.dtype).all(axis=-1)
+    return _are_zero(lower, diag, upper, diag.dtype).all(axis=-1)
 
 
 def find(engine: Engine, lines: Lines, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, int, int]:
@@ -92,12 +100,14 @@ class Singular:
         """The global row that is pinned in each system."""
         self._transposed = None
         small, lower, self._diag, upper = self._transpose(coefficients)
-        balanced = _are_zero(lower + self._diag + upper, self._diag, coefficients[1].dtype)
+        balanced = _are_zero(lower, self._diag, upper, coefficients[1].dtype)
         if self._engine.reduce([not balanced.all()])[0]:  # or else columns sum to zero too, and all weights are equal
             # One step of inverse iteration gives the weights well enough to find the large ones.
-            sizes = np.where(self._diag == 0, 1, self._diag)
-            self._transposed = plan(small, lower, self._diag + _SHIFT * sizes, upper, dtype=self._diag.dtype)
-            start = np.broadcast_to(1 + np.cos(self._rows[:, None]) / 4, small.local_shape)
+            sizes, irregular = self._sizes, 1 + np.cos(self._rows[:, None]) / 4  # so that no symmetry cancels them
+            self._transposed = plan(
+                small, lower, self._diag + _SHIFT * irregular * sizes, upper, dtype=self._diag.dtype
+            )
+            start = np.broadcast_to(irregular, small.local_shape)
             weights = np.abs(self._transposed.solve(start) * sizes).T
             largest = self._over_rows(weights.max(axis=1, initial=0), MPI.MAX)
             candidates = np.where(weights >= largest / 4, self._rows, 0)
@@ -118,6 +128,7 @@ class Singular:
         first, last = (self._rows == 0, self._rows == self._length - 1) if not periodic else (slice(0), slice(0))
         lower[first] = upper[last] = 0
         diag = -(lower + upper)  # which makes the rows sum to zero in double precision, whatever the caller's was
+        self._sizes = _size_of_rows(diag, lower)
         from_above, from_below = (
             with_neighbours(self._engine, partition_of(small), upper, 0),
             with_neighbours(self._engine, partition_of(small), lower, 0),
@@ -133,23 +144,25 @@ class Singular:
         if not len(system):
             return diag
         shape = self._lines.shape
+        added = self._sizes[row, system]
         at: tuple[Any, ...]
-        if diag.shape[0] * diag.shape[2] == 1 and len(system) == shape[0] * shape[2] and not np.ptp(row):
-            diag, at = diag.copy(), (0, row[0], 0)  # all systems still share it
+        alike = not np.ptp(row) and (added == added[0]).all()
+        if diag.shape[0] * diag.shape[2] == 1 and len(system) == shape[0] * shape[2] and alike:
+            diag, at = diag.copy(), ([0], row[:1], [0])  # all systems still share it
         else:
             diag, at = np.broadcast_to(diag, shape).copy(), (self._where[0][system], row, self._where[2][system])
-        diag[at] = np.where(diag[at], 2 * diag[at], 1)
+        diag[at] += added[: len(at[0])]
         return diag
 
     def find_range(self) -> None:
         """The range is orthogonal to the solution of the pinned transpose, with a source in the pinned row."""
         self._weights = np.full((1, 1), self._length**-0.5)
         if self._transposed:
-            source = np.where(self._diag == 0, 1, self._diag) * (self._pins == self._rows).T
+            source = self._sizes * (self._pins == self._rows).T
             self._transposed.update(diag=self._diag + source)
             weights = self._transposed.solve(source).T
             self._weights = weights / np.sqrt(self._sums(np.abs(weights) ** 2).real)
-        del self._transposed, self._diag
+        del self._transposed, self._diag, self._sizes
 
     def project(self, context: Context, rhs: np.ndarray, refuse: bool) -> np.ndarray:
         """The part of these systems' right-hand sides that is in range, to be `put` in their place."""
@@ -157,19 +170,29 @@ class Singular:
         outside, squares = self._sums(self._weights * b), self._sums(np.abs(b).astype(float) ** 2).real
         limit = np.finfo(rhs.dtype).eps
         # A line may be all round-off, so what counts is the norm of the whole. It is taken only when in doubt.
-        if refuse and self._engine.reduce([(np.abs(outside) ** 2 > limit * squares).any()])[0]:
-            flat = rhs.reshape(-1).view(rhs.real.dtype)
-            whole = self._engine.reduce([np.einsum("i,i", flat, flat, dtype=float)])[0]
+        out_of_range = (outside != 0) & ~((squares > 1e-280) & (squares < np.inf))
+        if refuse and self._engine.reduce([((np.abs(outside) ** 2 > limit * squares) | out_of_range).any()])[0]:
+            share = np.abs(outside[:, 0]) / self._norm(rhs)
             with context.checking("Tridiagonal.solve", agree=True):
-                for n in np.flatnonzero(np.abs(outside) ** 2 > limit * whole)[:1]:
+                for n in np.flatnonzero(share**2 > limit)[:1]:
                     raise IncompatibleRHSError(
                         f"{self._lines.name(self._systems[n])} is singular, as all its rows sum to zero, and "
-                        f"{abs(outside[n, 0]) / whole**0.5:.1e} of the right-hand side's norm lies outside its range: "
+                        f"{share[n]:.1e} of the right-hand side's norm lies outside its range: "
                         "correct it, or plan with incompatible='project'"
                     )
         return b - outside * self._weights.conj()
 
+    def _norm(self, array: np.ndarray) -> float:
+        """Of the whole array, even if its squares overflow or underflow."""
+        flat = array.reshape(-1).view(array.real.dtype)
+        squares = self._engine.reduce([np.einsum("i,i", flat, flat, dtype=float)])[0]
+        if 1e-280 < squares < np.inf:
+            return math.sqrt(squares)
+        largest = self._engine.reduce([np.abs(flat).max(initial=0)], MPI.MAX)[0] or 1.0
+        return float(largest * np.sqrt(self._engine.reduce([np.square(flat / largest).sum()])[0]))
+
     def put(self, x: np.ndarray, values: np.ndarray) -> None:
+        """Write what `project` returned among the other systems' right-hand sides. Not collective."""
         x[self._where] = values
 
     def center(self, x: np.ndarray) -> None:

@@ -345,7 +345,7 @@ class ChannelFlow(Flow):
         yield from ((name, fields.component(self._grid, self._velocity, c)) for c, name in enumerate("uvw"))
 
     def _check_results(self, folder: Path) -> None:
-        if self._options["statistics_every"] and self._viscosity:
+        if (self._options["statistics_every"] or self._samples) and self._viscosity:
             statistics.check_folder(folder)
 
     def _write_results(self, folder: Path) -> None:

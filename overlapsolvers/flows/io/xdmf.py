@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError, SubElement, indent, parse, tostring
@@ -31,17 +31,23 @@ class Grid(NamedTuple):
 
 
 def save(
-    context: Context, name: str, path: Path, grid: Grid, fields: Iterable[tuple[str, np.ndarray]], *, overwrite: bool
+    context: Context,
+    name: str,
+    path: Path,
+    grid: Grid,
+    fields: Iterable[tuple[str, np.ndarray]],
+    may_replace: Callable[[Path], bool],
 ) -> None:
-    """Write a snapshot. ``overwrite`` lets its fields replace files that are not an earlier snapshot's. Collective.
+    """Write a snapshot. It replaces the files of an earlier one, and others if ``may_replace`` them. Collective.
 
     All files are written under scratch names before any takes its place, so a failure leaves an earlier snapshot whole.
     """
     earlier = context.on_root(name, lambda: _fields_of(path))
+    ours = [path, *earlier] if earlier else []
     with contextlib.ExitStack() as waiting:
 
         def scratch_for(file: Path) -> Path:
-            if file != path and os.path.lexists(file) and file not in earlier and not overwrite:
+            if os.path.lexists(file) and file not in ours and not may_replace(file):
                 raise FileExistsError(f"{file} is in the way of the snapshot {path.name}: move it, or rename that")
             return waiting.enter_context(replacing(file))
 
@@ -64,6 +70,15 @@ def remove(path: Path) -> None:
     if files := _fields_of(path):
         for file in (path, *files):
             file.unlink(missing_ok=True)
+
+
+def could_be_field(file: Path, shape: tuple[int, ...]) -> bool:
+    """Whether a file is an array of doubles of this shape, as a run that is killed during a snapshot may leave."""
+    try:
+        array = np.lib.format.open_memmap(file, mode="r")
+    except (ValueError, OSError):
+        return False
+    return array.shape == shape and array.dtype == np.float64
 
 
 def _field_file(path: Path, field: str) -> Path:
