@@ -126,3 +126,8 @@ def test_drivers_use_the_public_api(path):
     attributes = (node for node in ast.walk(ast.parse((ROOT / path).read_text())) if isinstance(node, ast.Attribute))
     private = [a for a in attributes if a.attr.startswith("_") and not a.attr.startswith("__")]
     assert all(ast.unparse(a.value) == "self" for a in private)
+
+
+@pytest.mark.parametrize("path", modules("overlapsolvers/textbook"), ids=str)
+def test_the_textbook_stands_alone(path):
+    assert {name[0] for name in imports(path)} <= {"collections", "threading", "mpi4py", "numba", "numpy", "pyfftw"}

@@ -1,0 +1,5 @@
+"""The four papers' methods, as one would write them on a blackboard: one file each, to read and to run.
+
+They import nothing from the package, so each can be copied anywhere. They are for learning, and check no input: the
+tuned solvers are the ones to build on.
+"""
