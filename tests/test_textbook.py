@@ -62,7 +62,7 @@ def test_cg(product):
     rows = {cell: cg.heat_row(cell, n) for cell in cells.tolist()}
     b = np.random.default_rng(0).standard_normal(n**3)
     A = cg.Matrix(rows)
-    x, residuals = cg.solve(A, getattr(A, product), b[A.cells], tolerance=0, most=15)
+    x, residuals = cg.solve(A, getattr(A, product), b[A.cells], tolerance=0, max_iterations=15)
 
     dense = np.zeros((len(rows), n**3))
     for line, row in zip(dense, rows.values(), strict=True):

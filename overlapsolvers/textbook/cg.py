@@ -3,9 +3,9 @@
 After Nakajima, Introduction to Parallel Programming for Multicore/Manycore Clusters, Part II-5 (University of Tokyo).
 Run it with: mpiexec -n 2 python cg.py
 
-Conjugate gradients (CG) solves A x = b for a symmetric positive definite A. Each iteration moves x along a direction p,
-just so far that the error is least, and chooses p so as not to undo any earlier move. Its steps are in `solve`. Only
-two things in it need messages: the dot products, which are sums over the ranks, and the product A p.
+Conjugate gradients (CG) solves A x = b for a symmetric positive definite A, by minimising x.Ax / 2 - b.x. Each
+iteration moves x to the minimum along a direction p, which is chosen so as not to undo any earlier move. Its steps are
+in `solve`. Only two things in them need messages: the dot products, which are sums over the ranks, and the product A p.
 
 A rank owns some rows of A, and the same entries of each vector. Its rows also use a few entries of p that other ranks
 own. It keeps copies of those, its ghosts, after its own entries. Two tables, made once, say how to renew them:
@@ -13,15 +13,19 @@ own. It keeps copies of those, its ghosts, after its own entries. Two tables, ma
     imports    for each neighbouring rank, which of my ghosts come from it
     exports    for each neighbouring rank, which of my entries are its ghosts
 
-A row that uses a ghost is a boundary row, and the others are interior. The interior rows are numbered first:
+A row that uses a ghost is a boundary row, and the others are interior. The interior rows are stored first:
 
     a vector:    [ interior | boundary | ghosts ]
 
-The original product waits for the ghosts, and then multiplies all rows. The reordered product multiplies the interior
-while the ghosts travel. (The lecture's original keeps the cells' own order. Here both products use this one.)
+For example, let two ranks share four cells in a line, each coupled to the next. Rank 0 stores the cells [0 | 1 | 2],
+imports cell 2 and exports cell 1. Rank 1 stores [3 | 2 | 1]. A "cell" is a row's number in the whole matrix, and its
+"place" is its index on this rank.
 
-The problem is the lecture's: heat conduction in n^3 unit cells, held at zero on the top wall, and insulated elsewhere.
-With n = 128 in `main`, this file takes the lecture's 826 iterations, and finds its 1.459831e+04 in the last cell.
+The original product waits for the ghosts, and then multiplies all rows. The reordered product multiplies the interior
+while the ghosts travel.
+
+The problem is the lecture's: heat is released in n^3 unit cells, and can leave only through the top wall, which is held
+at zero. With n = 128 in `main`, this file finds the lecture's figures: 826 iterations, and 1.459831e+04.
 """
 
 from collections.abc import Callable
@@ -56,17 +60,19 @@ class Matrix:
         self.cells = interior + boundary
         self.interior_count = len(interior)
 
-        # The import table. As A is symmetric, each of my ghosts is among the boundary cells of the rank that owns it.
+        # wanted[r] lists the cells that I need from rank r. As A is symmetric, they are among its boundary cells.
         needed = {column for cell in boundary for column in rows[cell]} - rows.keys()
         wanted = [sorted(needed.intersection(theirs)) for theirs in comm.allgather(boundary)]
-        numbered = list(self.cells)
+
+        # The import table: each rank's ghosts take the next free places.
+        stored = list(self.cells)
         self.imports = {}
         for rank, ghosts in enumerate(wanted):
             if ghosts:
-                self.imports[rank] = slice(len(numbered), len(numbered) + len(ghosts))
-                numbered += ghosts
-        self.length = len(numbered)  # of a vector with ghosts
-        place = {cell: i for i, cell in enumerate(numbered)}
+                self.imports[rank] = slice(len(stored), len(stored) + len(ghosts))
+                stored += ghosts
+        self.length = len(stored)  # of a vector with ghosts
+        place = {cell: i for i, cell in enumerate(stored)}
 
         # The export table: tell each rank what I want of it, and learn what it wants of me.
         self.exports = {}
@@ -83,8 +89,9 @@ class Matrix:
 
     def start_exchange(self, p: np.ndarray) -> list[MPI.Request]:
         """Start to receive p's ghosts, and to send the entries that are ghosts elsewhere. Do not wait."""
+        # A slice is a view, so a message lands in p itself. An array of places makes a copy, which packs the message.
         receives = [comm.Irecv(p[places], source=rank) for rank, places in self.imports.items()]
-        sends = [comm.Isend(p[places], dest=rank) for rank, places in self.exports.items()]  # this indexing copies
+        sends = [comm.Isend(p[places], dest=rank) for rank, places in self.exports.items()]
         return receives + sends
 
     def original_product(self, p: np.ndarray, q: np.ndarray) -> None:
@@ -106,19 +113,23 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def solve(
-    A: Matrix, product: Callable[[np.ndarray, np.ndarray], None], b: np.ndarray, tolerance: float, most: int = 10_000
+    A: Matrix,
+    product: Callable[[np.ndarray, np.ndarray], None],
+    b: np.ndarray,
+    tolerance: float,
+    max_iterations: int = 10_000,
 ) -> tuple[np.ndarray, list[float]]:
-    """CG from x = 0, for at most so many iterations. Return x, and |r| / |b| after each iteration."""
+    """CG from x = 0. Return x, and |r| / |b| after each iteration."""
     x = np.zeros(len(b))
-    r = b.copy()  # the residual, b - A x
+    r = b.astype(float)  # the residual, b - A x
     q = np.zeros(len(b))
     p_with_ghosts = np.zeros(A.length)
     p = p_with_ghosts[: len(b)]  # a view of the same memory
-    b_b = dot(b, b)
+    b_squared = dot(b, b)
     last_rho = 1.0  # any number will do, as p is still zero
     residuals = []
-    for _ in range(most):
-        z = r / A.diagonal  # 1. Precondition, by Jacobi's rough inverse of A
+    for _ in range(max_iterations):
+        z = r / A.diagonal  # 1. A rough guess at x's error, which saves iterations (Jacobi's preconditioner)
         rho = dot(r, z)
         p[:] = z + (rho / last_rho) * p  # 2. The new direction
         product(p_with_ghosts, q)  # 3. q = A p
@@ -126,7 +137,7 @@ def solve(
         x += alpha * p  # 5. Go there
         r -= alpha * q  # 6. The residual there
         last_rho = rho
-        residuals.append(np.sqrt(dot(r, r) / b_b))
+        residuals.append(np.sqrt(dot(r, r) / b_squared))
         if residuals[-1] < tolerance:
             break
     return x, residuals
@@ -136,8 +147,9 @@ def heat_row(cell: int, n: int) -> Row:
     """The heat that leaves cell i + n j + n^2 k: its temperature minus its neighbour's, through each face."""
     row = {cell: 0.0}
     for stride in (1, n, n * n):
+        coordinate = cell // stride % n
         for step in (-1, 1):
-            if 0 <= cell // stride % n + step < n:
+            if 0 <= coordinate + step < n:
                 row[cell] += 1
                 row[cell + step * stride] = -1.0
     if cell // (n * n) == n - 1:
@@ -147,15 +159,15 @@ def heat_row(cell: int, n: int) -> Row:
 
 def main() -> None:
     """Solve with each product. Then check the whole solution against the equations, with no table and no ghost."""
-    n = 24
+    n, tolerance = 24, 1e-8
     mine = range(comm.rank * n**3 // comm.size, (comm.rank + 1) * n**3 // comm.size)
     A = Matrix({cell: heat_row(cell, n) for cell in mine})
-    source = np.indices((n, n, n)).sum(axis=0).ravel() + 3.0  # i + j + k, counting from 1
+    source = np.indices((n, n, n)).sum(axis=0).ravel() + 3.0  # (i + 1) + (j + 1) + (k + 1)
 
     if comm.rank == 0:
         print(f"CG on {n}^3 cells and {comm.size} rank(s). Rank 0 has {A.length - len(mine)} ghosts.")
     for name, product in (("original", A.original_product), ("reordered", A.reordered_product)):
-        x, residuals = solve(A, product, source[A.cells], tolerance=1e-8)
+        x, residuals = solve(A, product, source[A.cells], tolerance)
         whole = np.zeros(n**3)
         whole[A.cells] = x
         whole = comm.allreduce(whole)
@@ -164,7 +176,7 @@ def main() -> None:
         error = np.sqrt(dot(r, r)) / np.linalg.norm(source)
         if comm.rank == 0:
             print(f"  {name:9}  {len(residuals)} iterations, |b - A x| / |b| = {error:.1e}, last cell {whole[-1]:.6e}")
-        assert error < 2e-8, "the answer is wrong"
+        assert error < 2 * tolerance, "the answer is wrong"
 
 
 if __name__ == "__main__":

@@ -9,15 +9,16 @@ The discrete Fourier transform of a vector x of length n is
 
 Every y[k] needs every x[j], wherever it is. But let n = n1 n2, and write each index with two digits:
 
-    j = j1 + n1 j2,    k = k2 + n2 k1,    where j1 and k1 are below n1, and j2 and k2 are below n2
+    j = j1 + n1 j2,    k = k2 + n2 k1,    where 0 <= j1, k1 < n1 and 0 <= j2, k2 < n2
 
-Then j k / n = j1 k1 / n1 + j1 k2 / n + j2 k2 / n2 + j2 k1. As w(a + b) = w(a) w(b), and w(a whole number) = 1,
+Then j k / n = j1 k1 / n1 + j1 k2 / n + j2 k2 / n2 + j2 k1. Since w(a + b) = w(a) w(b), and w(a whole number) = 1,
 
     y[k] = sum over j1 of w(j1 k1 / n1) * w(j1 k2 / n) * (sum over j2 of x[j] w(j2 k2 / n2))
 
-Read from right to left, that is a short transform over j2, a multiplication by the twiddle factor, and a short
-transform over j1. Now see the vector as a matrix, stored row by row, of which each rank holds some whole rows. A
-transform along the rows needs no message, so transpose whenever the other index is wanted:
+Read from right to left, that is a short transform over j2; a multiplication by w(j1 k2 / n), which is called the
+twiddle factor; and a short transform over j1. Now see the vector as a matrix, stored row by row, so that x[j] is in row
+j2 and column j1. Each rank holds some whole rows. A transform along the rows needs no message, so transpose whenever
+the other index is wanted:
 
                                                    the matrix is indexed
     0. The input, x                                [j2, j1]
@@ -28,13 +29,12 @@ transform along the rows needs no message, so transpose whenever the other index
     5. Transform each row, of length n1            [k2, k1]
     6. Transpose, which gives y in natural order   [k1, k2]
 
-The three transposes are the only communication. Here is one, on two ranks, each letter being a block of the matrix:
+The three transposes are the only communication. Here is one, on two ranks. Each letter is a block of the matrix, and
+a' is the transpose of a:
 
-              rows       pack       all-to-all    local transpose
-    rank 0    a b        a, b       a             a' c'
-                                    c
-    rank 1    c d        c, d       b             b' d'
-                                    d
+              its rows    packed    after the all-to-all    after the local transpose
+    rank 0    [a b]       a, b      a stacked on c          [a' c']
+    rank 1    [c d]       c, d      b stacked on d          [b' d']
 """
 
 import numba
@@ -82,7 +82,7 @@ def transpose(a: np.ndarray) -> np.ndarray:
 
 
 def plan_row_transforms(rows: int, length: int) -> pyfftw.FFTW:
-    """A function that transforms each row of a matrix of this shape. FFTW tries several ways, and keeps the fastest."""
+    """A function that transforms each row of a matrix of this shape. The FFTW library plans it once, for reuse."""
     example = pyfftw.empty_aligned((rows, length), complex)
     return pyfftw.builders.fft(example, axis=1, planner_effort="FFTW_MEASURE")
 
@@ -114,8 +114,8 @@ def main() -> None:
     """Transform a random vector, and compare with NumPy's transform of the whole of it."""
     n1, n2 = 120, 360
     n = n1 * n2
-    if n1 % comm.size:
-        raise SystemExit(f"the number of ranks must divide {n1}")
+    if n1 % comm.size or n2 % comm.size:
+        raise SystemExit(f"the number of ranks must divide {n1} and {n2}")
     random = np.random.default_rng(0)  # the same on every rank
     x = random.standard_normal(n) + 1j * random.standard_normal(n)
     exact = np.fft.fft(x)

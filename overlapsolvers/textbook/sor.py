@@ -11,22 +11,24 @@ Successive over-relaxation (SOR) visits each point, finds its residual r (the ri
 
     u = u + omega r / 6
 
-With omega = 1 that satisfies the point's equation. Overshooting, with omega just under 2, converges much sooner.
+With omega = 1 that satisfies the point's equation. Overshooting, by a well-chosen omega below 2, converges much sooner.
 
 Colour the points like a chessboard. All neighbours of a red point are black, so the red points can be relaxed in any
 order, or all at once; and then so can the black ones. That is what lets ranks and threads share the work.
 
 Each rank owns a slab of z planes. It also keeps a copy of the next plane on either side, its ghosts, which an exchange
-of messages must renew after each colour. Only the slab's two outer planes, its boundary, are sent or read a ghost. If
-those are relaxed first, the exchange can run while the interior is. The paper compares three ways to use the threads.
-Time runs to the right; B is the boundary, I the interior, and ~ the exchange:
+of messages must renew after each colour. The neighbours need only the slab's two outer planes, its boundary. Relax
+those first, and they can travel while we relax the interior, which needs no ghost. The paper compares three ways to
+use a rank's threads. Time runs to the right; B is the boundary, I the interior, and ~ the exchange:
 
                 original            schedule            manual
     thread 0    BIIII ~~~~~~        B ~~~~~~ IIII       B ~~~~~~
     thread 1    BIIII               B IIII              B IIIIII
     thread 2    BIIII               B IIII              B IIIIII
 
-Manual gives up one thread's arithmetic. That costs little, as the others can already keep the memory busy.
+In schedule, OpenMP's static schedule gives thread 0 its share of the interior as usual, so the others wait for it. In
+manual, the shares are cut by hand, and thread 0 gets none. Where memory, not arithmetic, limits the speed, the other
+threads then finish almost as soon as all would have, and the exchange is hidden.
 """
 
 from collections.abc import Callable
@@ -42,7 +44,10 @@ RED, BLACK = 0, 1
 
 @numba.njit(nogil=True)  # without Python's global lock, so that the threads really run at once
 def relax(u: np.ndarray, b: np.ndarray, omega: float, colour: int, z_start: int, rows: np.ndarray) -> float:
-    """Relax the points of one colour in some rows (k, j) of a slab. Return the sum of their squared residuals."""
+    """Relax the points of one colour in some rows (k, j) of a slab. Return the sum of their squared residuals.
+
+    u and b are indexed [k, j, i], along z, y and x. Index 0 is a ghost or a wall, so the points start at 1.
+    """
     squares = 0.0
     for k, j in rows:
         # A point is red if its indexes in the whole grid have an even sum. Every second point is of this colour.
@@ -75,7 +80,7 @@ def in_parallel(task: Callable[[int], None], threads: int) -> None:
 
 
 class Slab:
-    """This rank's planes, from plane z_start of the whole grid on. Manual needs at least two threads."""
+    """This rank's planes, from plane z_start of the whole grid on."""
 
     def __init__(self, b: np.ndarray, z_start: int, omega: float, threads: int) -> None:
         self.b = np.pad(b, 1)  # one more layer all round, for the ghosts and the walls
@@ -106,6 +111,7 @@ class Slab:
             self.relax_share(colour, self.interior, thread, threads)
 
         def manual(thread: int) -> None:
+            assert threads > 1, "manual needs a second thread to compute"
             if thread == 0:
                 exchange(self.u)
             else:
@@ -116,10 +122,10 @@ class Slab:
             exchange(self.u)
         else:
             in_parallel(lambda thread: self.relax_share(colour, self.boundary, thread, threads), threads)
-            in_parallel({"schedule": schedule, "manual": manual}[model], threads)
+            in_parallel(schedule if model == "schedule" else manual, threads)
 
     def iterate(self, model: str) -> float:
-        """Take one iteration. Return the norm, over all ranks, of the residuals that it met."""
+        """Take one iteration. Return the norm, over all ranks, of the residuals from just before each relaxation."""
         self.squares[:] = 0
         self.half_sweep(RED, model)
         self.half_sweep(BLACK, model)
@@ -145,7 +151,7 @@ def main() -> None:
     for model in ("original", "schedule", "manual"):
         slab = Slab(h**2 * f, planes[0], omega, threads=3)
         residuals = [slab.iterate(model)]
-        while residuals[-1] > 1e-10 * residuals[0] and len(residuals) < 1000:
+        while residuals[-1] > 1e-10 * residuals[0] and len(residuals) < 10_000:
             residuals.append(slab.iterate(model))
         error = np.sqrt(comm.allreduce(np.sum((slab.u[1:-1, 1:-1, 1:-1] - exact) ** 2)) / n**3)
         if comm.rank == 0:
