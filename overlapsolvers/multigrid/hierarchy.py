@@ -1,10 +1,12 @@
-"""The levels, and the V-cycle over them. On each level, from x = 0:
+"""The levels of multigrid, and the V-cycle over them. On each level, from x = 0:
 
 1. Smooth: two red-black sweeps, which leave an error that varies slowly.
 2. Restrict: sum the residual over the cells of each coarse cell, to get the next level's b.
 3. Solve that level: by this same cycle, or on the coarsest by a dense inverse.
 4. Prolong: add each coarse value to its fine cells.
 5. Smooth again, in the reverse order, which keeps the cycle symmetric.
+
+``plan.py`` chooses the coarse cells, and ``conductances.py`` makes their operators.
 """
 
 from __future__ import annotations
@@ -27,43 +29,50 @@ from ..stencil.sweeps import Sweeps
 from . import conductances, kernels, plan
 
 SWEEPS = 2
-"""Before the coarse correction, and in the reverse order after it, which keeps the cycle symmetric."""
+"""The red-black iterations in step 1, and again in step 5."""
 OMEGA = 1.15
 """For diffusion in two or three dimensions, a little over-relaxation smooths best (Yavneh 1996)."""
 
 
 class _Level:
-    """A level's fields, and the moves between it and the next coarser one."""
+    """A level's operator, and the restriction and prolongation between it and the next coarser level."""
 
     def __init__(self, board: Checkerboard, coefficients: Coefficients, step: plan.Step) -> None:
-        self.board, self.coefficients, self.step, partition = board, coefficients, step, board.partition
-        mine = zip(step.edges, partition.slices, step.merged.slices, strict=True)
-        self._edges = on_three_axes([e[own.start : own.stop + 1] - fine.start for e, fine, own in mine], np.arange(2))
-        self._rows = tuple((0, len(edges) - 1) for edges in self._edges[:2])
-        self._scratch = board.engine.zeros((board.engine.slots, 2, board.shape[3] + 16), board.dtype)
-        self._merged = self.coarse = board.engine.zeros(step.merged.local_shape, board.dtype)
-        self._moves = None
-        if step.coarse is not step.merged:
-            ends = step.merged, step.coarse
-            self._moves = (
-                between_blocks(board.engine, *ends, board.dtype),
-                between_blocks(board.engine, *ends[::-1], board.dtype),
-            )
+        self.board = board
+        self.coefficients = coefficients
+        self.step = step
+        engine = board.engine
+        own_edges = [
+            edges[coarse.start : coarse.stop + 1] - fine.start
+            for edges, fine, coarse in zip(step.edges, board.partition.slices, step.merged.slices, strict=True)
+        ]
+        self._edges = on_three_axes(own_edges, np.arange(2))  # an axis that the grid lacks has one cell
+        self._rows = tuple((0, len(edges) - 1) for edges in self._edges[:2])  # all the coarse planes and rows
+        self._scratch = engine.zeros((engine.slots, 2, board.shape[3] + 16), board.dtype)
+        self._merged = engine.zeros(step.merged.local_shape, board.dtype)
+        """The coarse cells over this rank's fine ones."""
+        self.coarse = self._merged
+        """This rank's block of the coarse level: its b after `restrict`, and its x before `prolong`."""
+        self._agglomerates = step.coarse is not step.merged
+        if self._agglomerates:
+            self._gather = between_blocks(engine, step.merged, step.coarse, board.dtype)
+            self._scatter = between_blocks(engine, step.coarse, step.merged, board.dtype)
             self.coarse = np.zeros(step.coarse.local_shape, board.dtype)
 
     def restrict(self, x: np.ndarray, b: np.ndarray) -> None:
-        """Sum the residual over each coarse cell, into ``coarse``."""
+        """Sum the residual over each coarse cell, into ``coarse``. Collective."""
         self._compute("restrict", kernels.restrict, x, b, *self.coefficients.arguments)
-        if self._moves:
-            self._moves[0].run(self._merged, self.coarse)
+        if self._agglomerates:
+            self._gather.run(self._merged, self.coarse)
 
     def prolong(self, x: np.ndarray) -> None:
-        """Add each value of ``coarse`` to its fine cells."""
-        if self._moves:
-            self._moves[1].run(self.coarse, self._merged)
+        """Add each value of ``coarse`` to its fine cells. Collective."""
+        if self._agglomerates:
+            self._scatter.run(self.coarse, self._merged)
         self._compute("prolong", kernels.prolong, x, self.board.parity)
 
     def _compute(self, name: str, kernel: Callable[..., None], *arguments: object) -> None:
+        """Share the coarse rows among the threads. ``arguments`` are the kernel's first ones."""
         block = self._merged.reshape(on_three_axes(self._merged.shape, 1))
 
         def run(part: int, parts: int, slot: int) -> None:
@@ -84,38 +93,54 @@ class VCycle:
         self._A = A
         self._layers: list[plan.Layers] = []
         self._levels: list[_Level] = []
+        """From the finest down, without the coarsest, which is only a dense inverse."""
         self._smoothers: list[Sweeps] = []
-        """Of the levels below the finest, whose fields are the caller's."""
+        """For the levels from the second on. The finest level's is made by `bind`, on the caller's vectors."""
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
+        """The global shape of each level, from the finest down. Not collective."""
         return [self._A.partition.shape, *(level.step.coarse.shape for level in self._levels)]
 
     def refresh(self) -> None:
-        """Work out the coarse operators. The levels stay, unless the new couplings call for others."""
+        """Work out the coarse operators. The levels stay, unless the new couplings call for others. Collective."""
         A = self._A
-        sign = -1.0 if A.properties.least_diagonal == -A.properties.largest_diagonal else 1.0
-        current, large = conductances.of_stencil(A, sign), A.properties.largest_diagonal or 1.0
-        layers = plan.layers(current)
-        if not self._levels or not all(map(plan.Layers.like, layers, self._layers)):
+        properties = A.properties
+        negative_diagonal = properties.least_diagonal == -properties.largest_diagonal
+        sign = -1.0 if negative_diagonal else 1.0
+        large = properties.largest_diagonal or 1.0
+        operator = conductances.of_stencil(A, sign)
+        layers = plan.layers(operator)
+        if not self._levels or not all(new.is_close_to(old) for new, old in zip(layers, self._layers, strict=True)):
             self._build(layers)
-        flow = max(axis.skew / axis.coupling if axis.coupling else 0 for axis in A.properties.axes)
+        flow = max(axis.skew / axis.coupling if axis.coupling else 0 for axis in properties.axes)
         self._omega = OMEGA if flow < 1e-3 and A.partition.ndim > 1 else 1.0
-        for level, below in zip(self._levels, [*self._levels[1:], None], strict=True):
+
+        for depth, level in enumerate(self._levels):  # each makes the operator of the level below it
             for axis, edges in enumerate(level.step.edges):
-                if len(edges) <= len(layers[axis].widths):
-                    current = conductances.merged(current, axis, edges, layers[axis].widths)
+                coarse_cells = len(edges) - 1
+                if coarse_cells < len(layers[axis].widths):
+                    operator = conductances.merged(operator, axis, edges, layers[axis].widths)
                     layers[axis] = layers[axis].merged(edges)
             if level.step.coarse is not level.step.merged:
-                current = current.moved(level.step.coarse)
-            if below:
-                below.coefficients.store(sign * current.center(large), *current.couplings(sign))
-        mine = all(current.partition.local_shape)
-        self._inverse = sign * _inverse(current.dense(large), A.singular) if mine else np.zeros((0, 0))
+                operator = operator.moved(level.step.coarse)
+            if depth + 1 < len(self._levels):
+                center = sign * operator.center(large)
+                lower, upper = operator.couplings(sign)
+                self._levels[depth + 1].coefficients.store(center, lower, upper)
+        if all(operator.partition.local_shape):  # one rank has all of the coarsest level
+            self._inverse = sign * _inverse(operator.dense(large), A.singular)
+        else:
+            self._inverse = np.zeros((0, 0))
 
     def _build(self, layers: list[plan.Layers]) -> None:
-        A, self._layers, self._levels, self._smoothers = self._A, list(layers), [], []
-        board, coefficients = A.space, A.coefficients
+        """Make the levels and their fields, as yet without coarse operators. Collective."""
+        A = self._A
+        self._layers = list(layers)
+        self._levels = []
+        self._smoothers = []
+        board = A.space
+        coefficients = A.coefficients
         for step in plan.steps(A.partition, layers):
             if self._levels:
                 board = Checkerboard(A.engine, self._levels[-1].step.coarse, A.space.dtype)
@@ -125,17 +150,19 @@ class VCycle:
             self._levels.append(_Level(board, coefficients, step))
 
     def bind(self, source: Vector, target: Vector) -> Callable[[], None]:
+        """A function that sets ``target`` to one V-cycle's solution of ``A x = source``. Both calls are collective."""
         finest = Sweeps(self._A.space, self._A.coefficients, target.stored, source.stored)
-        filled = self._A.space.ghosts(target.stored)
+        ghosts = self._A.space.ghosts(target.stored)
 
         def apply() -> None:
             self._cycle(0, finest)
-            for ghosts in filled:  # the rule of `VectorSpace`
-                ghosts.fill(0)
+            for view in ghosts:  # the sweeps have filled them, and a `VectorSpace` needs them zero
+                view.fill(0)
 
         return apply
 
     def _cycle(self, depth: int, smoother: Sweeps) -> None:
+        """Steps 1 to 5 on one level, whose x and b are the smoother's. Collective."""
         level = self._levels[depth]
         level.board.engine.clear(smoother.x)
         smoother.smooth(self._omega, SWEEPS)  # 1
@@ -143,7 +170,8 @@ class VCycle:
         if depth + 1 == len(self._levels):  # 3
             level.coarse.flat[:] = self._inverse @ level.coarse.ravel()
         else:
-            below, board = self._smoothers[depth], self._levels[depth + 1].board
+            below = self._smoothers[depth]
+            board = self._levels[depth + 1].board
             board.copy_in(level.coarse, below.b)
             self._cycle(depth + 1, below)
             board.copy_out(below.x, level.coarse)
@@ -152,10 +180,17 @@ class VCycle:
 
 
 def _inverse(matrix: np.ndarray, singular: bool) -> np.ndarray:
-    """Of the coarsest level. A singular one is made regular by a term that acts on constants alone."""
+    """The inverse of the coarsest level's matrix, which is scaled to a unit diagonal for the inversion.
+
+    A singular one is made regular by adding the projection onto ``roots``, which is what scaling makes of a constant.
+    """
     roots = np.sqrt(np.abs(matrix.diagonal()))
     scales = np.outer(roots, roots)
-    return np.linalg.inv(matrix / scales + singular * scales / (roots @ roots) + 1e-15 * np.eye(len(roots))) / scales
+    scaled = matrix / scales
+    if singular:
+        scaled += scales / (roots @ roots)
+    scaled += 1e-15 * np.eye(len(roots))  # against a pivot that is exactly zero
+    return np.linalg.inv(scaled) / scales
 
 
 preconditioner.BY_NAME["multigrid"] = VCycle

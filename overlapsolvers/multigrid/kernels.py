@@ -1,4 +1,19 @@
-"""Restriction and prolongation, between a checkerboard field and a plain block of the next coarser level."""
+"""Restriction and prolongation, between a checkerboard field and a plain block of the next coarser level::
+
+    coarse[c] = the sum of (b - A x)[i] over the fine cells i of c          `restrict`
+    x[i] += coarse[c] for the fine cells i of c                             `prolong`
+
+The words, and the arguments for the coefficients, are those of ``stencil/kernels.py``. The others are:
+
+``edges``
+    For z, y and x: coarse cell ``n`` is made of the fine ones from ``edges[n]`` up to ``edges[n + 1]``.
+``halves``
+    Scratch for one fine row: point ``i`` is at ``halves[i % 2, i // 2]``, so that each half lines up with a run.
+``rows``
+    The ranges of coarse planes and of coarse rows to work on.
+
+They are not grouped, as the calls on coarse levels are many and small.
+"""
 
 from __future__ import annotations
 
@@ -18,18 +33,20 @@ from ..stencil.kernels import (
     neighbours,
     offsets_of_row,
     place_of_row,
+    points_before,
     product_at,
     varying_couplings,
 )
 
 
 @inline
-def _add_residuals(center: Any, c: Any, v: Any, b: Any, sums: Any, count: int) -> None:
+def _add_residuals(center: Any, couplings: Any, xs: Any, b: Any, sums: Any, count: int) -> None:
+    """``sums += b - A x`` along a run. ``sums`` has room for a whole last vector."""
     for m in range(0, count, LANES):
-        prefetch(v[1], m + AHEAD)
-        prefetch(v[2], m + AHEAD)
+        prefetch(xs[1], m + AHEAD)
+        prefetch(xs[2], m + AHEAD)
         prefetch(b, m + AHEAD)
-        store(sums, m, load(sums, m) + (load(b, m) - product_at(center, c, v, m)), LANES)
+        store(sums, m, load(sums, m) + (load(b, m) - product_at(center, couplings, xs, m)), LANES)
 
 
 @kernel
@@ -45,34 +62,47 @@ def restrict(
     halves: np.ndarray,
     rows: tuple[tuple[int, int], tuple[int, int]],
 ) -> None:
-    """Sum ``b - A x`` over the cells of some rows of a plain coarse block. ``halves`` is for even and odd points."""
-    along, nx, zero = row(edges[2], 0), edges[2][-1], load(x.dtype.type(0), 0)
-    for plane in range(*rows[0]):
-        for line in range(*rows[1]):
+    """``coarse[c] = the sum of b - A x over the fine cells of c``, in some coarse rows.
+
+    The residual is summed as it is computed, so it never goes to memory as a field.
+    """
+    x_edges = row(edges[2], 0)
+    nx = edges[2][-1]
+    zero = load(x.dtype.type(0), 0)
+    for coarse_k in range(*rows[0]):
+        for coarse_j in range(*rows[1]):
+            # Sum over z and y, into halves.
             for odd in range(2):
-                sums, count = row(halves, (odd, 0)), (nx + 1 - odd) >> 1
+                sums = row(halves, (odd, 0))
+                count = points_before(nx, odd)
                 for m in range(0, count, LANES):
                     store(sums, m, zero, LANES)
-                for k in range(edges[0][plane], edges[0][plane + 1]):
-                    for j in range(edges[1][line], edges[1][line + 1]):
-                        colour, at = (odd + parity + k + j) & 1, offsets_of_row(offsets, k, j, odd)
+                for k in range(edges[0][coarse_k], edges[0][coarse_k + 1]):
+                    for j in range(edges[1][coarse_j], edges[1][coarse_j + 1]):
+                        colour = (odd + parity + k + j) & 1
+                        at = offsets_of_row(offsets, k, j, odd)
                         place = place_of_row(x, colour, k, j)
-                        v, rhs = neighbours(x, place, colour, odd), flat_from(b, place)
+                        xs = neighbours(x, place, colour, odd)
+                        rhs = flat_from(b, place)
                         if form == CONSTANT:
-                            _add_residuals(pool[at[0]], constant_couplings(pool, at), v, rhs, sums, count)
+                            _add_residuals(pool[at[0]], constant_couplings(pool, at), xs, rhs, sums, count)
                         elif form == VARYING_CENTER:
-                            _add_residuals(row(pool, at[0]), constant_couplings(pool, at), v, rhs, sums, count)
+                            _add_residuals(row(pool, at[0]), constant_couplings(pool, at), xs, rhs, sums, count)
                         else:
-                            _add_residuals(row(pool, at[0]), varying_couplings(row(pool, 0), at), v, rhs, sums, count)
-            out, even, odds = row(coarse, (plane, line, 0)), row(halves, (0, 0)), row(halves, (1, 0))
-            if 2 * coarse.shape[2] == nx:
+                            _add_residuals(row(pool, at[0]), varying_couplings(row(pool, 0), at), xs, rhs, sums, count)
+
+            # Sum over x.
+            out = row(coarse, (coarse_k, coarse_j, 0))
+            evens = row(halves, (0, 0))
+            odds = row(halves, (1, 0))
+            if 2 * coarse.shape[2] == nx:  # every coarse cell is a pair, and the loop vectorises
                 for n in range(coarse.shape[2]):
-                    out[n] = even[n] + odds[n]
-                continue
-            for n in range(coarse.shape[2]):
-                out[n] = 0
-                for i in range(along[n], along[n + 1]):
-                    out[n] += row(halves, (i & 1, i >> 1))[0]
+                    out[n] = evens[n] + odds[n]
+            else:
+                for n in range(coarse.shape[2]):
+                    out[n] = 0
+                    for i in range(x_edges[n], x_edges[n + 1]):
+                        out[n] += row(halves, (i & 1, i >> 1))[0]  # halves[i % 2, i // 2]
 
 
 @kernel
@@ -84,22 +114,28 @@ def prolong(
     halves: np.ndarray,
     rows: tuple[tuple[int, int], tuple[int, int]],
 ) -> None:
-    """Add each value in some rows of a plain coarse block to its fine cells."""
-    along, nx = row(edges[2], 0), edges[2][-1]
-    for plane in range(*rows[0]):
-        for line in range(*rows[1]):
-            even = odds = values = row(coarse, (plane, line, 0))
+    """``x[i] += coarse[c]`` for the fine cells ``i`` of ``c``, in some coarse rows."""
+    x_edges = row(edges[2], 0)
+    nx = edges[2][-1]
+    for coarse_k in range(*rows[0]):
+        for coarse_j in range(*rows[1]):
+            # Spread over x. If every coarse cell is a pair, the coarse row lines up with both runs as it is.
+            values = row(coarse, (coarse_k, coarse_j, 0))
+            evens = values
+            odds = values
             if 2 * coarse.shape[2] != nx:
-                even, odds = row(halves, (0, 0)), row(halves, (1, 0))
+                evens = row(halves, (0, 0))
+                odds = row(halves, (1, 0))
                 for n in range(coarse.shape[2]):
-                    for i in range(along[n], along[n + 1]):
-                        row(halves, (i & 1, i >> 1))[0] = values[n]
-            for k in range(edges[0][plane], edges[0][plane + 1]):
-                for j in range(edges[1][line], edges[1][line + 1]):
+                    for i in range(x_edges[n], x_edges[n + 1]):
+                        row(halves, (i & 1, i >> 1))[0] = values[n]  # halves[i % 2, i // 2]
+
+            # Add that to each fine row.
+            for k in range(edges[0][coarse_k], edges[0][coarse_k + 1]):
+                for j in range(edges[1][coarse_j], edges[1][coarse_j + 1]):
                     for odd in range(2):
-                        own, count = (
-                            flat_from(x, place_of_row(x, (odd + parity + k + j) & 1, k, j)),
-                            (nx + 1 - odd) >> 1,
-                        )
+                        colour = (odd + parity + k + j) & 1
+                        run = flat_from(x, place_of_row(x, colour, k, j))
+                        count = points_before(nx, odd)
                         for m in range(0, count, LANES):
-                            store(own, m, load(own, m) + load(odds if odd else even, m), count - m)
+                            store(run, m, load(run, m) + load(odds if odd else evens, m), count - m)

@@ -1,4 +1,8 @@
-"""`Multigrid`: V-cycles as a solver of their own."""
+"""`Multigrid`: V-cycles as a solver of their own. An iteration is:
+
+1. Apply one V-cycle to the residual, which gives a correction (`VCycle`, in ``hierarchy.py``).
+2. Combine it with the last corrections, and update x and the residual (`FlexibleCG`, in ``krylov/flexible.py``).
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,8 @@ class Multigrid(Solver):
     ([(20, 9), (10, 5)], True)
     """
 
-    _NAME, _IF_DIVERGED = "Multigrid", "check that A is definite or diagonally dominant"
+    _NAME = "Multigrid"
+    _IF_DIVERGED = "check that A is definite or diagonally dominant"
 
     def __init__(self, A: Stencil, *, incompatible: str = "raise") -> None:
         self.A = checked_stencil(A)
@@ -65,12 +70,14 @@ class _Cycles(FlexibleCG):
     M: VCycle
 
     def __init__(self, A: StencilOperator) -> None:
-        super().__init__(A, VCycle(A))
+        super().__init__(A, VCycle(A))  # 2, around 1
 
     def refresh(self, context: Context) -> None:
+        """Check the diagonal, and work out the coarse operators, for the present coefficients. Collective."""
         self.A.check_diagonal("Multigrid")
         super().refresh(context)
 
     def for_transpose(self) -> Method | None:
+        """Multigrid on the transposed operator, or None if the operator is symmetric. Collective."""
         transposed = self.A.transposed()
         return None if transposed is None else _Cycles(transposed)

@@ -1,11 +1,17 @@
 """Which cells are merged on each level, and where the coarse levels live.
 
-Relaxation smooths an error only along the strongest couplings, so only those may be coarsened. The couplings give each
-layer of cells a width, as if they came from a stretched grid. Each level merges the pairs of layers that fit within a
-limit, and the limit then doubles. So thin cells go first, and the grid tends to an even one.
+Relaxation smooths an error only along the strongest couplings, so only those may be coarsened (semi-coarsening).
+A *layer* is all the cells with one index along an axis.
 
-A plane across which the coefficients jump is a barrier. Cells are merged across it only when those on both sides have
-been merged all the way to the next barriers.
+1. From the couplings, give each layer a width, as if they came from a stretched grid. Mark the planes across which
+   the coefficients jump as *barriers*.
+
+Then, for each level:
+
+2. Merge pairs of layers that together fit within a limit. Layers are merged across a barrier only when those on both
+   sides have been merged all the way to the next barriers.
+3. Double the limit. So thin cells go first, and the grid tends to an even one.
+4. If the blocks have become small, move the level to fewer ranks (agglomeration).
 """
 
 from __future__ import annotations
@@ -21,121 +27,148 @@ from ..layout.partition import Partition
 from .conductances import Conductances
 
 COARSEST = 64
-"""Points. The level with no more than these is solved directly."""
+"""A level with no more points than this is solved directly."""
 POINTS_PER_RANK = 8192
-"""A level with fewer for each rank moves to fewer ranks."""
+"""A level with fewer points for each rank moves to fewer ranks."""
 
 _SLACK = 1.6  # a layer this much wider than the thinnest still counts as thin
 _SAMPLES = 16  # on each other axis, to find a layer's width from
-_THINNEST_BLOCK = 4
-_JUMP, _SHARE_OF_PLANE = 10, 0.2
+_THINNEST_BLOCK = 4  # cells. A level whose blocks are all thinner along an axis gets new blocks.
+_JUMP = 10  # the ratio between a cell's two couplings along an axis that counts as a jump
+_SHARE_OF_PLANE = 0.2  # a plane is a barrier if more than this share of it has a jump
 
 
 class Step(NamedTuple):
+    """How one level is coarsened into the next."""
+
     edges: list[np.ndarray]
     """For each axis, the first fine cell of each coarse one, and the end."""
     merged: Partition
     """The coarse level, on the fine one's ranks."""
     coarse: Partition
+    """The coarse level, on the ranks that solve it. If it does not move, this is the same object as ``merged``."""
 
 
 class Layers(NamedTuple):
-    """The layers of cells across one axis."""
+    """The layers of cells across one axis, of the whole grid. Nothing here communicates."""
 
     widths: np.ndarray
     barriers: np.ndarray
     """A flag for each face, and for both ends."""
 
-    def fitting(self, limit: float) -> np.ndarray:
-        """For each face, whether the layers beside it may be merged."""
-        lone = self.barriers[1:] & self.barriers[:-1]
-        free = ~self.barriers[1:-1] | (lone[1:] & lone[:-1])
-        return np.r_[False, free & (self.widths[1:] + self.widths[:-1] <= limit), False]
+    def mergeable(self, limit: float) -> np.ndarray:
+        """For each face, and for both ends, whether the layers beside it may be merged."""
+        between_barriers = self.barriers[1:] & self.barriers[:-1]  # for each layer
+        may_cross = ~self.barriers[1:-1] | (between_barriers[1:] & between_barriers[:-1])
+        fits = self.widths[1:] + self.widths[:-1] <= limit
+        return np.r_[False, may_cross & fits, False]
 
     def merged(self, edges: np.ndarray) -> Layers:
+        """The layers that are left when only the faces in ``edges`` are kept."""
         return Layers(np.add.reduceat(self.widths, edges[:-1]), self.barriers[edges])
 
-    def like(self, other: Layers) -> bool:
-        return np.abs(np.log(self.widths / other.widths)).max() < 0.4 and np.array_equal(self.barriers, other.barriers)
+    def is_close_to(self, other: Layers) -> bool:
+        """Whether the same levels serve both: the barriers are equal, and the widths within a factor of about 1.5."""
+        widths_close = np.abs(np.log(self.widths / other.widths)).max() < 0.4
+        return widths_close and np.array_equal(self.barriers, other.barriers)
 
 
 def layers(operator: Conductances) -> list[Layers]:
-    """For each axis, with the thinnest layer near 1. Collective.
+    """Step 1: each axis's layers, scaled so that the thinnest pair has a mean width of 1. Collective.
 
-    A coupling is k times the volume over the square of the width. Only the last differs between a cell's axes.
+    A coupling is ``k volume / width**2``, and only the width differs between a cell's ``d`` axes. So::
+
+        log(coupling) - its mean over the axes = -2 (log(width) - its mean over the axes)
+
+    From layer to layer only this axis's width changes, and the left side shows ``(d - 1) / d`` of that change.
     """
-    partition, found = operator.partition, []
-    axes = [axis for axis, length in enumerate(partition.shape) if length > 1] or [0]
-    mine = np.concatenate([_sampled(operator, axis, axes) for axis in range(partition.ndim)], axis=1)
-    sums = operator.engine.reduce(mine)
-    for logs, weak_below, weak_above in np.split(sums[1:] / sums[0], np.cumsum(partition.shape)[:-1], axis=1):
-        varying = (logs - logs.mean()) * len(axes) / (len(axes) - 1) if np.ptp(logs) > 1e-6 else 0 * logs
-        barriers = np.r_[True, weak_below[1:] + weak_above[:-1] > _SHARE_OF_PLANE, True]
-        found.append(Layers(np.exp(-(logs.mean() + varying) / 2), barriers))
-    thinnest = min(((w[1:] + w[:-1]).min() / 2 for w, _ in found if len(w) > 1), default=1)
+    partition = operator.partition
+    long_axes = [axis for axis, length in enumerate(partition.shape) if length > 1] or [0]
+    d = len(long_axes)
+    own_sums = np.concatenate([_sample_layers(operator, axis, long_axes) for axis in range(partition.ndim)], axis=1)
+    sums = operator.engine.reduce(own_sums)
+    means = sums[1:] / sums[0]
+    found = []
+    for logs, weak_below, weak_above in np.split(means, np.cumsum(partition.shape)[:-1], axis=1):  # axis by axis
+        variation = (logs - logs.mean()) * d / (d - 1) if np.ptp(logs) > 1e-6 else np.zeros_like(logs)
+        widths = np.exp(-(logs.mean() + variation) / 2)
+        share_with_jump = weak_below[1:] + weak_above[:-1]  # of each face, as the cells on its two sides see it
+        found.append(Layers(widths, np.r_[True, share_with_jump > _SHARE_OF_PLANE, True]))
+    thinnest = min(((widths[1:] + widths[:-1]).min() / 2 for widths, _ in found if len(widths) > 1), default=1)
     return [Layers(widths / thinnest, barriers) for widths, barriers in found]
 
 
-def _sampled(operator: Conductances, axis: int, axes: list[int]) -> np.ndarray:
-    """For each layer, this rank's sums over some of its cells.
+def _sample_layers(operator: Conductances, axis: int, long_axes: list[int]) -> np.ndarray:
+    """For each layer across an axis, this rank's sums over a sample of its cells.
 
-    They are of: one; the logarithm of the axis's coupling over the mean of all axes'; and whether the cell's lower
-    face, or its upper one, is far weaker than the other.
+    The four rows sum: 1; the logarithm of this axis's coupling, less its mean over the axes; whether the cell's lower
+    face is far weaker than its upper one; and the reverse.
     """
-    partition, sums = operator.partition, np.zeros((4, operator.partition.shape[axis]))
+    partition = operator.partition
+    sums = np.zeros((4, partition.shape[axis]))
     if not all(partition.local_shape):
         return sums
-    steps = [1 if other == axis else n // _SAMPLES | 1 for other, n in enumerate(partition.shape)]
-    points = tuple(slice(-own.start % step, None, step) for own, step in zip(partition.slices, steps, strict=True))
-    lower, upper = (
-        np.abs([np.broadcast_to(c, partition.local_shape)[points] for c in side])
-        for side in (operator.lower, operator.upper)
-    )
+    sample = []
+    for other, (length, own) in enumerate(zip(partition.shape, partition.slices, strict=True)):
+        stride = 1 if other == axis else (length // _SAMPLES) | 1  # made odd
+        first = -own.start % stride  # the global indexes are multiples of the stride, whatever the blocks
+        sample.append(slice(first, None, stride))
+    lower = np.abs([np.broadcast_to(c, partition.local_shape)[tuple(sample)] for c in operator.lower])
+    upper = np.abs([np.broadcast_to(c, partition.local_shape)[tuple(sample)] for c in operator.upper])
+
     strengths = np.maximum(lower, upper)
-    logs = np.log(np.maximum(strengths, 1e-12 * strengths.max(axis=0) + 1e-300))
-    low, high = lower[axis], upper[axis]
-    terms = np.array([np.ones(low.shape), logs[axis] - logs[axes].mean(axis=0), _JUMP * low < high, _JUMP * high < low])
-    sums[:, partition.slices[axis]] = terms.sum(
-        axis=tuple(1 + other for other in range(partition.ndim) if other != axis)
-    )
+    floor = 1e-12 * strengths.max(axis=0) + 1e-300  # which keeps the logarithms finite
+    logs = np.log(np.maximum(strengths, floor))
+    relative_log = logs[axis] - logs[long_axes].mean(axis=0)
+    weak_below = _JUMP * lower[axis] < upper[axis]
+    weak_above = _JUMP * upper[axis] < lower[axis]
+    terms = np.array([np.ones(relative_log.shape), relative_log, weak_below, weak_above])
+    within_layer = tuple(1 + other for other in range(partition.ndim) if other != axis)
+    sums[:, partition.slices[axis]] = terms.sum(axis=within_layer)
     return sums
 
 
 def steps(partition: Partition, axes: list[Layers]) -> Iterator[Step]:
-    """From the finest level down to one that is small, and on one rank. There is at least one step."""
+    """Steps 2 to 4, from the finest level down to one that is small and on one rank. Not collective.
+
+    There is at least one `Step`.
+    """
     limit = 2 * _SLACK
     while True:
-        while math.prod(partition.shape) > COARSEST and not any(along.fitting(limit).any() for along in axes):
+        while math.prod(partition.shape) > COARSEST and not any(along.mergeable(limit).any() for along in axes):
             limit *= 2
-        merged, edges = partition, [_pairs(along.fitting(limit), partition.table[:, n]) for n, along in enumerate(axes)]
-        for n, kept in enumerate(edges):
-            merged = merged.coarsened(n, kept)
-        axes, limit = [along.merged(kept) for along, kept in zip(axes, edges, strict=True)], 2 * limit
-        partition = _gathered(merged)
+        edges = [_kept_faces(along.mergeable(limit), partition.table[:, axis]) for axis, along in enumerate(axes)]  # 2
+        merged = partition
+        for axis, kept in enumerate(edges):
+            merged = merged.coarsened(axis, kept)
+        axes = [along.merged(kept) for along, kept in zip(axes, edges, strict=True)]
+        limit *= 2  # 3
+        partition = _agglomerated(merged)  # 4
         yield Step(edges, merged, partition)
         if math.prod(partition.shape) <= COARSEST:
             return
 
 
-def _pairs(fits: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """Pair neighbours that fit, from the low end of each run of them, and never across ranks."""
-    fits[cuts] = False
-    place = np.arange(len(fits))
-    since = place - np.maximum.accumulate(np.where(fits, 0, place))
-    return place[since % 2 == 0]
+def _kept_faces(mergeable: np.ndarray, between_ranks: np.ndarray) -> np.ndarray:
+    """The faces that stay when layers are paired: of each stretch of mergeable faces, the first, third, ... go."""
+    mergeable[between_ranks] = False
+    faces = np.arange(len(mergeable))
+    last_fixed_face = np.maximum.accumulate(np.where(mergeable, 0, faces))
+    return faces[(faces - last_fixed_face) % 2 == 0]
 
 
-def _gathered(partition: Partition) -> Partition:
+def _agglomerated(partition: Partition) -> Partition:
     """The partition itself, if its blocks are large and thick enough; or else compact blocks on fewer ranks."""
-    lengths, total = partition.lengths, math.prod(partition.shape)
-    lengths = lengths[lengths.all(axis=1)]
-    most = min(max(total // POINTS_PER_RANK, 1), len(lengths))
-    if len(lengths) == most and (lengths.max(axis=0) >= np.minimum(partition.shape, _THINNEST_BLOCK)).all():
+    blocks = partition.lengths[partition.lengths.all(axis=1)]  # the shapes of those that are not empty
+    most_ranks = min(max(math.prod(partition.shape) // POINTS_PER_RANK, 1), len(blocks))
+    if len(blocks) == most_ranks and (blocks.max(axis=0) >= np.minimum(partition.shape, _THINNEST_BLOCK)).all():
         return partition
     procs = [1] * partition.ndim
-    while 2 * math.prod(procs) <= most:
-        procs[int(np.divide(partition.shape, procs).argmax())] *= 2
-    table = np.zeros_like(partition.table)
+    while 2 * math.prod(procs) <= most_ranks:
+        longest_axis = int(np.divide(partition.shape, procs).argmax())
+        procs[longest_axis] *= 2
+    table = np.zeros_like(partition.table)  # the ranks that are left over get empty blocks
     for rank, place in enumerate(np.ndindex(*procs)):
-        table[rank] = [span(*cut) for cut in zip(partition.shape, place, procs, strict=True)]
+        for axis, length in enumerate(partition.shape):
+            table[rank, axis] = span(length, place[axis], procs[axis])
     return partition.with_table(partition.shape, table)

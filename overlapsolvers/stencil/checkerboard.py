@@ -1,8 +1,19 @@
-"""Blocks stored with their red and black points apart, and their halos, one colour at a time."""
+"""Blocks stored with their red and black points apart, and their halos, one colour at a time.
+
+A half-sweep takes every other point of a row. In the natural order it would waste half of each cache line and of each
+SIMD vector. So each plane is stored as two half planes, one of each colour::
+
+    natural order                red half        black half
+    r0 b1 r2 b3 r4 b5            r0 r2 r4        b1 b3 b5
+    b0 r1 b2 r3 b4 r5     ->     r1 r3 r5        b0 b2 b4
+
+A *block* is a rank's array in the natural order, and a *field* is the same in this storage.
+"""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +38,7 @@ class Checkerboard(VectorSpace):
 
     Point ``(k, j, i)`` of a block stands at ``field[k + 1, colour, j + 1, i // 2 + 1]``, with one layer of
     ghosts all round. An axis that the partition lacks has length 1 and no ghosts.
+    The constructor is not collective.
     """
 
     unused_entries = 1
@@ -34,20 +46,23 @@ class Checkerboard(VectorSpace):
     def __init__(self, engine: Engine, partition: Partition, dtype: np.dtype) -> None:
         super().__init__(engine, partition, dtype)
         self.box = partition.local(partition.box)
-        self.block_shape = nz, ny, nx = on_three_axes(partition.local_shape, 1)
+        self.block_shape = on_three_axes(partition.local_shape, 1)
         self.parity = sum(start for start, _ in partition.box) % 2
         """The colour of this block's first point."""
-        self._ghosts = gz, gy, _ = on_three_axes([1] * partition.ndim, 0)
-        vector = 32 // dtype.itemsize
-        self.shape = (nz + 2 * gz, 2, ny + 2 * gy, -(-((nx + 1) // 2 + 2) // vector) * vector)
+        self._ghost_layers = on_three_axes([1] * partition.ndim, 0)
+        nz, ny, nx = self.block_shape
+        gz, gy, _ = self._ghost_layers
+        half_row = (nx + 1) // 2 + 2  # one colour's points, and a ghost at each end
+        alignment = 32 // dtype.itemsize  # rows are padded to a multiple of 32 bytes
+        self.shape = (nz + 2 * gz, 2, ny + 2 * gy, math.ceil(half_row / alignment) * alignment)
         self._routes = routes(partition, (1,) * partition.ndim)
 
     def copy_in(self, block: np.ndarray, field: np.ndarray) -> float:
-        """Copy a clean block into a field. Return this rank's sum of squares."""
+        """Copy a contiguous block of this dtype into a field. Return this rank's sum of squares. Not collective."""
         return sum(self._copy(kernels.copy_in, arrays.frozen(block).reshape(self.block_shape), field))
 
     def copy_out(self, field: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """Copy a field into ``out``, or into a new block."""
+        """Copy a field into ``out``, or into a new block. Not collective."""
         block = arrays.direct(out, self.partition.local_shape, self.dtype)
         self._copy(kernels.copy_out, block.reshape(self.block_shape), field)
         return arrays.deliver(block, out)
@@ -56,29 +71,43 @@ class Checkerboard(VectorSpace):
         return self.engine.compute(OverBoxes("copy", kernel, (block, field, self.parity), [self.box], cost_each=2))
 
     def exchange(self, field: np.ndarray, *colours: int) -> Exchange:
-        """The exchange that sends a field's points of these colours to the neighbours' ghosts."""
-        sends, receives = self._routes
-        return Exchange(
-            [m for route in sends for c in colours for m in self._messages(field, route, c)],
-            # Across a periodic edge of odd length, a point lands in a ghost of the other colour.
-            [m for route in receives for c in colours for m in self._messages(field, route, (c + route.wrap) % 2)],
-        )
+        """The exchange that sends a field's points of these colours to the neighbours' ghosts. It is not started."""
+        send_routes, receive_routes = self._routes
+        sends: list[Message] = []
+        for route in send_routes:
+            for colour in colours:
+                sends += self._messages(field, route, colour)
+        receives: list[Message] = []
+        for route in receive_routes:
+            for colour in colours:
+                # Across a periodic edge of odd length, a point lands in a ghost of the other colour.
+                ghost_colour = (colour + route.wrap) % 2
+                receives += self._messages(field, route, ghost_colour)
+        return Exchange(sends, receives)
 
     def ghosts(self, stored: np.ndarray) -> list[np.ndarray]:
-        _, receives = self._routes
-        messages = (self._messages(stored, route, colour) for route in receives for colour in (RED, BLACK))
-        return [view for message in messages for _, view in message if view.size]
+        """Views of all the ghosts of a field that an exchange fills. Not collective."""
+        _, receive_routes = self._routes
+        views = []
+        for route in receive_routes:
+            for colour in (RED, BLACK):
+                views += [view for _, view in self._messages(stored, route, colour) if view.size]
+        return views
 
     def _messages(self, field: np.ndarray, route: Route, colour: int) -> list[Message]:
         """Views that cover the points of one colour in a route's box."""
         (k0, k1), (j0, j1), (i0, i1) = on_three_axes(route.box, (0, 1))
-        gz, gy, _ = self._ghosts
-        if not route.side[-1] and self.partition.box_of(route.rank)[-1] == self.partition.box[-1]:
-            # Whole stored rows: a face of z is then contiguous, and needs no packing.
+        gz, gy, _ = self._ghost_layers
+        face_of_x = route.side[-1] != 0
+        if not face_of_x and self.partition.box_of(route.rank)[-1] == self.partition.box[-1]:
+            # Both ranks store these rows alike, so they go whole. A face of z is then contiguous, and needs no packing.
             return [(route.rank, field[k0 + gz : k1 + gz, colour, j0 + gy : j1 + gy])]
+        # A colour starts at the same i in every second row of every second plane, so four strided views cover it.
         views = []
         for k, j in itertools.product((k0, k0 + 1), (j0, j0 + 1)):
-            i = i0 + (colour + self.parity + k + j + i0) % 2
-            slots = slice(i // 2 + 1, i // 2 + 1 + len(range(i, i1, 2)))
-            views.append((route.rank, field[k + gz : k1 + gz : 2, colour, j + gy : j1 + gy : 2, slots]))
+            first_i = i0 + (colour + self.parity + k + j + i0) % 2
+            start = first_i // 2 + 1
+            count = len(range(first_i, i1, 2))
+            view = field[k + gz : k1 + gz : 2, colour, j + gy : j1 + gy : 2, start : start + count]
+            views.append((route.rank, view))
         return views

@@ -1,4 +1,8 @@
-"""Moving a block into and out of checkerboard storage, which `Checkerboard` describes."""
+"""Moving a block into and out of checkerboard storage, which ``checkerboard.py`` describes.
+
+Along each row, ``even[m] = points[2 m]`` and ``odd[m] = points[2 m + 1]``. The loops go by such pairs, so that they
+need no test of a point's colour. Each row of ``boxes`` holds a start and a stop for z, for y and for x.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +12,25 @@ import numpy as np
 
 from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import accumulate, row
+from .kernels import ghost_layers
 
 
 @inline
 def _halves(field: np.ndarray, parity: int, k: int, j: int, start: int) -> Any:
     """The even and the odd points of a row, from point ``start`` on. ``start`` is even."""
-    colour = (parity + k + j) & 1
-    k += field.shape[0] > 1
-    j += field.shape[2] > 1
-    return row(field, (k, colour, j, 1 + start // 2)), row(field, (k, 1 - colour, j, 1 + start // 2))
+    even_colour = (parity + k + j) & 1
+    k += ghost_layers(field.shape[0])
+    j += ghost_layers(field.shape[2])
+    m = 1 + start // 2
+    return row(field, (k, even_colour, j, m)), row(field, (k, 1 - even_colour, j, m))
 
 
 @inline
 def _whole_pairs(box: np.ndarray, length: int) -> tuple[int, int]:
     """A box's range along a row, with its ends moved up to even points so that no pair is cut."""
-    return min(box[4] + (box[4] & 1), length), min(box[5] + (box[5] & 1), length)
+    start = box[4] + (box[4] & 1)
+    stop = box[5] + (box[5] & 1)
+    return min(start, length), min(stop, length)
 
 
 @kernel
@@ -39,9 +47,10 @@ def copy_in(block: np.ndarray, field: np.ndarray, parity: int, boxes: np.ndarray
                 even, odd = _halves(field, parity, k, j, start)
                 for m in range(pairs):
                     even[m], odd[m] = points[2 * m], points[2 * m + 1]
-                    a, b = np.float64(points[2 * m]), np.float64(points[2 * m + 1])
+                    a = np.float64(points[2 * m])
+                    b = np.float64(points[2 * m + 1])
                     total = accumulate(total, a * a + b * b)
-                if (stop - start) & 1:
+                if (stop - start) & 1:  # a row of odd length ends in half a pair
                     even[pairs] = points[2 * pairs]
                     total += np.float64(points[2 * pairs]) ** 2
     return total

@@ -1,9 +1,13 @@
-"""A stencil's coefficients, stored so that a sweep reads as few bytes as it can.
+"""A stencil's coefficients, stored so that a sweep reads as few bytes as it can. Nothing here communicates.
 
-All seven stand in one ``pool``, in the order center, z-, z+, y-, y+, x-, x+. ``offsets[k, j, odd, n]``
-is where coefficient ``n`` starts for the even or the odd points of row ``(k, j)``. That indirection
-saves three ways: a coefficient that is constant along rows is one number a row, rows that repeat are
-stored once, and a symmetric operator's upper coefficient is its lower one, read one point further on.
+All seven stand in one flat array, the ``pool``. They are numbered in the order center, z-, z+, y-, y+, x-, x+.
+``offsets[k, j, odd, n]`` is where coefficient ``n`` starts for the even or the odd points of row ``(k, j)``.
+That indirection saves in three ways:
+
+- A coefficient that is constant along rows is one number for each row.
+- A row or a plane that repeats the one before it is stored once.
+- In a symmetric operator, a point's upper coefficient is the next point's lower one. One array of values on the faces
+  then serves for both.
 """
 
 from __future__ import annotations
@@ -11,6 +15,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +24,19 @@ from ..layout import arrays
 from ..runtime.work import Work
 from .checkerboard import Checkerboard
 from .kernels import CONSTANT, VARYING, VARYING_CENTER
+
+_ALIGNMENT = 8  # entries: sections and their rows start at multiples of this
+_PADDING = 72  # entries after a section of rows. On a grid of powers of two, all would otherwise share a cache set.
+
+
+class _View(NamedTuple):
+    """Where one of the seven coefficients is stored."""
+
+    section: _Section
+    face_axis: int | None = None
+    """If the section holds values on faces, the axis along which it has one more than there are points."""
+    shift: int = 0
+    """0 for each point's lower face, and 1 for its upper face."""
 
 
 class Coefficients:
@@ -29,129 +47,170 @@ class Coefficients:
         self.pool = np.empty(0, board.dtype)
         self.offsets = np.empty((1, 1, 2, 7), np.int64)
         self.form = CONSTANT
-        self._views: list[tuple[_Section, int | None, int]] = []
+        self._views: list[_View] = []
 
     @property
     def arguments(self) -> tuple[np.ndarray, np.ndarray, int, int]:
-        """As the kernels take them."""
+        """The kernels' arguments ``pool, offsets, form, parity``."""
         return self.pool, self.offsets, self.form, self._board.parity
 
     def store(self, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]) -> None:
-        """Pack broadcastable arrays, in the pool that is there if they fit."""
-        zero = np.zeros((1, 1, 1))
-        center = _lifted(center)
-        pairs = on_three_axes([(_lifted(a), _lifted(b)) for a, b in zip(lower, upper, strict=True)], (zero, zero))
-        varying = any(c.shape[2] > 1 for pair in pairs for c in pair)
-        self.form = VARYING if varying else VARYING_CENTER if center.shape[2] > 1 else CONSTANT
-        nx = self._board.block_shape[2]
-
-        self._views = [(_Section(center, nx if self.form != CONSTANT else None), None, 0)]
-        for axis, (low, high) in enumerate(pairs):
-            if varying and _mirrored(low, high, axis):
-                faces = np.concatenate([low, high[arrays.along(axis, -1, None)]], axis)
-                section = _Section(faces, nx + (axis == 2))
-                self._views += [(section, axis, 0), (section, axis, 1)]
-            else:
-                self._views += [(_Section(c, nx if varying else None), None, 0) for c in (low, high)]
-
-        sections = list(dict.fromkeys(section for section, _, _ in self._views))
-        starts = list(itertools.accumulate((section.size for section in sections), initial=0))
+        """Pack arrays that broadcast to the block. The pool is reused if they fit in it."""
+        self._views = self._choose_views(center, lower, upper)
+        sections = list(dict.fromkeys(view.section for view in self._views))  # each once, in order
+        size = sum(section.size for section in sections)
         engine = self._board.engine
-        if starts[-1] > self.pool.size:
-            self.pool = engine.zeros([starts[-1]], self._board.dtype)
-        for section, start in zip(sections, starts, strict=False):
+        if size > self.pool.size:
+            self.pool = engine.zeros([size], self._board.dtype)
+        start = 0
+        for section in sections:
             engine.compute(section.fill(self.pool, start))
             section.source = None
-        offsets = [section.offsets(axis, shift) for section, axis, shift in self._views]
+            start += section.size
+        offsets = [view.section.offsets(view.face_axis, view.shift) for view in self._views]
         self.offsets = np.ascontiguousarray(np.stack(np.broadcast_arrays(*offsets), axis=-1))
 
     def load(self, index: int) -> np.ndarray:
-        """Coefficient ``index`` again, as an array that broadcasts to the layout's block."""
-        section, axis, shift = self._views[index]
+        """Unpack coefficient number ``index``, as a new array that broadcasts to the block."""
+        section, face_axis, shift = self._views[index]
         array = section.unpack()
-        if axis is not None and array.shape[axis] > 1:
-            array = array[arrays.along(axis, shift, array.shape[axis] - 1 + shift)]
-        return array.squeeze(((0, 1), (1,), ())[self._board.partition.ndim - 1])
+        if face_axis is not None and array.shape[face_axis] > 1:
+            points = array.shape[face_axis] - 1
+            array = array[arrays.along(face_axis, shift, shift + points)]
+        missing_axes = {1: (0, 1), 2: (1,), 3: ()}[self._board.partition.ndim]
+        return array.squeeze(missing_axes)
+
+    def _choose_views(
+        self, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]
+    ) -> list[_View]:
+        """Set the form, and decide how each of the seven coefficients is stored."""
+        zero = np.zeros((1, 1, 1))
+        center = _as_3d(center)
+        given = [(_as_3d(low), _as_3d(high)) for low, high in zip(lower, upper, strict=True)]
+        pairs = on_three_axes(given, (zero, zero))
+        if any(low.shape[2] > 1 or high.shape[2] > 1 for low, high in pairs):
+            self.form = VARYING
+        elif center.shape[2] > 1:
+            self.form = VARYING_CENTER
+        else:
+            self.form = CONSTANT
+
+        nx = self._board.block_shape[2]
+        center_length = None if self.form == CONSTANT else nx
+        coupling_length = nx if self.form == VARYING else None
+        views = [_View(_Section(center, center_length))]
+        for axis, (low, high) in enumerate(pairs):
+            if self.form == VARYING and _share_faces(low, high, axis):
+                last_face = high[arrays.along(axis, -1, None)]
+                faces = _Section(np.concatenate([low, last_face], axis), nx + 1 if axis == 2 else nx)
+                views += [_View(faces, axis, shift=0), _View(faces, axis, shift=1)]
+            else:
+                views += [_View(_Section(low, coupling_length)), _View(_Section(high, coupling_length))]
+        return views
 
 
-def _lifted(array: np.ndarray) -> np.ndarray:
+def _as_3d(array: np.ndarray) -> np.ndarray:
+    """A coefficient on the kernels' three axes, with extent 1 on each along which it is constant."""
     if not array.size:
         return np.zeros((1, 1, 1))
     array = arrays.squeezed(array)
     return array.reshape(on_three_axes(array.shape, 1))
 
 
-def _mirrored(low: np.ndarray, high: np.ndarray, axis: int) -> bool:
+def _rounded_up(count: int, multiple: int) -> int:
+    return (count + multiple - 1) // multiple * multiple
+
+
+def _share_faces(low: np.ndarray, high: np.ndarray, axis: int) -> bool:
     """Whether each point's upper coefficient is the next point's lower one."""
     if low.shape != high.shape or low.shape[axis] == 1:
         return False
-    return all(
-        np.array_equal(low[arrays.along(axis, 1, stop)], high[arrays.along(axis, 0, stop - 1)])
-        for stop in (2, low.shape[axis])
-    )
+    # The first face tells most arrays apart, at a small cost.
+    if not np.array_equal(low[arrays.along(axis, 1, 2)], high[arrays.along(axis, 0, 1)]):
+        return False
+    return np.array_equal(low[arrays.along(axis, 1, None)], high[arrays.along(axis, 0, -1)])
 
 
 def _without_repeats(array: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """Drop each layer that equals the one before it. Also return where each layer now is."""
     layers = np.moveaxis(array, axis, 0)
-    new = np.ones(len(layers), bool)
-    new[1:] = (layers[1:, 0, :2] != layers[:-1, 0, :2]).any(axis=-1)
-    for n in np.flatnonzero(~new):
-        new[n] = not np.array_equal(layers[n], layers[n - 1])
-    return array if new.all() else array.compress(new, axis), np.cumsum(new) - 1
+    is_new = np.ones(len(layers), bool)
+    is_new[1:] = (layers[1:, 0, :2] != layers[:-1, 0, :2]).any(axis=-1)  # two entries tell most layers apart
+    for n in np.flatnonzero(~is_new):
+        is_new[n] = not np.array_equal(layers[n], layers[n - 1])
+    if not is_new.all():
+        array = array.compress(is_new, axis)
+    return array, np.cumsum(is_new) - 1
 
 
 class _Section:
-    """One array's stretch of the pool: rows of ``length`` points, or one number a row if that is None."""
+    """One array's stretch of the pool: rows of ``length`` points, or one number for each row if that is None."""
 
     def __init__(self, array: np.ndarray, length: int | None) -> None:
+        # For each of the array's planes and rows, these are the number of the stored one.
         array, self._planes = _without_repeats(array, 0)
         array, self._rows = _without_repeats(array, 1)
-        self._extent, self._length = array.shape[2], length
+        self._x_extent = array.shape[2]
+        self._length = length
         self.source: np.ndarray | None = array
-        # Red halves of rows come first and black halves second, so that each colour is one stream.
-        self._shape = array.shape if length is None else (2, *array.shape[:2], -(-length // 16) * 8)
-        # Some spare cache lines, or on a grid of powers of two all streams would fall in one cache set.
-        self.size = -(-math.prod(self._shape) // 8) * 8 + (72 if length else 0)
+        """The values, until they are in the pool."""
+        if length is None:
+            self._shape = array.shape
+        else:
+            # The rows' halves of one colour come first and the other's second, so that each colour is one stream.
+            half_row = _rounded_up((length + 1) // 2, _ALIGNMENT)
+            self._shape = (2, *array.shape[:2], half_row)
+        self.size = _rounded_up(math.prod(self._shape), _ALIGNMENT)
+        if length:
+            self.size += _PADDING
 
     def fill(self, pool: np.ndarray, start: int) -> Work:
-        self._start, self._stored = start, pool[start:][: math.prod(self._shape)].reshape(self._shape)
+        """Take the pool from ``start`` on, and return the work that copies the values there."""
+        self._start = start
+        self._stored = pool[start : start + math.prod(self._shape)].reshape(self._shape)
         assert self.source is not None
         source = np.broadcast_to(self.source, (*self.source.shape[:2], self._length or 1))
 
         def run(part: int, parts: int, slot: int) -> None:
-            for stored, natural in self._pairs(source):
+            for stored, natural in self._matching_views(source):
                 planes = slice(*span(len(stored), part, parts))
                 stored[planes] = natural[planes]
 
         return Work("coefficients", run, source.size)
 
     def unpack(self) -> np.ndarray:
-        array = np.empty((self._planes[-1] + 1, self._rows[-1] + 1, self._extent), self._stored.dtype)
-        for stored, natural in self._pairs(array):
+        """A new array of the values in natural order, with the repeated planes and rows put back."""
+        array = np.empty((self._planes[-1] + 1, self._rows[-1] + 1, self._x_extent), self._stored.dtype)
+        for stored, natural in self._matching_views(array):
             natural[...] = stored
         for axis, where in enumerate((self._planes, self._rows)):
             if len(where) > array.shape[axis]:
                 array = array.take(where, axis)
         return array
 
-    def _pairs(self, array: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Matching views of the pool and of an array in natural order."""
+    def offsets(self, face_axis: int | None, shift: int) -> np.ndarray:
+        """Where in the pool each run starts, indexed by ``(k, j, odd)``. The arguments are those of a `_View`."""
+        k = self._planes
+        j = self._rows
+        i = np.arange(2)  # the first even point, and the first odd one
+        if face_axis == 0:
+            k = k[1:] if shift else k[:-1]
+        elif face_axis == 1:
+            j = j[1:] if shift else j[:-1]
+        elif face_axis == 2:
+            i += shift
+        k, j, i = np.ix_(k, j, i)
+        if self._length is None:
+            return self._start + np.ravel_multi_index((k, j, np.zeros_like(i)), self._shape)
+        half = (k + j + i) % 2
+        return self._start + np.ravel_multi_index((half, k, j, 0), self._shape) + i // 2
+
+    def _matching_views(self, array: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Pairs of views of the same points: in the pool, and in an array in natural order."""
         if self._length is None:
             yield self._stored, array
             return
         for k, j, odd in itertools.product((0, 1), repeat=3):
             natural = array[k::2, j::2, odd::2]
-            yield self._stored[(k + j + odd) % 2, k::2, j::2, : natural.shape[2]], natural
-
-    def offsets(self, axis: int | None, shift: int) -> np.ndarray:
-        """Where rows start, as (k, j, odd). An array of faces along ``axis`` is read ``shift`` points on."""
-        k, j, i = self._planes, self._rows, np.arange(2) + (shift if axis == 2 else 0)
-        if axis == 0:
-            k = k[shift : len(k) - 1 + shift]
-        if axis == 1:
-            j = j[shift : len(j) - 1 + shift]
-        k, j, i = np.ix_(k, j, i)
-        if self._length is None:
-            return self._start + np.ravel_multi_index((k, j, 0 * i), self._shape)
-        return self._start + np.ravel_multi_index(((k + j + i) % 2, k, j, 0), self._shape) + i // 2
+            half = (k + j + odd) % 2
+            yield self._stored[half, k::2, j::2, : natural.shape[2]], natural

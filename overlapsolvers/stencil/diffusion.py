@@ -1,4 +1,14 @@
-"""`Diffusion`: a finite-volume discretisation that builds a `Stencil`."""
+"""`Diffusion`: a finite-volume discretisation that builds a `Stencil`.
+
+Integrated over a cell, ``-div(k grad u) + s u = f`` becomes::
+
+    the sum over its faces of conductance (u - u beyond the face) + s volume u = f volume
+
+1. Find k on each face: the harmonic mean of the two cells' values, weighted by their widths.
+2. A face's conductance is ``k area / the gap between the two centres``.
+3. At a wall, ``du/dn = inflow - loss u`` (``grid/walls.py``). So ``k area loss`` joins the diagonal,
+4. and ``k area inflow`` joins the right-hand side.
+"""
 
 from __future__ import annotations
 
@@ -71,23 +81,19 @@ class Diffusion(FixedOptions):
         with context_of(layout.runtime) as context:
             with context.checking("Diffusion") as same:
                 self._grid = Grid(partition_of(layout), faces)
-                conductivity, self._s, self._walls = (
-                    self._checked_k(k),
-                    self._checked_s(s),
-                    walls(bc, partition_of(self.layout), self._grid),
-                )
+                conductivity = self._checked_k(k)
+                self._s = self._checked_s(s)
+                self._walls = walls(bc, partition_of(self.layout), self._grid)
                 same.update(
                     faces=self._grid.ends,
-                    k="per face" if isinstance(conductivity, list) else "per cell",
+                    k=_how_given(conductivity),
                     dtype=None if dtype is None else checks.real_dtype(dtype),
                 )
-            self.dtype = same["dtype"] or working_dtype(
-                context.engine, s, *(k if isinstance(conductivity, list) else [k])
-            )
+            k_as_given = k if isinstance(conductivity, list) else [k]
+            self.dtype = same["dtype"] or working_dtype(context.engine, s, *k_as_given)
             self._k = self._on_faces(conductivity)
-            self.operator = Stencil(
-                layout, *self._coefficients(context, "Diffusion", self._k, self._s, self._walls), dtype=self.dtype
-            )
+            center, lower, upper = self._coefficients(context, "Diffusion", self._k, self._s, self._walls)
+            self.operator = Stencil(layout, center, lower, upper, dtype=self.dtype)
         self._warn_if_lost(stacklevel=4)  # past the wrapper of FixedOptions
 
     def centers(self) -> tuple[np.ndarray, ...]:
@@ -101,7 +107,7 @@ class Diffusion(FixedOptions):
         b = np.empty(self.layout.local_shape, self.dtype)
         np.multiply(source, self._grid.volume(), out=b)
         for wall in self._walls:
-            b[wall.cells] += self._through(wall, self._k) * wall.inflow
+            b[wall.cells] += self._k_times_area(wall, self._k) * wall.inflow  # 4
         return b
 
     def update(self, *, k: Any = None, s: Any = None, bc: Any = None) -> None:
@@ -110,67 +116,78 @@ class Diffusion(FixedOptions):
             with context.checking("Diffusion.update") as same:
                 conductivity = None if k is None else self._checked_k(k)
                 sink = self._s if s is None else self._checked_s(s)
-                sides = self._walls if bc is None else walls(bc, partition_of(self.layout), self._grid)
-                same["k"] = k if k is None else "per face" if isinstance(conductivity, list) else "per cell"
+                own_walls = self._walls if bc is None else walls(bc, partition_of(self.layout), self._grid)
+                same["k"] = None if conductivity is None else _how_given(conductivity)
             on_faces = self._k if conductivity is None else self._on_faces(conductivity)
-            self.operator.update(*self._coefficients(context, "Diffusion.update", on_faces, sink, sides))
-            self._k, self._s, self._walls = on_faces, sink, sides
+            center, lower, upper = self._coefficients(context, "Diffusion.update", on_faces, sink, own_walls)
+            self.operator.update(center, lower, upper)
+            self._k = on_faces
+            self._s = sink
+            self._walls = own_walls
         self._warn_if_lost(stacklevel=3)
 
     def _warn_if_lost(self, stacklevel: int) -> None:
-        """Outside the runtime's call, as a warning may be set to raise."""
+        """Warn if a sink or a wall should make the operator regular, but is lost to rounding. Collective.
+
+        It is called outside the runtime's context, as a warning may be set to raise.
+        """
         if not self.operator.singular:
             return
-        leaks = any((self._through(wall, self._k) * wall.loss).any() for wall in self._walls)
+        loses_at_wall = any((self._k_times_area(wall, self._k) * wall.loss).any() for wall in self._walls)
+        should_be_regular = all(self.layout.local_shape) and bool(loses_at_wall or self._s.any())
         with context_of(self.layout.runtime) as context:
-            lost = context.engine.reduce([all(self.layout.local_shape) and bool(leaks or self._s.any())])[0]
+            lost = context.engine.reduce([should_be_regular])[0]
         if lost:
             warnings.warn(f"Diffusion: {lost_to_rounding(self.dtype)}", RuntimeWarning, stacklevel=stacklevel)
 
     def _checked_k(self, k: Any) -> np.ndarray | list[np.ndarray]:
+        """The caller's k as one array for the cells, or as a list with an array for each axis's faces."""
         shape = self.layout.local_shape
-        checked: np.ndarray | list[np.ndarray]
-        if isinstance(k, tuple) or (
-            isinstance(k, list) and len(k) == len(shape) and any(isinstance(c, np.ndarray) for c in k)
-        ):
-            checked = [
-                arrays.squeezed(
-                    checks.coefficient(value, f"k[{axis}]", (*shape[:axis], shape[axis] + 1, *shape[axis + 1 :]))
-                ).copy()
-                for axis, value in enumerate(checks.per_axis(k, "k", len(shape)))
-            ]
+        is_list_of_arrays = isinstance(k, list) and len(k) == len(shape) and any(isinstance(c, np.ndarray) for c in k)
+        per_face = isinstance(k, tuple) or is_list_of_arrays
+        parts = []
+        if per_face:
+            for axis, value in enumerate(checks.per_axis(k, "k", len(shape))):
+                faces_shape = (*shape[:axis], shape[axis] + 1, *shape[axis + 1 :])
+                on_faces = checks.coefficient(value, f"k[{axis}]", faces_shape)
+                parts.append(arrays.squeezed(on_faces).copy())
         else:
-            checked = checks.coefficient(k, "k", shape)
-        if any((part < 0).any() for part in (checked if isinstance(checked, list) else [checked])):
+            parts.append(checks.coefficient(k, "k", shape))
+        if any((part < 0).any() for part in parts):
             raise ValueError("k must not be negative")
-        return checked
+        return parts if per_face else parts[0]
 
     def _checked_s(self, s: Any) -> np.ndarray:
         return arrays.squeezed(checks.coefficient(s, "s", self.layout.local_shape)).copy()
 
     def _on_faces(self, k: np.ndarray | list[np.ndarray]) -> list[np.ndarray]:
+        """Step 1: k on the faces across each axis. Collective, unless it was given there."""
         if isinstance(k, list):
             return k
+        engine = context_of(self.layout.runtime).engine
         on_faces = []
         for axis, widths in enumerate(self._grid.padded_widths):
-            cells = with_neighbours(context_of(self.layout.runtime).engine, partition_of(self.layout), k, axis)
-            (k0, k1), (h0, h1) = (both_sides(array, axis) for array in (cells, widths))
-            if cells.shape[axis] == 1:
+            cells = with_neighbours(engine, partition_of(self.layout), k, axis)
+            if cells.shape[axis] == 1:  # constant along this axis
                 on_faces.append(cells.copy())
                 continue
+            k0, k1 = both_sides(cells, axis)
+            h0, h1 = both_sides(widths, axis)
             with np.errstate(divide="ignore"):
                 # Equal neighbours keep their value exactly, as they do on a rank where k is constant.
                 on_faces.append(np.where(k0 == k1, k0, (h0 + h1) / (h0 / k0 + h1 / k1)))
         return on_faces
 
-    def _through(self, wall: WallPart, k: list[np.ndarray]) -> np.ndarray:
-        """What turns du/dn at a wall into a flux."""
+    def _k_times_area(self, wall: WallPart, k: list[np.ndarray]) -> np.ndarray:
+        """The factor that turns du/dn at a wall into a flux."""
         return k[wall.axis][wall.cells] * self._grid.area(wall.axis)
 
     def _coefficients(
         self, context: Context, name: str, k: list[np.ndarray], s: np.ndarray, own_walls: list[WallPart]
     ) -> tuple[Any, list[Any], list[Any]]:
-        layout, grid = self.layout, self._grid
+        """Steps 2 and 3: the stencil's center, lower and upper. Collective."""
+        layout = self.layout
+        grid = self._grid
         center: Any = 1.0
         lower: list[Any] = [0.0] * layout.ndim
         upper: list[Any] = [0.0] * layout.ndim
@@ -180,11 +197,18 @@ class Diffusion(FixedOptions):
                 for axis, length in enumerate(layout.local_shape):
                     if layout.periodic[axis] and layout.shape[axis] == 1:
                         continue  # a cell exchanges nothing with itself
-                    conductance = k[axis] * (grid.area(axis) / grid.gaps(axis))
+                    conductance = k[axis] * (grid.area(axis) / grid.gaps(axis))  # 2
                     to_walls = {
-                        wall.side: self._through(wall, k) * wall.loss for wall in own_walls if wall.axis == axis
+                        wall.side: self._k_times_area(wall, k) * wall.loss  # 3
+                        for wall in own_walls
+                        if wall.axis == axis
                     }
                     lower[axis], diag, upper[axis] = second_difference(conductance, axis, length, to_walls)
                     center = center + diag
                 checks.coefficient(center, "the operator", layout.local_shape, self.dtype)
         return center, lower, upper
+
+
+def _how_given(k: np.ndarray | list[np.ndarray]) -> str:
+    """Where a checked k has its values, in words that the ranks compare."""
+    return "per face" if isinstance(k, list) else "per cell"

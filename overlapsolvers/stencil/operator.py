@@ -25,7 +25,7 @@ from .properties import find_properties
 
 
 class StencilOperator:
-    """An `Operator` in checkerboard storage, which also shows its coefficients. Its methods are collective.
+    """An `Operator` in checkerboard storage, which also shows its coefficients.
 
     Coefficients come and go as arrays that broadcast to this rank's block.
     """
@@ -42,7 +42,7 @@ class StencilOperator:
         self.version = 0
 
     def store(self, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]) -> None:
-        """Replace all the coefficients."""
+        """Replace all the coefficients, and find their `Properties`. Collective."""
         self.coefficients.store(center, lower, upper)
         self.properties = find_properties(self.engine, self.partition, center, lower, upper)
         self.singular = self.properties.singular
@@ -50,10 +50,12 @@ class StencilOperator:
         self.version += 1
 
     def refresh(self, context: Context) -> None:
-        """All was found out when the coefficients were stored."""
+        """Do nothing, as `store` has already examined the coefficients."""
 
     def bind(self, source: Vector, target: Vector) -> Product:
-        board, coefficients = self.space, self.coefficients
+        """The product ``target = A source``, with the halo exchange hidden. Only calling it is collective."""
+        board = self.space
+        coefficients = self.coefficients
 
         def multiply(table: np.ndarray) -> float:  # the coefficients' arrays may be replaced by an update
             return kernels.multiply(source.stored, target.stored, *coefficients.arguments, table)
@@ -68,49 +70,66 @@ class StencilOperator:
         )
 
     def diagonal(self) -> np.ndarray:
+        """The coefficient of each point itself, ``center``. Not collective."""
         return self.coefficients.load(0)
 
     def lower(self, axis: int) -> np.ndarray:
         """The coefficient of the neighbour below along an axis. Not collective."""
-        return self.coefficients.load(1 + 2 * self._among_three(axis))
+        return self.coefficients.load(1 + 2 * self._kernel_axis(axis))
 
     def upper(self, axis: int) -> np.ndarray:
         """The coefficient of the neighbour above along an axis. Not collective."""
-        return self.coefficients.load(2 + 2 * self._among_three(axis))
+        return self.coefficients.load(2 + 2 * self._kernel_axis(axis))
 
     def is_symmetric(self) -> bool:
-        return self._sides_of_transpose(symmetry_tolerance(self.space.dtype)) is None
+        """Whether the two couplings across every face are equal, to within rounding. Collective."""
+        return self._couplings_of_transpose(symmetry_tolerance(self.space.dtype)) is None
 
     def transposed(self) -> StencilOperator | None:
-        """The transpose, in double precision, or None if that is this operator."""
-        sides = self._sides_of_transpose(4 * float(np.finfo(self.space.dtype).eps))
-        if sides is None:
+        """The transpose, in double precision, or None if that is this operator. Collective."""
+        couplings = self._couplings_of_transpose(4 * float(np.finfo(self.space.dtype).eps))
+        if couplings is None:
             return None
-        lower, upper = ([coefficient.astype(float) for coefficient in side] for side in sides)
+        lower, upper = couplings
+        lower = [coupling.astype(float) for coupling in lower]
+        upper = [coupling.astype(float) for coupling in upper]
         transpose = StencilOperator(self.engine, self.partition, np.dtype(float))
         transpose.store(self.diagonal().astype(float), lower, upper)
         return transpose
 
     def check_diagonal(self, solver: str) -> None:
-        """Raise on every rank if relaxation would divide by zero."""
+        """Raise if relaxation would divide by zero. It does not communicate, but every rank must call it."""
         zero = self.properties.zero_diagonal
         if zero is not None and not (self.singular and max(self.partition.shape) == 1):
             raise Context.agreed(ValueError(f"{solver} divides by center, which is zero at point {zero}"))
 
-    def _among_three(self, axis: int) -> int:
+    def _kernel_axis(self, axis: int) -> int:
         """An axis's number in the kernels, for which the last one is always x."""
         return 2 if axis == self.partition.ndim - 1 else axis
 
-    def _sides_of_transpose(self, rtol: float) -> tuple[list[np.ndarray], list[np.ndarray]] | None:
-        """The transpose's lower and upper, or None if they are this operator's."""
-        engine, partition = self.engine, self.partition
-        lower, upper, differs = [], [], False
-        for axis, (length, sides) in enumerate(zip(partition.local_shape, open_sides(partition, 1), strict=True)):
-            low, high = self.lower(axis), self.upper(axis)
-            lower.append(arrays.window(with_neighbours(engine, partition, high, axis), axis, 0, length))
-            upper.append(arrays.window(with_neighbours(engine, partition, low, axis), axis, 2, length + 2))
-            coupled = length - 1 + sides[1]  # the points that have a neighbour above
+    def _couplings_of_transpose(self, rtol: float) -> tuple[list[np.ndarray], list[np.ndarray]] | None:
+        """The transpose's lower and upper, or None if they are this operator's. Collective.
+
+        Along each axis, its ``lower[i]`` is this operator's ``upper[i - 1]``, and its ``upper[i]`` is ``lower[i + 1]``.
+        """
+        engine = self.engine
+        partition = self.partition
+        lower = []
+        upper = []
+        differs = False
+        for axis, length in enumerate(partition.local_shape):
+            own_upper = self.upper(axis)
+            padded_upper = with_neighbours(engine, partition, own_upper, axis)
+            padded_lower = with_neighbours(engine, partition, self.lower(axis), axis)
+            lower.append(arrays.window(padded_upper, axis, 0, length))
+            upper.append(arrays.window(padded_lower, axis, 2, length + 2))
+
+            _, open_above = open_sides(partition, 1)[axis]
+            coupled = length if open_above else length - 1  # the points that have a neighbour above
             if coupled > 0 and all(partition.local_shape):
-                mine, theirs = (arrays.window(c, axis, 0, coupled) for c in (high, upper[-1]))
-                differs |= not np.allclose(mine, theirs, rtol=rtol, atol=0)
-        return (lower, upper) if engine.reduce([differs])[0] else None
+                original = arrays.window(own_upper, axis, 0, coupled)
+                transposed = arrays.window(upper[axis], axis, 0, coupled)
+                if not np.allclose(original, transposed, rtol=rtol, atol=0):
+                    differs = True
+        differs_anywhere = engine.reduce([differs])[0]
+        return (lower, upper) if differs_anywhere else None

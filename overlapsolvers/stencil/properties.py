@@ -1,10 +1,17 @@
-"""What can be told about a stencil from its coefficients, before anything is solved."""
+"""What can be told about a stencil from its coefficients, before anything is solved.
+
+1. From every point: whether all rows sum to zero, which makes the operator singular, and the range of the diagonal.
+2. From a sample of points: the mean coefficients, from which ``omega.py`` chooses the relaxation factor.
+
+A *coupling* is a coefficient off the diagonal. A row's *excess* is ``|center|`` less the sum of its ``|couplings|``.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +21,9 @@ from ..runtime.mpi import MPI
 
 _SAMPLES = 8000  # points at which the mean coefficients are taken
 _SLAB = 2**18  # points whose row sums are held at once
+
+_Points = Sequence[np.ndarray]
+"""A grid of points in this rank's block: for each axis, some evenly spaced global indexes."""
 
 
 @dataclass(frozen=True)
@@ -25,145 +35,214 @@ class MeanCouplings:
     coupling: float
     """``(|lower| + |upper|) / 2``."""
     skew: float
-    """What a flow along the axis takes off that, once the operator is scaled to be symmetric."""
+    """``coupling - sqrt(|lower upper|)``: what a flow takes off it, once the operator is scaled to be symmetric."""
     imaginary: float
     """``sqrt(-lower upper)``, where a flow is so strong that their signs differ."""
     wall_excess: tuple[float, float]
-    """By how much more than inside the diagonal exceeds the rest of the row, at each wall."""
+    """How much more excess the rows at the low and at the high wall have than those inside."""
 
 
 @dataclass(frozen=True)
 class Properties:
-    """The same on every rank."""
+    """What `find_properties` finds out about a whole operator. It is the same on every rank."""
 
     singular: bool
+    """Whether every row sums to zero."""
     zero_diagonal: tuple[int, ...] | None
     """The global index of a point whose ``center`` is zero."""
     largest_diagonal: float
-    """In magnitude."""
+    """The largest ``|center|``."""
     least_diagonal: float
+    """The least ``center``, with its sign."""
     excess: float
-    """By how much the diagonal exceeds the rest of the row away from the walls, as a fraction of it."""
+    """The mean excess away from the walls, as a fraction of the mean diagonal."""
     axes: list[MeanCouplings]
+
+
+class _Rows(NamedTuple):
+    """The coefficients of some rows of the matrix, as arrays that broadcast to their points."""
+
+    center: np.ndarray
+    lower: Sequence[np.ndarray]
+    upper: Sequence[np.ndarray]
+
+
+class _AxisSums(NamedTuple):
+    """Sums over the sample, for one axis."""
+
+    coupling: float
+    drift: float
+    """Half the difference between the two couplings across a face, which are equal in a symmetric operator."""
+    imaginary: float
+    low_wall_points: float
+    low_wall_excess: float
+    high_wall_points: float
+    high_wall_excess: float
 
 
 def find_properties(
     engine: Engine, partition: Partition, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]
 ) -> Properties:
     """Examine a stencil's coefficients. Collective."""
-    regular, zero_at, largest, minus_least = False, -1, 0.0, -math.inf
-    sums = np.zeros(3 + 7 * partition.ndim)
+    # A rank without points gives values that change neither a maximum nor a sum.
+    regular = False
+    zero_at = -1
+    largest = 0.0
+    minus_least = -math.inf
+    sums = np.zeros(3 + len(_AxisSums._fields) * partition.ndim)
     if all(partition.local_shape):
-        regular = not _rows_sum_to_zero(partition, center, lower, upper)
-        largest = max(float(center.max()), minus_least := -float(center.min()))
+        block = _Rows(center, lower, upper)
+        regular = not _rows_sum_to_zero(partition, block)  # 1
+        minus_least = -float(center.min())
+        largest = max(float(center.max()), minus_least)
         if not center.all():
-            where = np.unravel_index(np.argmin(center != 0), center.shape)
-            zero_at = int(
-                np.ravel_multi_index(tuple(np.add(where, [s.start for s in partition.slices])), partition.shape)
-            )
-        sums[:] = _sample(partition, center, lower, upper)
+            zero_at = _first_zero(partition, center)
+        sums[:] = _sample(partition, block)  # 2
     regular, zero_at, largest, minus_least = engine.reduce([regular, zero_at, largest, minus_least], MPI.MAX)
     sums = engine.reduce(sums)
 
     count, diagonal, excess = sums[:3].tolist()
     scale = 1 / diagonal if diagonal else 0.0
+
+    def wall_excess(wall_points: float, excess_on_wall: float) -> float:
+        if not wall_points:
+            return 0.0
+        return (excess_on_wall / wall_points * count - excess) * scale
+
     axes = []
-    for axis, (coupling, drift, imaginary, *walls) in enumerate(sums[3:].reshape(-1, 7).tolist()):
-        skew = coupling * (1 - math.sqrt(1 - (drift / coupling) ** 2) if abs(drift) < coupling else 1)
-        low, high = (
-            (leak / points * count - excess) * scale if points else 0.0 for points, leak in (walls[:2], walls[2:])
-        )
+    for axis, values in enumerate(sums[3:].reshape(partition.ndim, -1).tolist()):
+        along = _AxisSums(*values)
+        skew = along.coupling
+        if abs(along.drift) < along.coupling:
+            skew *= 1 - math.sqrt(1 - (along.drift / along.coupling) ** 2)
         axes.append(
             MeanCouplings(
-                partition.shape[axis],
-                partition.periodic[axis],
-                coupling * scale,
-                skew * scale,
-                imaginary * scale,
-                (low, high),
+                length=partition.shape[axis],
+                periodic=partition.periodic[axis],
+                coupling=along.coupling * scale,
+                skew=skew * scale,
+                imaginary=along.imaginary * scale,
+                wall_excess=(
+                    wall_excess(along.low_wall_points, along.low_wall_excess),
+                    wall_excess(along.high_wall_points, along.high_wall_excess),
+                ),
             )
         )
-    zero = None if zero_at < 0 else tuple(map(int, np.unravel_index(int(zero_at), partition.shape)))
+    zero_diagonal = None
+    if zero_at >= 0:
+        zero_diagonal = tuple(int(index) for index in np.unravel_index(int(zero_at), partition.shape))
     return Properties(
-        not regular and all(partition.shape), zero, float(largest), float(-minus_least), excess * scale, axes
+        singular=not regular and all(partition.shape),
+        zero_diagonal=zero_diagonal,
+        largest_diagonal=float(largest),
+        least_diagonal=float(-minus_least),
+        excess=excess * scale,
+        axes=axes,
     )
 
 
-def _at(partition: Partition, points: Sequence[np.ndarray], array: np.ndarray) -> np.ndarray:
-    """A coefficient at evenly spaced global indexes of this block."""
-    picks = []
-    for index, own, length in zip(points, partition.slices, array.shape, strict=True):
-        first, step = index[0] - own.start if len(index) else 0, index[1] - index[0] if len(index) > 1 else 1
-        picks.append(slice(first, first + step * len(index), step) if length > 1 else slice(None))
-    return array[tuple(picks)].astype(float, copy=False)
+def _first_zero(partition: Partition, center: np.ndarray) -> int:
+    """The flat global index of this block's first point whose ``center`` is zero."""
+    local = np.unravel_index(np.argmax(center == 0), center.shape)
+    index = tuple(own.start + n for own, n in zip(partition.slices, local, strict=True))
+    return int(np.ravel_multi_index(index, partition.shape))
 
 
-def _rows(
-    partition: Partition, points: Sequence[np.ndarray], center: np.ndarray, *sides: Sequence[np.ndarray]
-) -> list[np.ndarray]:
-    """The diagonal, then all lower and all upper coefficients, `_at` some points. Those beyond a wall are zero."""
-    grid, rows = np.ix_(*points), [_at(partition, points, center)]
-    for side, coefficients in enumerate(sides):
-        for axis, array in enumerate(coefficients):
-            wall, values = side * (partition.shape[axis] - 1), _at(partition, points, array)
-            rows.append(
-                values * (grid[axis] != wall) if not partition.periodic[axis] and wall in points[axis] else values
-            )
-    return rows
+def _values_at(partition: Partition, points: _Points, array: np.ndarray) -> np.ndarray:
+    """A coefficient at some points, in double precision. An extent of 1 stays."""
+    slices = []
+    for indexes, own, extent in zip(points, partition.slices, array.shape, strict=True):
+        first = indexes[0] - own.start if len(indexes) else 0
+        step = indexes[1] - indexes[0] if len(indexes) > 1 else 1
+        slices.append(slice(first, first + step * len(indexes), step) if extent > 1 else slice(None))
+    return array[tuple(slices)].astype(float, copy=False)
 
 
-def _rows_sum_to_zero(partition: Partition, center: np.ndarray, *sides: Sequence[np.ndarray]) -> bool:
+def _rows_at(partition: Partition, points: _Points, block: _Rows) -> _Rows:
+    """The block's coefficients at some points. Couplings through a wall are zero."""
+    grid = np.ix_(*points)
+
+    def coupling(array: np.ndarray, axis: int, wall: int) -> np.ndarray:
+        values = _values_at(partition, points, array)
+        if not partition.periodic[axis] and wall in points[axis]:
+            return np.where(grid[axis] == wall, 0.0, values)
+        return values
+
+    return _Rows(
+        _values_at(partition, points, block.center),
+        [coupling(array, axis, wall=0) for axis, array in enumerate(block.lower)],
+        [coupling(array, axis, wall=partition.shape[axis] - 1) for axis, array in enumerate(block.upper)],
+    )
+
+
+def _rows_sum_to_zero(partition: Partition, block: _Rows) -> bool:
+    """Whether all this rank's rows sum to zero, to within rounding. It goes by slabs, which bounds the memory."""
     first, *others = partition.slices
     step = max(_SLAB // math.prod(partition.local_shape[1:]), 1)
-    eps = np.finfo(center.dtype).eps
-    rest = [np.arange(own.start, own.stop) for own in others]
-    # The last layer first: with a wall there, a regular operator is known for one at once.
-    slabs = [
-        (first.stop - 1, first.stop),
-        *((k, min(k + step, first.stop)) for k in range(first.start, first.stop, step)),
-    ]
-    for slab in slabs:
-        diagonal, *couplings = _rows(partition, [np.arange(*slab), *rest], center, *sides)
-        if (np.abs(diagonal + sum(couplings)) > 4 * eps * np.abs(diagonal)).any():
+    eps = np.finfo(block.center.dtype).eps
+    whole_layer = [np.arange(own.start, own.stop) for own in others]
+    slabs = [(first.stop - 1, first.stop)]  # the last layer first: a wall there shows at once that a row does not
+    slabs += [(k, min(k + step, first.stop)) for k in range(first.start, first.stop, step)]
+    for start, stop in slabs:
+        rows = _rows_at(partition, [np.arange(start, stop), *whole_layer], block)
+        row_sums = rows.center + sum([*rows.lower, *rows.upper])
+        if (np.abs(row_sums) > 4 * eps * np.abs(rows.center)).any():
             return False
     return True
 
 
-def _sample(partition: Partition, center: np.ndarray, *sides: Sequence[np.ndarray]) -> list[float]:
-    """This rank's sums over a coarse grid of points inside the walls, and on each wall."""
-    ndim = partition.ndim
-    inside = []
+def _count(points: _Points) -> int:
+    return math.prod(len(indexes) for indexes in points)
+
+
+def _total(points: _Points, values: np.ndarray) -> float:
+    """The sum over all the points, of values that broadcast to them."""
+    return float(values.sum()) * _count(points) / max(values.size, 1)
+
+
+def _total_excess(points: _Points, rows: _Rows) -> float:
+    couplings = sum(_total(points, np.abs(coupling)) for coupling in (*rows.lower, *rows.upper))
+    return _total(points, np.abs(rows.center)) - couplings
+
+
+def _with_axis(points: _Points, axis: int, indexes: np.ndarray) -> _Points:
+    return [*points[:axis], indexes, *points[axis + 1 :]]
+
+
+def _sample_points(partition: Partition) -> _Points:
+    """This rank's part of a grid of about `_SAMPLES` points, which keeps off the walls where it can."""
+    per_axis = round(_SAMPLES ** (1 / partition.ndim))
+    points = []
     for length, periodic, own in zip(partition.shape, partition.periodic, partition.slices, strict=True):
-        margin = int(not periodic and length > 2)
-        points = np.arange(margin, length - margin, max(-(-length // round(_SAMPLES ** (1 / ndim))), 1))
-        inside.append(points[(points >= own.start) & (points < own.stop)])
+        margin = 1 if length > 2 and not periodic else 0
+        indexes = np.arange(margin, length - margin, max(math.ceil(length / per_axis), 1))
+        points.append(indexes[(indexes >= own.start) & (indexes < own.stop)])
+    return points
 
-    def total(points: Sequence[np.ndarray], values: np.ndarray) -> float:
-        """Over all the points, of values that broadcast to them."""
-        return float(values.sum()) * math.prod(map(len, points)) / max(values.size, 1)
 
-    def count_and_excess(points: Sequence[np.ndarray], rows: list[np.ndarray]) -> list[float]:
-        diagonal, *couplings = (total(points, np.abs(row)) for row in rows)
-        return [math.prod(map(len, points)), diagonal - sum(couplings)]
-
-    rows = _rows(partition, inside, center, *sides)
-    count, excess = count_and_excess(inside, rows)
-    sums = [count, total(inside, np.abs(rows[0])), excess]
+def _sample(partition: Partition, block: _Rows) -> list[float]:
+    """This rank's sums over the sample: of 1, of ``|center|`` and of the excess; and then each axis's `_AxisSums`."""
+    inside = _sample_points(partition)
+    rows = _rows_at(partition, inside, block)
+    sums = [_count(inside), _total(inside, np.abs(rows.center)), _total_excess(inside, rows)]
     for axis, own in enumerate(partition.slices):
-        low, high = rows[1 + axis], rows[1 + ndim + axis]
-        # A flow shows in the two couplings across one face, which are equal in a symmetric operator.
-        faces = inside[axis][inside[axis] + 1 < own.stop]
-        below, above = ([*inside[:axis], faces + step, *inside[axis + 1 :]] for step in (0, 1))
-        back, forth = (
-            total(at, np.abs(_at(partition, at, side[axis]))) for at, side in zip((above, below), sides, strict=True)
-        )
-        sums += [
-            total(inside, np.abs(low) + np.abs(high)) / 2,
-            (back - forth) / 2,
-            total(inside, np.sqrt(np.abs(low)) * np.sqrt(np.abs(high)) * (np.sign(low) != np.sign(high))),
-        ]
+        low, high = rows.lower[axis], rows.upper[axis]
+        coupling = _total(inside, np.abs(low) + np.abs(high)) / 2
+        geometric_mean = np.sqrt(np.abs(low)) * np.sqrt(np.abs(high))
+        imaginary = _total(inside, np.where(np.sign(low) != np.sign(high), geometric_mean, 0.0))
+
+        # The points below and above some faces within this block.
+        indexes = inside[axis][inside[axis] + 1 < own.stop]
+        below = _with_axis(inside, axis, indexes)
+        above = _with_axis(inside, axis, indexes + 1)
+        downward = _total(above, np.abs(_values_at(partition, above, block.lower[axis])))
+        upward = _total(below, np.abs(_values_at(partition, below, block.upper[axis])))
+        drift = (downward - upward) / 2
+
+        on_walls: list[float] = []
         for wall in (0, partition.shape[axis] - 1):
-            mine = np.arange(wall, wall + (own.start <= wall < own.stop))
-            on_wall = [*inside[:axis], mine, *inside[axis + 1 :]]
-            sums += count_and_excess(on_wall, _rows(partition, on_wall, center, *sides))
+            own_indexes = [wall] if own.start <= wall < own.stop else []
+            on_wall = _with_axis(inside, axis, np.array(own_indexes, int))
+            on_walls += [_count(on_wall), _total_excess(on_wall, _rows_at(partition, on_wall, block))]
+        sums += _AxisSums(coupling, drift, imaginary, *on_walls)
     return sums

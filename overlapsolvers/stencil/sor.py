@@ -29,7 +29,7 @@ from ..linalg.stopping import Reason, StoppingTest
 from ..runtime.context import Context
 from ..runtime.runtime import context_of
 from ..runtime.transport.transfers import Reduction
-from .omega import Tuner, first_omega
+from .omega import OmegaTuner, first_omega
 from .operator import StencilOperator
 from .stencil import Stencil, checked_stencil
 from .stopping import LateStoppingTest
@@ -67,7 +67,8 @@ class SOR(Solver):
     array([1.5, 2. , 1.5])
     """
 
-    _NAME, _IF_DIVERGED = "SOR", "lower omega, and check that A is definite or diagonally dominant"
+    _NAME = "SOR"
+    _IF_DIVERGED = "lower omega, and check that A is definite or diagonally dominant"
 
     def __init__(self, A: Stencil, omega: float | None = None, *, incompatible: str = "raise") -> None:
         self.A = checked_stencil(A)
@@ -83,12 +84,15 @@ class SOR(Solver):
 
     @property
     def omega(self) -> float:
-        """The factor that was given; or else the one that the last solve arrived at."""
+        """The factor that was given; or else the one that the last solve arrived at. Not collective."""
         return self._sor.omega
 
 
 class RedBlackSOR(Method):
-    """The iterations. ``omega`` is the caller's factor, or None to choose and correct it."""
+    """SOR's iterations, as a `Method`. ``omega`` is the caller's factor, or None to choose and correct it.
+
+    The constructor is collective.
+    """
 
     A: StencilOperator
 
@@ -99,30 +103,37 @@ class RedBlackSOR(Method):
         self.sweeps = Sweeps(A.space, A.coefficients, self.x.stored, self.b.stored)
 
     def iterate(self, test: StoppingTest, *, from_zero: bool) -> tuple[Reason, float]:
-        engine, sweeps = self.A.engine, self.sweeps
-        tuner = Tuner(self._first_omega, self.A.properties, fixed=self._given_omega is not None)
+        """Take steps 1 to 6 until the test stops them. Return why, and the true relative residual. Collective."""
+        engine = self.A.engine
+        sweeps = self.sweeps
+        tuner = OmegaTuner(self._first_omega, self.A.properties, fixed=self._given_omega is not None)
 
         def true_residual() -> float:
             return test.relative(sweeps.residual())
 
         late_test = LateStoppingTest(test, tuner, true_residual, lambda: self._round_off(test.norm_of_b))
         sums: Reduction | None = None
-        reason, done = None, 0
+        reason = None
+        done = 0
         while reason is None and done < test.maxiter:
             omega = tuner.omega
             one_at_a_time = test.any_callback or late_test.nearly_there
             count = 1 if one_at_a_time else min(sweeps.most_iterations, test.maxiter - done)
             last_sums = sums
-            red, black = sweeps.iterate(omega, count, None if test.any_callback else last_sums).T  # 1 to 5
+            still_to_sum = None if test.any_callback else last_sums
+            red, black = sweeps.iterate(omega, count, still_to_sum).T  # 1 to 5
             done += count
             # Relaxing a black point leaves 1 - omega of its residual. Red's changes little in one iteration.
-            sums = Reduction(np.array([red + (1 - omega) ** 2 * black, red + black]))
+            squares_after = red + (1 - omega) ** 2 * black
+            squares_during = red + black
+            sums = Reduction(np.array([squares_after, squares_during]))
             if test.any_callback:  # it must be told this iteration's residual, so the sum cannot wait
                 engine.move(sums)
                 if test.callback_stops(done, math.sqrt(sums.values[0, 0]) / test.norm_of_b):
                     reason = Reason.CALLBACK
             if last_sums is not None:
-                reason = late_test.update(*np.sqrt(last_sums.values)) or reason  # 6
+                norms_after, norms_during = np.sqrt(last_sums.values)
+                reason = late_test.update(norms_after, norms_during) or reason  # 6
         assert sums is not None
         if not test.any_callback:
             engine.move(sums)
@@ -133,25 +144,29 @@ class RedBlackSOR(Method):
         return reason or Reason.MAXITER, true_residual()
 
     def refresh(self, context: Context) -> None:
+        """Check the diagonal, and choose the first omega, for the present coefficients. Collective."""
         self.A.check_diagonal("SOR")
         self._first_omega = self._given_omega or first_omega(self.A.properties)
         self.omega = self._first_omega
 
     def restart(self) -> float:
+        """Fill the ghosts of x, and return this rank's sum of the squares of ``b - A x``. Collective."""
         self.sweeps.start_ghosts()
         return self.sweeps.finish_ghosts()
 
     def load_and_restart(self, b: np.ndarray) -> tuple[float, float]:
+        """Copy in b, and `restart`. Return this rank's sums of the squares of b and of the residual. Collective."""
         self.sweeps.start_ghosts()
         squares = self.A.space.copy_in(b, self.b.stored)  # which hides their exchange
         return squares, self.sweeps.finish_ghosts()
 
     def for_transpose(self) -> Method | None:
+        """SOR on the transposed operator, or None if the operator is symmetric. Collective."""
         transposed = self.A.transposed()
         return None if transposed is None else RedBlackSOR(transposed)
 
     def _round_off(self, norm_of_b: float) -> float:
-        """The norm of the residual that rounding x and b accounts for."""
+        """The norm of the residual that rounding x and b accounts for. Collective."""
         # The sweeps keep x's ghosts filled, so this sum must leave them out itself.
         squares = sum_of_squares(self.x.flat) - sum(map(sum_of_squares, self.A.space.ghosts(self.x.stored)))
         norm_of_x = math.sqrt(abs(self.A.engine.reduce([squares])[0]))

@@ -57,22 +57,22 @@ class Stencil(Matrix):
                 if any(value is None for value in given.values()):
                     raise TypeError("center, lower and upper must be numbers or arrays, not None")
                 same["dtype"] = None if dtype is None else checks.real_dtype(dtype)
-            self.dtype = (
-                checks.real_dtype(dtype)
-                if dtype is not None
-                else working_dtype(context.engine, *given.values(), real=True)
-            )
+            if dtype is None:
+                self.dtype = working_dtype(context.engine, *given.values(), real=True)
+            else:
+                self.dtype = checks.real_dtype(dtype)
             self._operator = StencilOperator(context.engine, partition_of(layout), self.dtype)
             self._store(context, "Stencil", given)
 
     def update(self, center: ArrayLike | None = None, lower: Any = None, upper: Any = None) -> None:
-        """Replace the coefficients that are given. Solvers built on this operator follow at their next call."""
+        """Replace the coefficients that are given. Solvers on this operator follow at their next call. Collective."""
         with context_of(self.layout.runtime) as context:
             with context.checking("Stencil.update"):
                 given = self._by_name(center, lower, upper)
             self._store(context, "Stencil.update", given)
 
     def _by_name(self, center: Any, lower: Any, upper: Any) -> dict[str, Any]:
+        """Each coefficient under the name that error messages give it: ``center``, ``lower[0]``, ..."""
         named = {"center": center}
         for side, values in (("lower", lower), ("upper", upper)):
             for axis, value in enumerate(checks.per_axis(values, side, self.layout.ndim)):
@@ -80,8 +80,9 @@ class Stencil(Matrix):
         return named
 
     def _store(self, context: Context, call: str, given: dict[str, Any]) -> None:
-        """A coefficient that is None stays as it is."""
-        A, axes = self._operator, range(self.layout.ndim)
+        """Check and store the coefficients from `_by_name`. One that is None stays as it is. Collective."""
+        A = self._operator
+        axes = range(self.layout.ndim)
 
         def checked(name: str, stored: Callable[..., np.ndarray], *axis: int) -> np.ndarray:
             if given[name] is None:
@@ -96,7 +97,7 @@ class Stencil(Matrix):
 
 
 def checked_stencil(A: object) -> Stencil:
-    """An argument that must be a `Stencil`."""
+    """Return an argument that must be a `Stencil`, or raise TypeError. Not collective."""
     if not isinstance(A, Stencil):
         hint = ": pass its .operator" if hasattr(A, "operator") else ""
         raise TypeError(f"A must be a Stencil, not {type(A).__name__}{hint}")

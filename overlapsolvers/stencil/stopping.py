@@ -1,4 +1,12 @@
-"""When SOR stops, from the residual sums that its sweeps deliver."""
+"""When SOR stops: step 6 of ``sor.py``.
+
+The sweeps deliver estimates of the residual, late and at no cost. For each batch of them:
+
+1. Record them, and let the tuner correct omega.
+2. Stop if they have grown without bound.
+3. If the last one meets the tolerance, compute the true residual, and stop if that does too.
+4. If they have stalled at the level of round-off, go on with omega = 1. Stop if that stalls too, or omega was given.
+"""
 
 from __future__ import annotations
 
@@ -7,59 +15,80 @@ from collections.abc import Callable
 import numpy as np
 
 from ..linalg.stopping import Reason, StoppingTest, has_stalled
-from .omega import Tuner, transient
+from .omega import OmegaTuner, transient_length
 
-_DIVERGED = 1e30
+_DIVERGED = 1e30  # the growth of the residual that counts as divergence
 
 
 class LateStoppingTest:
-    """Follows one solve. ``true_residual`` (relative) and ``round_off`` (absolute) each cost a pass."""
+    """The stopping test of one solve, on residuals that arrive late.
+
+    ``true_residual()`` is the relative residual of the present x, and ``round_off()`` the norm of the residual that
+    rounding accounts for. Each is collective, and costs a pass over memory.
+    """
 
     def __init__(
         self,
         test: StoppingTest,
-        tuner: Tuner,
+        tuner: OmegaTuner,
         true_residual: Callable[[], float],
         round_off: Callable[[], float],
     ) -> None:
-        self._test, self._tuner, self._norm = test, tuner, test.norm_of_b
-        self._true_residual, self._round_off = true_residual, round_off
+        self._test = test
+        self._tuner = tuner
+        self._norm_of_b = test.norm_of_b
+        self._true_residual = true_residual
+        self._round_off = round_off
         self._threshold = test.tolerance
-        self._polishing = False
+        """The estimate at which the true residual is next computed."""
+        self._in_gauss_seidel = False
         self.omega = tuner.omega
-        """The last factor that was meant for speed."""
+        """The tuner's last factor, not counting the 1 of step 4."""
         self.confirmed = 1.0
-        """The true residual, when it was last taken."""
+        """The true residual, when it was last computed."""
         self.nearly_there = False
         """Whether the tolerance is so near that a pass of several iterations would overshoot."""
 
-    def update(self, residuals: np.ndarray, steps: np.ndarray) -> Reason | None:
-        """Take the norms from some more iterations, and return a reason to stop, if there is one."""
-        test, tuner, estimates = self._test, self._tuner, self._test.estimates
+    def update(self, norms_after: np.ndarray, norms_during: np.ndarray) -> Reason | None:
+        """Take the norms from some more iterations, and return a reason to stop, if there is one. Collective.
+
+        ``norms_after`` estimates the residual's norm after each iteration. ``norms_during`` is the norm of the
+        residuals that the points had when they were relaxed.
+        """
+        test = self._test
+        tuner = self._tuner
+        estimates = test.estimates
         stalled = False
-        for residual, step in zip(residuals.tolist(), steps.tolist(), strict=True):
-            estimates.append(residual / self._norm)
-            tuner.observe(step, self._at_floor)
-            stalled |= has_stalled(estimates, transient(tuner.omega))
-        self.omega = self.omega if self._polishing else tuner.omega
+        for after, during in zip(norms_after.tolist(), norms_during.tolist(), strict=True):  # 1
+            estimates.append(after / self._norm_of_b)
+            tuner.observe(during, self._is_round_off)
+            if has_stalled(estimates, transient_length(tuner.omega)):
+                stalled = True
+        if not self._in_gauss_seidel:
+            self.omega = tuner.omega
         if test.fixed_count:
             return None
+
         estimate = estimates[-1]
-        if not estimate < _DIVERGED * max(estimates[0], 1):
+        if not estimate < _DIVERGED * max(estimates[0], 1):  # 2, which a NaN meets too
             return Reason.DIVERGED
-        if estimate <= self._threshold:
+
+        if estimate <= self._threshold:  # 3
             self.confirmed = self._true_residual()
             if self.confirmed <= test.tolerance:
                 return Reason.CONVERGED
-            self._threshold = estimate * test.tolerance / self.confirmed
+            self._threshold = estimate * test.tolerance / self.confirmed  # allow for how far the estimate was off
+        # Five more iterations should gain what the last five did, which is estimate / earlier.
         earlier = estimates[max(len(estimates) - 6, 0)]
         self.nearly_there = estimate * estimate <= self._threshold * earlier
-        if stalled and self._at_floor(estimate * self._norm):
+
+        if stalled and self._is_round_off(estimate * self._norm_of_b):  # 4
             if tuner.fixed or tuner.omega <= 1:
                 return Reason.STAGNATED
-            tuner.settle(1.0)  # over-relaxation amplifies round-off, and Gauss-Seidel smooths it away
-            self._polishing = True
+            tuner.lower_to(1.0)  # over-relaxation amplifies round-off, and Gauss-Seidel smooths it away
+            self._in_gauss_seidel = True
         return None
 
-    def _at_floor(self, residual: float) -> bool:
-        return residual < 10 * self._round_off() / (2 - self.omega)
+    def _is_round_off(self, norm: float) -> bool:
+        """Whether round-off, amplified by over-relaxation, explains a residual of this norm. Collective."""
+        return norm < 10 * self._round_off() / (2 - self.omega)

@@ -1,21 +1,26 @@
 """Red-black iterations: which points are relaxed when, and what travels meanwhile.
 
-A colour's boundary is relaxed first, and is sent while the interior is relaxed. A block that fits in cache
-does just that, for red and then for black. A larger one would cross memory twice an iteration, so it takes
-several half-sweeps in one pass (``passes.py``).
+An iteration is a half-sweep over the red points and one over the black. For each (the steps are those of ``sor.py``):
+
+1. Relax the colour's boundary.
+2. Start sending it.
+3. Relax its interior.
+4. Wait for the neighbours' points.
+
+A block that fits in cache does just that. A larger one would cross memory twice an iteration, so it takes the same
+steps on the boundaries and interiors of ``passes.py``, which fit several half-sweeps into one pass.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 
 import numpy as np
 
 from .. import boxes
 from ..boxes import Box
 from ..layout.ghosts import open_sides
-from ..runtime.engine import HAND_OFF_COST
+from ..runtime import engine as runtime_engine
 from ..runtime.mpi import MPI
 from ..runtime.transport.transfers import Transfer
 from .checkerboard import BLACK, RED, Checkerboard
@@ -35,103 +40,143 @@ class Sweeps:
         self.x = x
         self.b = b
         self._engine = board.engine
-        self._relax = relax = Relax(self.x, self.b, coefficients)
-        self._exchanges = [board.exchange(self.x, colour) for colour in (RED, BLACK)]
-        boundary, inside = boxes.peel(board.box, open_sides(board.partition, 1))
-        self._everything, *self._measures = (
-            relax.work("residual", region, RED, BLACK) for region in ([board.box], [inside], boundary)
-        )
-        groups = _groups(board)
-        large = boxes.volume(board.box) >= ONE_PASS_POINTS
-        fused = large and len(groups) == 1 and board.partition.ndim > 1
-        mine = min(max(_thickness(board) // PLANES_PER_ITERATION, 1), MOST_ITERATIONS) if fused else 1
-        self.most_iterations = int(
-            self._engine.reduce([mine if boxes.volume(board.box) else MOST_ITERATIONS], MPI.MIN)[0]
-        )
+        self._relax = relax = Relax(x, b, coefficients)
+        self._exchanges = [board.exchange(x, colour) for colour in (RED, BLACK)]
+        points = boxes.volume(board.box)
+        sides = open_sides(board.partition, 1)
+        boundary, interior = boxes.peel(board.box, sides)
+
+        # With omega = 0, these find the residual of both colours and change nothing.
+        self._whole_residual = relax.work("residual", [board.box], RED, BLACK)
+        self._interior_residual = relax.work("residual", [interior], RED, BLACK)
+        self._boundary_residual = relax.work("residual", boundary, RED, BLACK)
+
+        # The plain order: one half-sweep at a time.
+        groups = _independent_groups(board)
+        self._plain_stages = []
+        for colour in (RED, BLACK):
+            for group in groups:
+                its_boundary = [boxes.intersect(layer, box) for layer in boundary for box in group]
+                its_interior = [boxes.intersect(interior, box) for box in group]
+                self._plain_stages.append(
+                    Stage(
+                        colour,
+                        relax.work("boundary", its_boundary, colour),
+                        relax.work("interior", its_interior, colour),
+                    )
+                )
+        # A backward iteration starts with black, which reads only red ghosts, unless black points touch each other.
+        self._exchanges_before_backward = [self._exchanges[RED]] if len(groups) == 1 else self._exchanges
+
+        # Temporal blocking: a pass for each number of iterations.
+        large = points >= ONE_PASS_POINTS
+        in_passes = large and len(groups) == 1 and board.partition.ndim > 1
+        if not points:
+            own_limit = MOST_ITERATIONS  # an empty block holds no other back
+        elif in_passes:
+            own_limit = min(max(_thickness(board) // PLANES_PER_ITERATION, 1), MOST_ITERATIONS)
+        else:
+            own_limit = 1
+        self.most_iterations = int(self._engine.reduce([own_limit], MPI.MIN)[0])
         """The most iterations that `iterate` can take at once, on every rank."""
-        self._passes = [Pass(board, relax, 2 * n) for n in range(1, self.most_iterations + 1)] if fused else []
-        shared = self._engine.slots > 1 and boxes.volume(board.box) >= 2 * HAND_OFF_COST
-        self._alone = not (large or shared or len(groups) > 1 or any(map(any, open_sides(board.partition, 1))))
-        self._all_at_once = functools.cache(functools.partial(relax.whole_iterations, board.box))
-        self._groups = len(groups)
-        self._plain = [
-            Stage(
-                colour,
-                relax.work("boundary", [boxes.intersect(a, b) for a in boundary for b in group], colour),
-                relax.work("interior", [boxes.intersect(inside, b) for b in group], colour),
-            )
-            for colour, group in itertools.product((RED, BLACK), groups)
-        ]
+        self._passes: list[Pass] = []
+        if in_passes:
+            self._passes = [Pass(board, relax, 2 * count) for count in range(1, self.most_iterations + 1)]
+
+        # A small block with no neighbour, on one thread, is smoothed in one call of the kernel.
+        threaded = self._engine.slots > 1 and points >= 2 * runtime_engine.HAND_OFF_COST
+        has_neighbours = any(low or high for low, high in sides)
+        self._smooths_in_one_call = not (large or threaded or has_neighbours or len(groups) > 1)
+        self._whole_iterations = functools.cache(functools.partial(relax.whole_iterations, board.box))
 
     def iterate(
         self, omega: float, count: int = 1, reduction: Transfer | None = None, *, backward: bool = False
     ) -> np.ndarray:
-        """Take ``count`` iterations. The steps are those of ``sor.py``. A ``reduction`` joins the first exchange.
+        """Take ``count`` iterations, which is at most `most_iterations`. Collective.
 
-        Returns, for each iteration and colour, this rank's sum of the squared residuals that the points had
-        when they were relaxed.
+        A ``reduction`` travels with the first exchange. ``backward`` takes black before red. Returns, for each
+        iteration and colour, this rank's sum of the squared residuals that the points had when they were relaxed.
         """
         engine = self._engine
-        fused = self._passes[count - 1] if self._passes else None
-        self._relax.omega, self._relax.flip = omega, int(backward and bool(fused))
-        stages = fused.stages() if fused else self._plain[:: -1 if backward else 1] * count
+        relax = self._relax
+        relax.omega = omega
+        if self._passes:
+            one_pass = self._passes[count - 1]
+            relax.first_colour = BLACK if backward else RED
+            stages = one_pass.stages()
+        else:
+            one_pass = None
+            relax.first_colour = RED
+            stages = (self._plain_stages[::-1] if backward else self._plain_stages) * count
+
         sums = np.zeros(2 * MOST_ITERATIONS)
         for stage in stages:
-            exchange, interior = self._exchanges[stage.colour ^ self._relax.flip], stage.interior
+            colour = (stage.colour + relax.first_colour) % 2  # a backward pass swaps the colours
+            exchange = self._exchanges[colour]
             parts = engine.compute(stage.boundary)  # 1
-            engine.start(exchange, interior.cost)  # 2
+            engine.start(exchange, stage.interior.cost)  # 2
             if reduction:
-                engine.start(reduction, interior.cost)  # 5, of the iteration before
-            parts += engine.compute(interior)  # 3
+                engine.start(reduction, stage.interior.cost)  # step 5 of sor.py, for the iteration before
+            parts += engine.compute(stage.interior)  # 3
             engine.finish(exchange)  # 4
             if reduction:
                 engine.finish(reduction)
                 reduction = None
             for part in parts:
                 sums += part
-        for seam in fused.seams() if fused else ():
-            sums += sum(engine.compute(seam))
+        if one_pass:
+            for seam in one_pass.seams():
+                sums += sum(engine.compute(seam))
         return sums.reshape(-1, 2)[:count]
 
     def smooth(self, omega: float, count: int, *, backward: bool = False) -> None:
-        """Take iterations for multigrid. ``backward`` mirrors their order, and follows a change to all of x."""
-        if self._alone:  # a small block with no neighbour takes them in one call
-            self._relax.omega, self._relax.flip = omega, int(backward)
-            self._engine.compute(self._all_at_once(count))
+        """Take any number of iterations, as multigrid's smoother. Collective.
+
+        ``backward`` reverses their order. It follows a coarse correction to all of x, so it first refills the ghosts.
+        """
+        if self._smooths_in_one_call:
+            self._relax.omega = omega
+            self._relax.first_colour = BLACK if backward else RED
+            self._engine.compute(self._whole_iterations(count))
             return
-        for exchange in self._exchanges[: self._groups] if backward else ():
-            self._engine.move(exchange)
+        if backward:
+            for exchange in self._exchanges_before_backward:
+                self._engine.move(exchange)
         for done in range(0, count, self.most_iterations):
             self.iterate(omega, min(self.most_iterations, count - done), backward=backward)
 
     def start_ghosts(self) -> None:
-        """Start filling the ghosts of an x that has been set from outside."""
+        """Start filling the ghosts of an x that has been set from outside. Collective."""
         for exchange in self._exchanges:
-            self._engine.start(exchange, self._measures[0].cost)
+            self._engine.start(exchange, self._interior_residual.cost)
 
     def finish_ghosts(self) -> float:
-        """Finish filling them, and return this rank's sum of the squares of ``b - A x``, whose interior hides that."""
-        interior, boundary = self._measures
-        self._relax.omega = 0.0  # which finds the residuals, and changes nothing
-        parts = self._engine.compute(interior)
+        """End the exchange of `start_ghosts`, and return this rank's sum of the squares of ``b - A x``. Collective."""
+        self._relax.omega = 0.0
+        parts = self._engine.compute(self._interior_residual)  # which hides the exchange
         for exchange in self._exchanges:
             self._engine.finish(exchange)
-        return float(np.sum(parts + self._engine.compute(boundary)))
+        parts += self._engine.compute(self._boundary_residual)
+        return float(np.sum(parts))
 
     def residual(self) -> float:
-        """This rank's sum of the squares of ``b - A x``, from a pass with omega = 0, which changes nothing."""
+        """This rank's sum of the squares of ``b - A x``, for an x whose ghosts are filled. Not collective."""
         self._relax.omega = 0.0
-        return float(np.sum(self._engine.compute(self._everything)))
+        return float(np.sum(self._engine.compute(self._whole_residual)))
 
 
 def _thickness(board: Checkerboard) -> int:
-    """The points between one cut and the next, be it a thread's or a neighbour's."""
+    """The fewest points that the block has for each cut, be the cut between threads or between ranks."""
     lengths = board.partition.local_shape
-    between = [n // sum(sides) for n, sides in zip(lengths, open_sides(board.partition, 1), strict=True) if any(sides)]
-    return min([lengths[0] // board.engine.slots, *between])
+    thickness = lengths[0] // board.engine.slots
+    for length, sides in zip(lengths, open_sides(board.partition, 1), strict=True):
+        cuts = sum(sides)
+        if cuts:
+            thickness = min(thickness, length // cuts)
+    return thickness
 
 
-def _groups(board: Checkerboard) -> list[list[Box]]:
+def _independent_groups(board: Checkerboard) -> list[list[Box]]:
     """Regions in which no two points of one colour are neighbours.
 
     That is the whole block, unless a periodic axis has an odd length: its last plane then touches its
@@ -139,15 +184,18 @@ def _groups(board: Checkerboard) -> list[list[Box]]:
     points touch the second group and not the first, so two groups are enough.
     """
     partition = board.partition
-    groups: list[list[Box]] = [[board.box]]
+    first: list[Box] = [board.box]
+    second: list[Box] = []
     for axis, (length, periodic) in enumerate(zip(partition.shape, partition.periodic, strict=True)):
-        if periodic and length % 2 and length > 1:
+        if periodic and length % 2 == 1 and length > 1:
             stop = partition.local_shape[axis]
-            last = stop - (partition.slices[axis].stop == length and stop > 0)
-            same, other = groups[0], groups[1] if len(groups) > 1 else []
-            groups = [
-                [boxes.with_range(box, axis, 0, last) for box in stay]
-                + [boxes.with_range(box, axis, last, stop) for box in move]
-                for stay, move in ((same, other), (other, same))
-            ]
-    return groups
+            has_last_plane = stop > 0 and partition.slices[axis].stop == length
+            cut = stop - 1 if has_last_plane else stop
+            # Each group hands its part of the last plane to the other.
+            first_keeps = [boxes.with_range(box, axis, 0, cut) for box in first]
+            first_gives = [boxes.with_range(box, axis, cut, stop) for box in first]
+            second_keeps = [boxes.with_range(box, axis, 0, cut) for box in second]
+            second_gives = [boxes.with_range(box, axis, cut, stop) for box in second]
+            first = first_keeps + second_gives
+            second = second_keeps + first_gives
+    return [first, second] if second else [first]
