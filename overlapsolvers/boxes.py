@@ -1,4 +1,7 @@
-"""Boxes of indexes: a (start, stop) pair for each axis."""
+"""Boxes of indexes: a (start, stop) pair for each axis. Nothing here communicates.
+
+``((0, 2), (3, 7))`` stands for ``array[0:2, 3:7]``. A box is empty if on any axis its stop is not beyond its start.
+"""
 
 from __future__ import annotations
 
@@ -14,53 +17,74 @@ T = TypeVar("T")
 
 
 def span(length: int, part: int, parts: int) -> tuple[int, int]:
-    """The start and stop of one of ``parts`` near-equal blocks. The longer ones come first."""
+    """The start and stop of block ``part``, when ``length`` points are cut into ``parts`` near-equal blocks.
+
+    The longer blocks come first: 10 points in 3 parts are (0, 4), (4, 7) and (7, 10).
+    """
     each, extra = divmod(length, parts)
     start = part * each + min(part, extra)
-    return start, start + each + (part < extra)
+    stop = start + each
+    if part < extra:
+        stop += 1
+    return start, stop
 
 
 def on_three_axes(values: Sequence[T], filler: T) -> tuple[T, ...]:
-    """Per-axis values as kernels see them: three axes, of which 1-D has only x, and 2-D lacks y."""
+    """Per-axis values as kernels see them, for z, y and x. A 2-D array lacks y, and a 1-D array z and y.
+
+    ``filler`` stands for a missing axis: ``(a, b)`` becomes ``(a, filler, b)``.
+    """
     *slow, x = values
-    return (*slow, *[filler] * (2 - len(slow)), x)
+    missing = [filler] * (2 - len(slow))
+    return (*slow, *missing, x)
 
 
 def as_box(pairs: Iterable[Iterable[int]]) -> Box:
+    """A box of Python integers, from any (start, stop) pairs, such as the rows of an array."""
     return tuple((int(start), int(stop)) for start, stop in pairs)
 
 
 def extents(box: Box) -> tuple[int, ...]:
+    """The box's length along each axis, which is never negative."""
     return tuple(max(stop - start, 0) for start, stop in box)
 
 
 def volume(*boxes: Box) -> int:
+    """The number of points in these boxes together."""
     return sum(math.prod(extents(box)) for box in boxes)
 
 
 def largest(table: np.ndarray) -> int:
-    """The most points in any of an array of boxes."""
+    """The most points in any box of a table, which is indexed by (box, axis, start or stop)."""
     return int(np.diff(table).prod(axis=1).max())
 
 
 def slices(box: Box) -> tuple[slice, ...]:
+    """The index that picks this box out of an array."""
     return tuple(slice(*pair) for pair in box)
 
 
 def shifted(box: Box, offset: Iterable[int]) -> Box:
+    """The box, moved by ``offset[axis]`` along each axis."""
     return as_box((start + by, stop + by) for (start, stop), by in zip(box, offset, strict=True))
 
 
 def with_range(box: Box, axis: int, start: int, stop: int) -> Box:
+    """The box, with another start and stop on one axis."""
     return (*box[:axis], (start, stop), *box[axis + 1 :])
 
 
 def intersect(a: Box, b: Box) -> Box:
+    """The box of the points that are in both, which may be empty."""
     return tuple((max(p[0], q[0]), min(p[1], q[1])) for p, q in zip(a, b, strict=True))
 
 
 def peel(box: Box, depths: Sequence[Sequence[int]]) -> tuple[list[Box], Box]:
-    """Take layers of the given (low, high) depths off each axis. Return them, and what is left."""
+    """Split a box into its outer layers and its interior. ``depths[axis]`` is the (low, high) layers' thickness.
+
+    Returns the layers that are not empty, and the interior. No two overlap, as each axis takes its layers from what the
+    axes before it have left.
+    """
     layers = []
     for axis, (low, high) in enumerate(depths):
         start, stop = box[axis]
@@ -72,26 +96,40 @@ def peel(box: Box, depths: Sequence[Sequence[int]]) -> tuple[list[Box], Box]:
 
 
 def cut(box: Box, part: int, parts: int) -> Box:
-    """One of ``parts`` near-equal pieces, cut across the slowest axis that is long enough to be fair."""
+    """One of ``parts`` near-equal pieces of a box.
+
+    The cut goes across the slowest axis on which the pieces come out equal to within an eighth, which keeps their rows
+    long. If there is no such axis, it goes across the longest.
+    """
     lengths = extents(box)
-    fair = (axis for axis, length in enumerate(lengths) if length >= 8 * parts or length % parts == 0)
-    axis = next(fair, lengths.index(max(lengths)))
+    balanced_axes = (axis for axis, length in enumerate(lengths) if length >= 8 * parts or length % parts == 0)
+    longest_axis = lengths.index(max(lengths))
+    axis = next(balanced_axes, longest_axis)
     start, stop = span(lengths[axis], part, parts)
-    return with_range(box, axis, box[axis][0] + start, box[axis][0] + stop)
+    origin = box[axis][0]
+    return with_range(box, axis, origin + start, origin + stop)
 
 
 def of_run(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
-    """A run of the flat array, as a part of a layer, some whole layers, and a part of a layer."""
+    """The boxes that make up ``array.flat[start:stop]``, in order, for an array of this shape.
+
+    A layer is ``array[index]``. The run is the end of one layer, some whole layers, and the beginning of another. The
+    whole layers are one box, and a part of a layer is the same problem with one axis fewer.
+    """
     if not shape:
-        yield from [()] * (stop - start)
+        for _ in range(start, stop):
+            yield ()
         return
-    layer = math.prod(shape[1:])
+    layer_shape = shape[1:]
+    layer_size = math.prod(layer_shape)
     while start < stop:
-        index, within = divmod(start, layer)
-        if layers := (not within) * ((stop - start) // layer):
-            yield ((index, index + layers), *((0, n) for n in shape[1:]))
-            start += layers * layer
+        index, within = divmod(start, layer_size)
+        whole_layers = (stop - start) // layer_size
+        if within == 0 and whole_layers > 0:
+            yield ((index, index + whole_layers), *((0, n) for n in layer_shape))
+            start += whole_layers * layer_size
         else:
-            count = min(stop - start, layer - within)
-            yield from (((index, index + 1), *box) for box in of_run(shape[1:], within, within + count))
+            count = min(stop - start, layer_size - within)
+            for box in of_run(layer_shape, within, within + count):
+                yield ((index, index + 1), *box)
             start += count

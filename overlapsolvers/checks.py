@@ -1,4 +1,9 @@
-"""Checking and converting what callers pass. An error names the argument. Nothing here communicates."""
+"""Checking and converting what callers pass. Nothing here communicates.
+
+Most functions take a value and the ``name`` of its argument, for the error message, and return the value in the form
+that the library works with. They raise TypeError for the wrong kind of thing, and ValueError for a wrong value. Call
+them inside `Context.checking`, which raises one rank's error on all ranks.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +18,12 @@ from numpy.typing import DTypeLike
 
 from .errors import NonFiniteError
 
+NUMBER_KINDS = "biufc"
+"""NumPy's ``dtype.kind`` for booleans, signed and unsigned integers, and real and complex floating-point numbers."""
+
 
 def whole_number(value: Any, name: str, least: int = 0) -> int:
+    """``value`` as an int, which must be ``least`` or more. True and False are refused."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if int(value) < least:
@@ -23,11 +32,14 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
 
 
 def whole_numbers(values: Any, name: str, least: int = 0) -> tuple[int, ...]:
-    values = values if np.iterable(values) and not isinstance(values, str) else [values]
+    """``values`` as a tuple of ints, each ``least`` or more. A single number becomes a tuple of one."""
+    if isinstance(values, str) or not np.iterable(values):
+        values = [values]
     return tuple(whole_number(value, f"each entry of {name}", least) for value in values)
 
 
 def real_number(value: Any, name: str) -> float:
+    """``value`` as a float, which may be infinite or a NaN."""
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, not {value!r}")
     try:
@@ -37,27 +49,32 @@ def real_number(value: Any, name: str) -> float:
 
 
 def finite_number(value: Any, name: str) -> float:
-    if not math.isfinite(number := real_number(value, name)):
+    """``value`` as a float, which must be neither infinite nor a NaN."""
+    number = real_number(value, name)
+    if not math.isfinite(number):
         raise ValueError(f"{name} must be finite, not {value}")
     return number
 
 
 def positive_number(value: Any, name: str) -> float:
-    if (number := finite_number(value, name)) <= 0:
+    """``value`` as a float, which must be finite and above zero."""
+    number = finite_number(value, name)
+    if number <= 0:
         raise ValueError(f"{name} must be above zero, not {value}")
     return number
 
 
 def one_of(value: Any, name: str, *choices: str) -> str:
+    """``value``, which must be one of these strings."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
 
 
 def numeric(value: Any, name: str, *, real: bool = False) -> np.ndarray:
-    """``value`` as an array of numbers, without a copy."""
+    """``value`` as an array of numbers, without a copy. With ``real``, complex numbers are refused."""
     array = np.asarray(value)
-    if array.dtype.kind not in "biufc":
+    if array.dtype.kind not in NUMBER_KINDS:
         what = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise TypeError(f"{name} must hold numbers, but is {what}")
     if real and array.dtype.kind == "c":
@@ -66,7 +83,7 @@ def numeric(value: Any, name: str, *, real: bool = False) -> np.ndarray:
 
 
 def block(value: Any, name: str, shape: tuple[int, ...], *, real: bool = False) -> np.ndarray:
-    """``value`` as an array of numbers of this rank's shape, without a copy."""
+    """``value`` as an array of numbers, without a copy. It must have ``shape``, that of this rank's block."""
     array = numeric(value, name, real=real)
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but must be this rank's block, of shape {shape}")
@@ -74,13 +91,17 @@ def block(value: Any, name: str, shape: tuple[int, ...], *, real: bool = False) 
 
 
 def clean(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """A block as kernels want it: contiguous, aligned, and of their dtype. It is copied only if need be."""
+    """This rank's block as kernels need it: a plain ndarray, contiguous, aligned, and of ``dtype``.
+
+    It is copied only if need be, so the result may be the caller's own array.
+    """
     array = block(value, name, shape, real=dtype.kind != "c")
-    with np.errstate(over="ignore"):  # it turns into inf, which is caught with other non-finite data
-        return np.require(array, dtype, ["C", "A", "E"])
+    with np.errstate(over="ignore"):  # an overflow turns into inf, which is caught with other non-finite data
+        return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
 
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """Raise unless ``out`` is None, or a writable array that can hold a result of this shape and dtype."""
     if out is None:
         return
     if not isinstance(out, np.ndarray):
@@ -93,21 +114,30 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
 
 
 def tuning(given: Any, *names: str, least: int = 1) -> dict[str, int]:
-    """A checked ``tuning`` argument."""
+    """A ``tuning`` argument as a dictionary, sorted by key so that the ranks can compare theirs.
+
+    Its keys must be among ``names``, and its values whole numbers of ``least`` or more. Where ``least`` is 0, a value
+    can be a switch, so True and False are taken as 1 and 0.
+    """
     if not isinstance(given, Mapping | None):
         raise TypeError(f"tuning must be a dictionary, not {type(given).__name__}")
-    return {
-        one_of(name, "each key of tuning", *names): whole_number(
-            int(value) if isinstance(value, bool) and not least else value, f"tuning[{name!r}]", least
-        )
-        for name, value in sorted((given or {}).items())
-    }
+    checked = {}
+    for name, value in sorted((given or {}).items()):
+        one_of(name, "each key of tuning", *names)
+        if least == 0 and isinstance(value, bool):
+            value = int(value)
+        checked[name] = whole_number(value, f"tuning[{name!r}]", least)
+    return checked
 
 
 def coefficient(
     value: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike = float, *, finite: bool = True
 ) -> np.ndarray:
-    """A coefficient, with as many axes as ``shape``, each of extent 1 or the local length."""
+    """``value`` as an array of ``dtype`` that broadcasts to ``shape``, the shape of this rank's block.
+
+    It has as many axes as ``shape``, each of extent 1 or of the full length. With ``finite``, a NaN or an infinity
+    raises NonFiniteError.
+    """
     array = numeric(value, name, real=np.dtype(dtype).kind != "c")
     if array.ndim == 0:
         array = array.reshape((1,) * len(shape))
@@ -124,7 +154,10 @@ def coefficient(
 
 
 def per_axis(values: Any, name: str, ndim: int) -> list[Any]:
-    """One entry for each axis. A scalar stands for all axes, and in one dimension so does an array."""
+    """``values`` as a list with one entry for each axis.
+
+    A scalar, or None, stands for all axes. In one dimension, a 1-D array is the entry of the only axis.
+    """
     if values is None or np.isscalar(values) or (isinstance(values, np.ndarray) and values.ndim == 0):
         return [values] * ndim
     if isinstance(values, np.ndarray) and ndim == 1 and values.ndim == 1:
@@ -137,13 +170,15 @@ def per_axis(values: Any, name: str, ndim: int) -> list[Any]:
 
 
 def number_dtype(dtype: DTypeLike) -> np.dtype:
+    """``dtype`` as a NumPy dtype, which must be a kind of number of 1, 2, 4, 8 or 16 bytes."""
     checked = np.dtype(dtype)
-    if checked.kind not in "biufc" or checked.itemsize not in (1, 2, 4, 8, 16):
+    if checked.kind not in NUMBER_KINDS or checked.itemsize not in (1, 2, 4, 8, 16):
         raise TypeError(f"dtype must be a kind of number of up to 16 bytes, not {checked}")
     return checked
 
 
 def dtype_among(dtype: DTypeLike, *names: str) -> np.dtype:
+    """``dtype`` in this machine's byte order. It must have one of these names."""
     name = np.dtype(dtype).name
     if name not in names:
         raise TypeError(f"dtype must be {' or '.join(names)}, not {name}")
@@ -151,14 +186,17 @@ def dtype_among(dtype: DTypeLike, *names: str) -> np.dtype:
 
 
 def real_dtype(dtype: DTypeLike) -> np.dtype:
+    """``dtype`` as a NumPy dtype, which must be real, in single or double precision."""
     return dtype_among(dtype, "float64", "float32")
 
 
 def float_dtype(dtype: DTypeLike) -> np.dtype:
+    """``dtype`` as a NumPy dtype, which must be real or complex, in single or double precision."""
     return dtype_among(dtype, "complex128", "complex64", "float64", "float32")
 
 
 def file_name(path: Any) -> str:
+    """``path``, which must be a string or a path object, as a string."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a file name, not {type(path).__name__}")
     return os.fspath(path)

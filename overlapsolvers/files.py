@@ -1,4 +1,4 @@
-"""Writing a file whole, or not at all."""
+"""Writing a file whole, or not at all: write a scratch file beside it, and then rename that. Nothing is collective."""
 
 from __future__ import annotations
 
@@ -33,12 +33,15 @@ def is_scratch_of(name: str, target: str) -> bool:
 
 
 def status_of(path: Path) -> os.stat_result | None:
-    """What `set_permissions` takes, or None if there is no such file."""
+    """A file's status, for `set_permissions` to copy from; or None if there is no such file."""
     return path.stat() if path.exists() else None
 
 
 def set_permissions(path: Path, like: os.stat_result | None, *, adding: int = 0) -> None:
-    """Give a file the group and the mode of another, if there was one, and as far as the system allows."""
+    """Give a file the group and the mode in the status ``like``, if any, as far as the system allows.
+
+    ``adding`` has permission bits to set as well.
+    """
     if like is not None:
         with suppress(OSError):
             os.chown(path, -1, like.st_gid)
@@ -59,7 +62,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         set_permissions(scratch, old)
         os.replace(scratch, target)
     except OSError as error:
-        if error.errno is None:  # it is ours, and names the file already
+        if error.errno is None:  # this library raised it, and it names the file already
             raise
         raise type(error)(f"cannot write {path}: {error.strerror}") from None
     finally:

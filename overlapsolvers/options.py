@@ -25,18 +25,22 @@ class FixedOptions:
         if not cls.__module__.startswith("overlapsolvers."):
             cls._option_names = frozenset()
             return
-        names = {*inspect.signature(cls.__init__).parameters, *cls._FIXED} - {"self"}
+        arguments = inspect.signature(cls.__init__).parameters
+        names = {*arguments, *cls._FIXED} - {"self"}
         cls._option_names |= {name for name in names if not isinstance(getattr(cls, name, None), property)}
         if "__init__" in vars(cls):
-            cls.__init__ = _noting_its_end(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = _marking_as_made(cls.__init__)  # type: ignore[method-assign]
 
     def __setattr__(self, name: str, value: Any) -> None:
+        # Assigning the object that the option holds already, as ``a.x += 1`` on an array does, is allowed.
         if self._made and name in self._option_names and getattr(self, name, self) is not value:
             raise AttributeError(f"assigning to {name} would not change this {type(self).__name__}: {self._REMEDY}")
         super().__setattr__(name, value)
 
 
-def _noting_its_end(init: Callable[..., None]) -> Callable[..., None]:
+def _marking_as_made(init: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a constructor, so that the object's options are fixed when it returns."""
+
     @functools.wraps(init)
     def wrapped(self: FixedOptions, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
