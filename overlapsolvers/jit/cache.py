@@ -32,7 +32,10 @@ _DIGEST_BYTES = 32
 
 
 def attach_cache(compiled: Any, function: Any, around_compiling: Callable[[], Any]) -> bool:
-    """Give a numba dispatcher this cache. Returns False, and changes nothing, if numba lacks the hooks for it."""
+    """Give a numba dispatcher this cache. Returns False, and changes nothing, if numba lacks the hooks for it.
+
+    ``compiled`` is the dispatcher of ``function``. Each compilation runs inside ``with around_compiling():``.
+    """
     hooks = all(hasattr(FunctionCache, name) for name in ("load_overload", "save_overload", "_index_key"))
     if not (hooks and hasattr(compiled, "_cache")):
         return False
@@ -43,10 +46,12 @@ def attach_cache(compiled: Any, function: Any, around_compiling: Callable[[], An
     compile_or_load = compiled.compile
 
     def one_rank_at_a_time(signature: Any) -> Any:
-        with global_compiler_lock, around_compiling(), contextlib.ExitStack() as cache.until_compiled:
+        with global_compiler_lock, around_compiling(), contextlib.ExitStack() as until_compiled:
+            cache.until_compiled = until_compiled  # a lock that the cache takes is released when this block ends
             return compile_or_load(signature)
 
-    compiled._cache, compiled.compile = cache, one_rank_at_a_time
+    compiled._cache = cache
+    compiled.compile = one_rank_at_a_time
     return True
 
 
@@ -65,7 +70,8 @@ class _Files:
 
     def __init__(self, folder: Path, function: Any) -> None:
         source = Path(function.__code__.co_filename)
-        self._folder, self._name = folder, f"{source.stem}.{function.__name__}"
+        self._folder = folder
+        self._name = f"{source.stem}.{function.__name__}"
         self._sources = _sources(source.parent)
 
     def _path(self, key: Any) -> Path:
@@ -77,11 +83,13 @@ class _Files:
         return hashlib.sha256(self._sources + repr(key).encode() + code).digest()
 
     def load(self, key: Any) -> Any:
+        """The compiled code that is stored under this key, or None if it is stale or damaged."""
         stored = self._path(key).read_bytes()
         code, checksum = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
         return pickle.loads(code) if checksum == self._checksum(key, code) else None
 
     def save(self, key: Any, data: Any) -> None:
+        """Store compiled code under this key, followed by its checksum."""
         code = dumps(data)
         write_bytes(self._path(key), code + self._checksum(key, code))
 
@@ -102,9 +110,10 @@ class _SharedCache(FunctionCache):
         self._lock_file = Path(self.cache_path, f"{function.__name__}.lock")
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """The stored code for a signature. If there is none, return None with the lock held, and numba compiles it."""
         found = self._loaded(sig, target_context)
         if found is None:
-            self.until_compiled.enter_context(self._locked())
+            self.until_compiled.enter_context(self._locked())  # which waits for a rank that is compiling
             found = self._loaded(sig, target_context)
         return found
 
@@ -115,12 +124,15 @@ class _SharedCache(FunctionCache):
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        """Store the code for a signature, if the disk allows."""
         with contextlib.suppress(OSError):  # a full disk only costs time
             super().save_overload(sig, data)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
+        """Hold this kernel's file lock, or go on without it if the file system has none."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
-                fcntl.flock(stack.enter_context(open(self._lock_file, "a+")), fcntl.LOCK_EX)
+                file = stack.enter_context(open(self._lock_file, "a+"))
+                fcntl.flock(file, fcntl.LOCK_EX)
             yield

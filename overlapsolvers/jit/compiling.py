@@ -10,7 +10,7 @@ import numba
 
 try:
     from .cache import attach_cache
-except ImportError:  # this numba has moved its insides
+except ImportError:  # this version of numba lacks the private classes, so its own cache is used
     attach_cache = None  # type: ignore[assignment]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,12 +38,13 @@ def kernel(function: Function) -> Function:
         compiled = numba.njit(**OPTIONS)(function)
     # Where no folder is writable, numba raises, and the kernel is compiled in every run.
     with contextlib.suppress(RuntimeError), _jit_enabled():
-        if not (attach_cache is not None and attach_cache(compiled, function, around_compiling=_jit_enabled)):
+        attached = attach_cache is not None and attach_cache(compiled, function, around_compiling=_jit_enabled)
+        if not attached:
             compiled = numba.njit(cache=True, **OPTIONS)(function)
     return compiled
 
 
 def inline(function: Function) -> Function:
-    """Compile a function that only kernels call, into its callers."""
+    """Compile a function that only kernels call. Its code is inlined into each of them."""
     with _jit_enabled():
         return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **INLINE)(function)

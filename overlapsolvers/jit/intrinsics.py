@@ -1,4 +1,10 @@
-"""The few instructions that kernels need and numba has no word for."""
+"""The few instructions that kernels need and numba does not offer.
+
+How to read an ``@intrinsic``: numba calls it while it compiles a kernel, with the *types* of the arguments (after a
+first one, its typing context). It returns a signature, written ``result_type(*argument_types)``, and a function
+``emit``. That is given the arguments' LLVM values in ``args``, and writes the instructions with ``builder``. A kernel
+calls the intrinsic without the first argument, as in ``row(array, (k, j, 0))``.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +25,10 @@ def row(_: Any, array: Any, index: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        single = isinstance(index, types.Integer)
-        given = [(args[1], index)] if single else zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True)
+        if isinstance(index, types.Integer):
+            given = [(args[1], index)]
+        else:
+            given = list(zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True))
         indexes = [context.cast(builder, value, kind, types.intp) for value, kind in given]
         if isinstance(array, types.CPointer):
             return builder.gep(args[0], indexes)
@@ -32,7 +40,11 @@ def row(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def fixed(_: Any, pointer: Any) -> Any:
-    """The same `row`, with its origin hidden. LLVM would otherwise multiply each use's address out again."""
+    """The same `row`, as a pointer whose origin LLVM cannot see, so that it is computed once and kept.
+
+    LLVM would otherwise compute the address again from the array's strides at each use. The pointer passes through an
+    empty piece of assembly, whose output is the register of its input (``"=r,0"``).
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.asm(ir.FunctionType(args[0].type, [args[0].type]), "", "=r,0", args, side_effect=False)
@@ -52,7 +64,7 @@ def accumulate(_: Any, total: Any, term: Any) -> Any:
 
 @intrinsic
 def atomic_add(_: Any, counter: Any, step: Any) -> Any:
-    """Add to the first entry of an int64 array, and return what it held."""
+    """Add ``step`` to the first entry of an int64 array, atomically, and return what it held before."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = context.make_array(counter)(context, builder, args[0]).data

@@ -3,6 +3,17 @@
 numba can vectorise a plain loop, but first checks at run time that no two rows overlap, and finishes
 the row one point at a time. On rows of a hundred points that costs as much as the loop itself. LLVM
 maps these vectors onto whatever the CPU has: SSE, AVX, AVX-512 or NEON.
+
+A *lane* is one of a vector's numbers, and a *row* is a pointer from ``intrinsics.row``. For rows of n points,
+``y += a x`` is::
+
+    for i in range(0, n, LANES):
+        result = fma(load(a, i), load(x, i), load(y, i))
+        store(y, i, result, n - i)      # the last store writes only the lanes that are left
+
+`load` always reads a whole vector, so the arrays need room after their ends, which `Engine.zeros` leaves. For other
+arrays there is `load_first`. To use this module, its docstrings are enough; ``intrinsics.py`` says how to read the
+code under them.
 """
 
 from __future__ import annotations
@@ -18,10 +29,13 @@ from numba.extending import intrinsic, models, overload, register_model
 from .compiling import INLINE
 
 LANES = 8
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I32 = ir.IntType(32)
+_I64 = ir.IntType(64)
 
 
 class Vector(types.Type):
+    """numba's type for `LANES` real numbers of one ``dtype``."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Vector({dtype})")
@@ -29,30 +43,53 @@ class Vector(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
+    """Tells numba that a `Vector` is one of LLVM's vectors, such as ``<8 x double>``."""
+
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+        lane_type = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(lane_type, LANES))
 
 
 def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    """``concatenate([a, b])[lanes]``."""
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    one = builder.insert_element(ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined), value, _I32(0))
-    return _shuffle(builder, one, one, [0] * LANES)
+def _broadcast(builder: Any, value: Any) -> Any:
+    """A vector with this scalar in every lane."""
+    undefined = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    in_first_lane = builder.insert_element(undefined, value, _I32(0))
+    return _shuffle(builder, in_first_lane, in_first_lane, [0] * LANES)
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", ir.Constant(ir.VectorType(_I64, LANES), [*range(LANES)]), _splat(builder, count))
+    """The mask ``arange(LANES) < count``."""
+    lane_numbers = ir.Constant(ir.VectorType(_I64, LANES), list(range(LANES)))
+    return builder.icmp_signed("<", lane_numbers, _broadcast(builder, count))
+
+
+def _address(builder: Any, pointer: Any, index: Any, kind: Any) -> Any:
+    """The address of ``pointer[index]``, as that of a vector of LLVM's type ``kind``."""
+    return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+
+
+def _alignment(dtype: Any) -> int:
+    """The bytes of one number. A vector may start at any number of a row, so no more can be assumed."""
+    return dtype.bitwidth // 8
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Call one of LLVM's built-in functions, which returns the type ``result``."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
 def _suffix(vector: Vector) -> str:
+    """A vector's type as the names of LLVM's built-in functions spell it, such as ``v8f64``."""
     return f"v{LANES}f{vector.dtype.bitwidth}"
+
+
+# Loads and stores.
 
 
 @intrinsic
@@ -63,27 +100,34 @@ def load(_: Any, source: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if constant:
-            return _splat(builder, args[0])
-        address = builder.bitcast(builder.gep(args[0], [args[1]]), context.get_value_type(vector).as_pointer())
-        return builder.load(address, align=vector.dtype.bitwidth // 8)
+            return _broadcast(builder, args[0])
+        pointer, at = args
+        address = _address(builder, pointer, at, context.get_value_type(vector))
+        return builder.load(address, align=_alignment(vector.dtype))
 
     return vector(source, types.int64), emit
 
 
 @intrinsic
 def load_first(_: Any, source: Any, index: Any, count: Any) -> Any:
-    """`load` that reads only the first ``count`` lanes, for the end of a caller's array. The others are ones."""
+    """``source[index : index + count]`` in the first lanes, and ones in any others.
+
+    Unlike `load` it reads nothing beyond those, so it is safe at the end of a caller's array.
+    """
     vector = Vector(source.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, align = context.get_value_type(vector), vector.dtype.bitwidth // 8
-        address = builder.bitcast(builder.gep(args[0], [args[1]]), kind.as_pointer())
+        pointer, at, wanted = args
+        kind = context.get_value_type(vector)
+        align = _alignment(vector.dtype)
+        address = _address(builder, pointer, at, kind)
         result = cgutils.alloca_once(builder, kind)
-        with builder.if_else(builder.icmp_signed(">=", args[2], _I64(LANES)), likely=True) as (whole, part):
+        with builder.if_else(builder.icmp_signed(">=", wanted, _I64(LANES)), likely=True) as (whole, part):
             with whole:
                 builder.store(builder.load(address, align=align), result)
             with part:
-                mask, ones = _first_lanes(builder, args[2]), ir.Constant(kind, [1.0] * LANES)
+                mask = _first_lanes(builder, wanted)
+                ones = ir.Constant(kind, [1.0] * LANES)
                 name = f"llvm.masked.load.{_suffix(vector)}.p0"
                 builder.store(_call(builder, name, kind, address, _I32(align), mask, ones), result)
         return builder.load(result)
@@ -93,13 +137,16 @@ def load_first(_: Any, source: Any, index: Any, count: Any) -> Any:
 
 @intrinsic
 def gather(_: Any, source: Any, indexes: Any) -> Any:
-    """``source[indexes[:LANES]]``, of two rows."""
+    """``source[indexes[:LANES]]``, where both are rows."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source_row, index_row = args
         values = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
-        for n in range(LANES):
-            at = context.cast(builder, builder.load(builder.gep(args[1], [_I64(n)])), indexes.dtype, types.int64)
-            values = builder.insert_element(values, builder.load(builder.gep(args[0], [at])), _I32(n))
+        for lane in range(LANES):
+            index = builder.load(builder.gep(index_row, [_I64(lane)]))
+            at = context.cast(builder, index, indexes.dtype, types.int64)
+            value = builder.load(builder.gep(source_row, [at]))
+            values = builder.insert_element(values, value, _I32(lane))
         return values
 
     return Vector(source.dtype)(source, indexes), emit
@@ -107,14 +154,12 @@ def gather(_: Any, source: Any, indexes: Any) -> Any:
 
 @intrinsic
 def store(_: Any, target: Any, index: Any, vector: Any, count: Any) -> Any:
-    """Write the first ``count`` lanes, or all of them, from ``target[index]`` on."""
+    """Write the first ``count`` lanes, or all of them if that is `LANES` or more, from ``target[index]`` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer, at, values, wanted = args
-        address, align = (
-            builder.bitcast(builder.gep(pointer, [at]), values.type.as_pointer()),
-            vector.dtype.bitwidth // 8,
-        )
+        address = _address(builder, pointer, at, values.type)
+        align = _alignment(vector.dtype)
         with builder.if_else(builder.icmp_signed(">=", wanted, _I64(LANES)), likely=True) as (whole, part):
             with whole:
                 builder.store(values, address, align=align)
@@ -126,11 +171,32 @@ def store(_: Any, target: Any, index: Any, vector: Any, count: Any) -> Any:
 
 
 @intrinsic
-def head(_: Any, vector: Any, count: Any) -> Any:
-    """The first ``count`` lanes, and zeros after them."""
+def prefetch(_: Any, source: Any, index: Any) -> Any:
+    """Ask for the cache line of ``source[index]``, which need not exist. For a scalar ``source`` it does nothing."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(_first_lanes(builder, args[1]), args[0], ir.Constant(args[0].type, None))
+        if isinstance(source, types.CPointer):
+            pointer, at = args
+            address = builder.bitcast(builder.gep(pointer, [at]), cgutils.voidptr_t)
+            for_reading = _I32(0)
+            into_all_caches = _I32(3)
+            as_data = _I32(1)
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_all_caches, as_data)
+
+    return types.void(source, types.int64), emit
+
+
+# Arithmetic on real numbers.
+
+
+@intrinsic
+def head(_: Any, vector: Any, count: Any) -> Any:
+    """The vector's first ``count`` lanes, and zeros after them."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, wanted = args
+        zeros = ir.Constant(values.type, None)
+        return builder.select(_first_lanes(builder, wanted), values, zeros)
 
     return vector(vector, types.int64), emit
 
@@ -147,7 +213,7 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def widen(_: Any, vector: Any) -> Any:
-    """The lanes in double precision."""
+    """A vector of single-precision numbers, converted to double precision."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fpext(args[0], context.get_value_type(signature.return_type))
@@ -157,7 +223,7 @@ def widen(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def narrow(_: Any, vector: Any, like: Any) -> Any:
-    """The lanes in the precision of a row or an array."""
+    """A vector of double-precision numbers, rounded to the precision of ``like``, a row or an array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fptrunc(args[0], context.get_value_type(signature.return_type))
@@ -167,13 +233,15 @@ def narrow(_: Any, vector: Any, like: Any) -> Any:
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes."""
+    """The sum of a vector's lanes. Its upper half is added to its lower half, until one lane is left."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = args[0]
-        while (n := values.type.count) > 1:
-            halves = (_shuffle(builder, values, values, list(range(at, at + n // 2))) for at in (0, n // 2))
-            values = builder.fadd(*halves)
+        while values.type.count > 1:
+            half = values.type.count // 2
+            lower = _shuffle(builder, values, values, list(range(half)))
+            upper = _shuffle(builder, values, values, list(range(half, 2 * half)))
+            values = builder.fadd(lower, upper)
         return builder.extract_element(values, _I32(0))
 
     return vector.dtype(vector), emit
@@ -181,6 +249,8 @@ def total(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def absolute(_: Any, vector: Any) -> Any:
+    """The absolute value of each lane."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, f"llvm.fabs.{_suffix(vector)}", args[0].type, *args)
 
@@ -189,8 +259,13 @@ def absolute(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
-    """The larger in each lane, and ``b`` if either is a NaN."""
-    return a(a, a), lambda context, builder, signature, args: builder.select(builder.fcmp_ordered(">", *args), *args)
+    """The larger of ``a`` and ``b`` in each lane, and ``b`` if either is a NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x, y = args
+        return builder.select(builder.fcmp_ordered(">", x, y), x, y)
+
+    return a(a, a), emit
 
 
 @intrinsic
@@ -198,14 +273,15 @@ def where_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
     """``yes`` in the lanes where ``a > b``, and ``no`` in the others."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", args[0], args[1]), args[2], args[3])
+        x, y, if_greater, otherwise = args
+        return builder.select(builder.fcmp_ordered(">", x, y), if_greater, otherwise)
 
     return a(a, a, a, a), emit
 
 
 @intrinsic
 def largest(_: Any, vector: Any) -> Any:
-    """The largest lane."""
+    """The largest of a vector's lanes, as a scalar."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, f"llvm.vector.reduce.fmax.{_suffix(vector)}", args[0].type.element, *args)
@@ -213,37 +289,68 @@ def largest(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), emit
 
 
+def _define_operator(function: Any, instruction: str) -> None:
+    """Make a Python operator on two vectors of one type compile to this LLVM instruction."""
+
+    @intrinsic
+    def lanewise(_: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args)
+
+        return a(a, a), emit
+
+    @overload(function, jit_options=INLINE)
+    def on_vectors(a, b):  # type: ignore[no-untyped-def]  # numba compares the annotations
+        if isinstance(a, Vector) and a == b:
+            return lambda a, b: lanewise(a, b)
+        return None
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+# Complex numbers. A vector holds LANES / 2 *pairs*, each of a real and an imaginary part: [re0, im0, re1, im1, ...].
+# Indexes and strides count real numbers, in a row from `reals`.
+
+_REAL_LANES = range(0, LANES, 2)
+"""The lanes of the real parts. Each imaginary part is in the next lane."""
+
+
 @intrinsic
-def prefetch(_: Any, source: Any, index: Any) -> Any:
-    """Ask for the cache line of ``source[index]``, which need not exist. A scalar needs none."""
+def reals(_: Any, source: Any) -> Any:
+    """A row of complex numbers as a row of their parts, and a real row as it is."""
+    part_type = getattr(source.dtype, "underlying_float", source.dtype)
+    kind = types.CPointer(part_type)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if isinstance(source, types.CPointer):
-            address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        return builder.bitcast(args[0], context.get_value_type(kind))
 
-    return types.void(source, types.int64), emit
+    return kind(source), emit
 
 
-# For complex numbers, a vector holds LANES / 2 pairs of a real and an imaginary part.
-
-
-def _pair_addresses(builder: Any, args: Any, kind: Any) -> list[Any]:
-    pointer, at, stride = args[:3]
-    offsets = (builder.add(at, builder.mul(stride, _I64(n))) for n in range(LANES // 2))
-    return [builder.bitcast(builder.gep(pointer, [to]), ir.VectorType(kind, 2).as_pointer()) for to in offsets]
+def _pair_addresses(builder: Any, pointer: Any, at: Any, stride: Any, part_type: Any) -> list[Any]:
+    """The addresses of the pairs at ``pointer[at + n * stride]``, for each of a vector's pairs ``n``."""
+    addresses = []
+    for n in range(LANES // 2):
+        index = builder.add(at, builder.mul(stride, _I64(n)))
+        addresses.append(_address(builder, pointer, index, ir.VectorType(part_type, 2)))
+    return addresses
 
 
 @intrinsic
 def gather_pairs(_: Any, source: Any, index: Any, stride: Any) -> Any:
-    """The pairs at ``source[index]``, ``source[index + stride]``, and so on."""
+    """A vector of the pairs at ``source[index]``, ``source[index + stride]``, and so on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        addresses = _pair_addresses(builder, args, context.get_value_type(source.dtype))
-        parts = [builder.load(address, align=source.dtype.bitwidth // 8) for address in addresses]
-        while len(parts) > 1:
-            joined = [*range(2 * parts[0].type.count)]
-            parts = [_shuffle(builder, a, b, joined) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        pointer, at, step = args
+        addresses = _pair_addresses(builder, pointer, at, step, context.get_value_type(source.dtype))
+        parts = [builder.load(address, align=_alignment(source.dtype)) for address in addresses]
+        while len(parts) > 1:  # join them two by two
+            all_of_both = list(range(2 * parts[0].type.count))
+            parts = [_shuffle(builder, a, b, all_of_both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
         return parts[0]
 
     return Vector(source.dtype)(source, types.int64, types.int64), emit
@@ -251,76 +358,66 @@ def gather_pairs(_: Any, source: Any, index: Any, stride: Any) -> Any:
 
 @intrinsic
 def scatter_pairs(_: Any, target: Any, index: Any, stride: Any, vector: Any) -> Any:
-    """The reverse of `gather_pairs`."""
+    """Write a vector's pairs to ``target[index]``, ``target[index + stride]``, and so on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        for n, address in enumerate(_pair_addresses(builder, args, args[3].type.element)):
-            pair = _shuffle(builder, args[3], args[3], [2 * n, 2 * n + 1])
-            builder.store(pair, address, align=vector.dtype.bitwidth // 8)
+        pointer, at, step, values = args
+        addresses = _pair_addresses(builder, pointer, at, step, values.type.element)
+        for lane, address in zip(_REAL_LANES, addresses, strict=True):
+            one_pair = _shuffle(builder, values, values, [lane, lane + 1])
+            builder.store(one_pair, address, align=_alignment(vector.dtype))
 
     return types.void(types.CPointer(vector.dtype), types.int64, types.int64, vector), emit
 
 
 @intrinsic
 def pair(_: Any, real: Any, imaginary: Any) -> Any:
-    """One complex number in every pair."""
+    """A vector with one complex number in every pair: ``[real, imaginary, real, imaginary, ...]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _shuffle(
-            builder, _splat(builder, args[0]), _splat(builder, args[1]), [n % 2 * LANES for n in range(LANES)]
-        )
+        all_real = _broadcast(builder, args[0])
+        all_imaginary = _broadcast(builder, args[1])
+        first_of_each = [0, LANES]
+        return _shuffle(builder, all_real, all_imaginary, first_of_each * (LANES // 2))
 
     return Vector(real)(real, real), emit
 
 
 @intrinsic
 def load_doubled(_: Any, source: Any, index: Any) -> Any:
-    """LANES / 2 real numbers, each twice, to scale pairs with."""
+    """LANES / 2 real numbers from ``source[index]`` on, each twice, to scale pairs with: ``[s0, s0, s1, s1, ...]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, at = args
         half = ir.VectorType(context.get_value_type(source.dtype), LANES // 2)
-        address = builder.bitcast(builder.gep(args[0], [args[1]]), half.as_pointer())
-        values = builder.load(address, align=source.dtype.bitwidth // 8)
-        return _shuffle(builder, values, values, [n // 2 for n in range(LANES)])
+        values = builder.load(_address(builder, pointer, at, half), align=_alignment(source.dtype))
+        return _shuffle(builder, values, values, [lane // 2 for lane in range(LANES)])
 
     return Vector(source.dtype)(source, types.int64), emit
 
 
 @intrinsic
-def reals(_: Any, source: Any) -> Any:
-    """A row of complex numbers as a row of their parts, and a real row as it is."""
-    kind = types.CPointer(getattr(source.dtype, "underlying_float", source.dtype))
-    return kind(source), lambda context, builder, signature, args: builder.bitcast(
-        args[0], context.get_value_type(kind)
-    )
-
-
-@intrinsic
 def complex_product(_: Any, a: Any, b: Any) -> Any:
+    """The product of each pair of ``a`` with the same pair of ``b``, as complex numbers.
+
+    (p + iq)(r + is) = (pr - qs) + i(qr + ps). On pairs that is ``[p, q] * [r, r] + [-qs, ps]``: one multiplication and
+    one fused multiply-add, with no need to part the real lanes from the imaginary ones.
+    """
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def pairs_of(u: Any, v: Any, first: int, second: int) -> Any:
+            """Each pair from these two lanes, which count from its own start. Those of ``v`` begin at `LANES`."""
+            lanes = []
+            for lane in _REAL_LANES:
+                lanes += [lane + first, lane + second]
+            return _shuffle(builder, u, v, lanes)
+
         x, y = args
-        real, imaginary = (_shuffle(builder, y, y, [n // 2 * 2 + part for n in range(LANES)]) for part in (0, 1))
-        crossed = builder.fmul(_shuffle(builder, x, x, [n ^ 1 for n in range(LANES)]), imaginary)
-        signed = _shuffle(builder, builder.fneg(crossed), crossed, [n + n % 2 * LANES for n in range(LANES)])
+        real = pairs_of(y, y, 0, 0)  # [r, r]
+        imaginary = pairs_of(y, y, 1, 1)  # [s, s]
+        swapped = pairs_of(x, x, 1, 0)  # [q, p]
+        crossed = builder.fmul(swapped, imaginary)  # [qs, ps]
+        signed = pairs_of(builder.fneg(crossed), crossed, 0, LANES + 1)  # [-qs, ps]
         return _call(builder, f"llvm.fmuladd.{_suffix(a)}", x.type, x, real, signed)
 
     return a(a, a), emit
-
-
-def _define(function: Any, instruction: str) -> None:
-    @intrinsic
-    def lanewise(_: Any, a: Any, b: Any) -> Any:
-        return a(a, a), lambda context, builder, signature, args: getattr(builder, instruction)(*args)
-
-    @overload(function, jit_options=INLINE)
-    def on_vectors(a, b):  # type: ignore[no-untyped-def]  # numba compares the annotations
-        return (lambda a, b: lanewise(a, b)) if isinstance(a, Vector) and a == b else None
-
-
-for _function, _instruction in (
-    (operator.add, "fadd"),
-    (operator.sub, "fsub"),
-    (operator.mul, "fmul"),
-    (operator.truediv, "fdiv"),
-):
-    _define(_function, _instruction)
