@@ -6,14 +6,20 @@ import numpy as np
 
 
 def direct(out: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype, *avoid: np.ndarray) -> np.ndarray:
-    """Where kernels are to write a result: ``out`` if it is clean and overlaps nothing, or else a new array."""
+    """The array that kernels are to write a result to: ``out`` if they can, or else a new one. `deliver` goes with it.
+
+    They cannot if ``out`` fails `is_clean`, or may overlap one of the arrays in ``avoid``.
+    """
     if out is None or not is_clean(out, dtype) or any(np.may_share_memory(out, other) for other in avoid):
         return np.empty(shape, dtype)
     return np.asarray(out)
 
 
 def deliver(result: np.ndarray, out: np.ndarray | None) -> np.ndarray:
-    """What a call returns, once the array from `direct` is filled."""
+    """Return ``out`` if the caller gave one, and else ``result``, the array from `direct`, which has been filled.
+
+    If those are different arrays, the result is copied into ``out`` first.
+    """
     if out is None:
         return result
     if not np.may_share_memory(result, out):
@@ -29,16 +35,17 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 
 def is_clean(array: np.ndarray, dtype: np.dtype) -> bool:
-    """Whether a kernel can write straight into this array."""
+    """Whether a kernel can write straight into this array: it is contiguous, aligned, writable and of ``dtype``."""
     return array.dtype == dtype and array.flags.carray
 
 
 def along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
+    """The index that takes ``start:stop`` on one axis of an array, and all of the other axes."""
     return (slice(None),) * axis + (slice(start, stop),)
 
 
 def window(array: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
-    """A range of one axis of a coefficient, on which an extent of 1 stands for any length."""
+    """``start:stop`` on one axis of a coefficient. An extent of 1 stands for any length, and so is left as it is."""
     return array if array.shape[axis] == 1 else array[along(axis, start, stop)]
 
 

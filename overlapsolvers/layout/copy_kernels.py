@@ -10,26 +10,35 @@ from ..jit.intrinsics import row
 
 @kernel
 def copy_boxes(source: np.ndarray, target: np.ndarray, table: np.ndarray, tile: int) -> None:
-    """Each row of the table has three extents, and then an offset and three strides for each array.
+    """Copy boxes of three axes between two flat arrays. For each point (k, j, i) of each box::
+
+        target[t[0] + k t[1] + j t[2] + i t[3]] = source[s[0] + k s[1] + j s[2] + i s[3]]
+
+    A row of the table is one box: its three extents, then ``s``, then ``t``. Each is an offset and three strides.
 
     The last axis is the target's fastest. If it is not the source's too, the middle one is, and the copy goes in
     square tiles, so that each cache line is used up on both sides before it is dropped.
     """
     for n in range(len(table)):
-        box = row(table, (n, 0))
-        s, t = row(box, 3), row(box, 7)
-        for k in range(box[0]):
-            here, there = row(source, s[0] + k * s[1]), row(target, t[0] + k * t[1])
-            if s[3] == 1 and t[3] == 1:
-                for j in range(box[1]):
-                    read, write = row(here, j * s[2]), row(there, j * t[2])
-                    for i in range(box[2]):
+        extents = row(table, (n, 0))
+        s = row(extents, 3)
+        t = row(extents, 7)
+        for k in range(extents[0]):
+            source_plane = row(source, s[0] + k * s[1])
+            target_plane = row(target, t[0] + k * t[1])
+            if s[3] == 1 and t[3] == 1:  # the rows are contiguous in both arrays
+                for j in range(extents[1]):
+                    read = row(source_plane, j * s[2])
+                    write = row(target_plane, j * t[2])
+                    for i in range(extents[2]):
                         write[i] = read[i]
                 continue
-            step, stride = s[3], t[3]
-            for j0 in range(0, box[1], tile):
-                for i0 in range(0, box[2], tile):
-                    for j in range(j0, min(j0 + tile, box[1])):
-                        read, write = row(here, j * s[2]), row(there, j * t[2])
-                        for i in range(i0, min(i0 + tile, box[2])):
-                            write[i * stride] = read[i * step]
+            read_stride = s[3]
+            write_stride = t[3]
+            for j0 in range(0, extents[1], tile):
+                for i0 in range(0, extents[2], tile):
+                    for j in range(j0, min(j0 + tile, extents[1])):
+                        read = row(source_plane, j * s[2])
+                        write = row(target_plane, j * t[2])
+                        for i in range(i0, min(i0 + tile, extents[2])):
+                            write[i * write_stride] = read[i * read_stride]

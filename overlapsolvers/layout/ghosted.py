@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,13 @@ from ..runtime.transport.transfers import Exchange, Message
 from .ghosts import Route, open_sides, routes
 from .partition import Partition
 
-_Piece = tuple[int, int, tuple[slice, ...]]
-"""A part of a message: the other rank, which array, and where in that array."""
+
+class _Piece(NamedTuple):
+    """A part of a message: the other rank, the number of an array, and where in that array."""
+
+    rank: int
+    array: int
+    where: tuple[slice, ...]
 
 
 class GhostedField:
@@ -27,34 +33,37 @@ class GhostedField:
         self.shape = tuple(n + 2 * width for n, width in zip(partition.local_shape, widths, strict=True))
         self.owned = boxes.shifted(partition.local(partition.box), widths)
         """The block itself, in the array's indexes."""
-        sides = zip(open_sides(partition, 1), widths, strict=True)
-        self.boundary, self.interior = boxes.peel(self.owned, [(w * low, w * high) for (low, high), w in sides])
+        depths = [open_sides(partition, width)[axis] for axis, width in enumerate(widths)]
+        self.boundary, self.interior = boxes.peel(self.owned, depths)
         """The boxes of owned points that are within reach of a ghost, and the one box of the others."""
         self._sends, self._receives = routes(partition, self.widths, corners=corners)
 
     def exchange(
         self, *arrays: np.ndarray, first_axis: int = 0, sides: Container[int] = (-1, 0, 1), fixed: bool = True
     ) -> GhostExchange:
-        """What fills the ghosts of these arrays, in one message to each neighbour.
+        """Make the exchange that fills the ghosts of these arrays, in one message to each neighbour. Not collective.
 
         The field's axes start at the arrays' ``first_axis``, and any others travel whole. ``sides`` picks the ghosts
         below (-1) or above (+1) along the field's first axis. Unless the exchange is ``fixed``, it can be given other
         arrays like these.
         """
 
-        def pieces(ways: list[Route]) -> list[_Piece]:
-            return [
-                (route.rank, index, (slice(None),) * first_axis + boxes.slices(boxes.shifted(route.box, self.widths)))
-                for index in range(len(arrays))
-                for route in ways
-                if route.side[0] in sides
-            ]
+        leading_axes = (slice(None),) * first_axis
+
+        def pieces(all_routes: list[Route]) -> list[_Piece]:
+            found = []
+            for array in range(len(arrays)):
+                for route in all_routes:
+                    if route.side[0] in sides:
+                        box = boxes.shifted(route.box, self.widths)
+                        found.append(_Piece(route.rank, array, leading_axes + boxes.slices(box)))
+            return found
 
         return GhostExchange(pieces(self._sends), pieces(self._receives), arrays, fixed=fixed)
 
 
 class GhostExchange(Exchange):
-    """An exchange of pieces of ``arrays``, which a table packs into one buffer for each rank."""
+    """An exchange of pieces of ``arrays``. All the pieces for one rank travel in one message."""
 
     def __init__(self, sends: list[_Piece], receives: list[_Piece], arrays: Sequence[np.ndarray], *, fixed: bool):
         self.arrays = list(arrays)
@@ -73,18 +82,26 @@ _Table = list[tuple[int, tuple[slice, ...], np.ndarray]]
 
 
 def _messages(pieces: list[_Piece], arrays: Sequence[np.ndarray], *, in_place: bool) -> tuple[list[Message], _Table]:
+    """One message for each rank, and the table of copies between the arrays and the messages' buffers.
+
+    With ``in_place``, a message of a single piece is that view of its array, and is not in the table.
+    """
     messages: list[Message] = []
     table: _Table = []
-    for rank in sorted({piece[0] for piece in pieces}):
-        theirs = [(index, where, arrays[index][where]) for other, index, where in pieces if other == rank]
-        if in_place and len(theirs) == 1:
-            messages.append((rank, theirs[0][2]))
+    for rank in sorted({piece.rank for piece in pieces}):
+        theirs = [piece for piece in pieces if piece.rank == rank]
+        views = [arrays[piece.array][piece.where] for piece in theirs]
+        if in_place and len(views) == 1:
+            messages.append((rank, views[0]))
             continue
-        buffer = np.empty(sum(view.nbytes for _, _, view in theirs), np.uint8)
+        buffer = np.empty(sum(view.nbytes for view in views), np.uint8)  # of bytes, as the dtypes may differ
         messages.append((rank, buffer))
-        for index, where, view in theirs:
-            part, buffer = buffer[: view.nbytes], buffer[view.nbytes :]
-            table.append((index, where, part.view(view.dtype.newbyteorder("=")).reshape(view.shape)))
+        start = 0
+        for piece, view in zip(theirs, views, strict=True):
+            native_dtype = view.dtype.newbyteorder("=")
+            part = buffer[start : start + view.nbytes].view(native_dtype).reshape(view.shape)
+            table.append((piece.array, piece.where, part))
+            start += view.nbytes
     return messages, table
 
 

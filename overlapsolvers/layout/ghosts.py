@@ -1,8 +1,19 @@
-"""Which boxes travel between which ranks to fill ghost cells. Nothing here communicates."""
+"""Which boxes travel between which ranks to fill ghost cells. Nothing here communicates.
+
+A block has ghosts on each *side*: a face, an edge or a corner, written as -1, 0 or +1 for each axis. For each side:
+
+1. Find every rank's box of ghosts on that side, in global indexes.
+2. On a periodic axis such a box may lie outside the array. Shift it back by whole periods, in each possible way.
+3. This rank receives the parts of its own ghost box from the ranks that own them.
+4. It sends the parts of every rank's ghost box that it owns.
+
+All ranks go through the sides and shifts in one order, so the two ends of a message list its boxes alike.
+"""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,16 +29,16 @@ class Route(NamedTuple):
     rank: int
     box: Box
     side: tuple[int, ...]
-    """Where the ghosts lie from the block that receives them: -1, 0 or 1 for each axis."""
+    """The side of the receiving block on which the ghosts lie: -1, 0 or 1 for each axis."""
     wrap: int
-    """The sum over the axes of how far the indexes jump at a periodic edge."""
+    """The sum over the axes of the periodic shift. If it is odd, a red point lands in a black ghost."""
 
 
 def routes(partition: Partition, widths: tuple[int, ...], *, corners: bool = False) -> tuple[list[Route], list[Route]]:
-    """What this rank sends, and what it receives, each in an order that the other end shares.
+    """The routes that this rank sends on, and those that it receives on, each in an order that the other end shares.
 
-    ``widths`` has the ghosts on each side of each axis. They are found by intersecting boxes, so any tiling works,
-    with blocks that are empty or thinner than the halo.
+    ``widths`` has the ghosts on each side of each axis. The routes are found by intersecting boxes, so any tiling
+    works, with blocks that are empty or thinner than the halo.
     """
     if (widths, corners) not in partition.known_routes:
         partition.known_routes[widths, corners] = _find_routes(partition, widths, corners)
@@ -40,40 +51,76 @@ def _find_routes(partition: Partition, widths: tuple[int, ...], corners: bool) -
     if not boxes.volume(partition.box):
         return sends, receives
     table = partition.table
-    filled = (table[..., 1] > table[..., 0]).all(axis=1)
-    mine = table[partition.rank]
-    on_one_rank = (partition.lengths[filled] == partition.shape).all(axis=0)
-    no_ghosts = (on_one_rank & ~np.array(partition.periodic)) | np.equal(widths, 0)
-    for side in itertools.product((-1, 0, 1), repeat=partition.ndim):
-        if not any(side) or (not corners and np.count_nonzero(side) > 1):
-            continue
-        if no_ghosts[np.flatnonzero(side)].any():
-            continue
-        ghosts = table.copy()  # every rank's ghost box on this side
-        for axis, step in enumerate(side):
-            if step:
-                edge = table[:, axis, int(step > 0), None]
-                ghosts[:, axis] = edge + np.array(sorted((0, step * widths[axis])))
-        for wrap in itertools.product(*map(_wraps, side, partition.shape, partition.periodic, widths)):
-            wanted = ghosts + np.array(wrap)[:, None]
-            for rank, box in partition.owners(boxes.as_box(wanted[partition.rank])):
-                receives.append(Route(rank, partition.local(boxes.shifted(box, np.negative(wrap))), side, sum(wrap)))
-            meets = (np.maximum(wanted[..., 0], mine[:, 0]) < np.minimum(wanted[..., 1], mine[:, 1])).all(axis=1)
-            for rank in np.flatnonzero(meets & filled).tolist():
+    not_empty = np.all(partition.lengths > 0, axis=1)
+    my_starts, my_stops = table[partition.rank].T
+    for side in _sides_with_ghosts(partition, widths, corners, not_empty):
+        ghosts = _ghost_boxes(table, side, widths)  # 1
+        shifts_by_axis = map(_periodic_shifts, side, partition.shape, partition.periodic, widths)
+        for shift in itertools.product(*shifts_by_axis):
+            wanted = ghosts + np.array(shift)[:, None]  # 2
+            wrap = sum(shift)
+
+            for rank, box in partition.owners(boxes.as_box(wanted[partition.rank])):  # 3
+                my_ghosts = boxes.shifted(box, np.negative(shift))
+                receives.append(Route(rank, partition.local(my_ghosts), side, wrap))
+
+            common_starts = np.maximum(wanted[..., 0], my_starts)  # 4
+            common_stops = np.minimum(wanted[..., 1], my_stops)
+            wants_my_points = (common_starts < common_stops).all(axis=1) & not_empty
+            for rank in np.flatnonzero(wants_my_points).tolist():
                 box = boxes.intersect(boxes.as_box(wanted[rank]), partition.box)
-                sends.append(Route(rank, partition.local(box), side, sum(wrap)))
+                sends.append(Route(rank, partition.local(box), side, wrap))
     return sends, receives
 
 
-def _wraps(step: int, length: int, periodic: bool, width: int) -> list[int]:
-    """The jumps that can bring a ghost on this side back into the array."""
-    turns = -(-width // length) if periodic and step else 0
-    return [-step * turn * length for turn in range(turns + 1)]
+def _sides_with_ghosts(
+    partition: Partition, widths: tuple[int, ...], corners: bool, not_empty: np.ndarray
+) -> Iterator[tuple[int, ...]]:
+    """The sides on which some rank may have ghosts to fill. ``not_empty`` marks the ranks that own any points."""
+    undivided = (partition.lengths[not_empty] == partition.shape).all(axis=0)
+    between_walls = undivided & ~np.array(partition.periodic)
+    axis_has_none = between_walls | np.equal(widths, 0)
+    for side in itertools.product((-1, 0, 1), repeat=partition.ndim):
+        axes = np.flatnonzero(side)
+        is_face = len(axes) == 1
+        is_edge_or_corner = len(axes) > 1
+        if (is_face or (corners and is_edge_or_corner)) and not axis_has_none[axes].any():
+            yield side
+
+
+def _ghost_boxes(table: np.ndarray, side: tuple[int, ...], widths: tuple[int, ...]) -> np.ndarray:
+    """Every rank's box of ghosts on one side of its block, in a table like `Partition.table`."""
+    ghosts = table.copy()
+    for axis, direction in enumerate(side):
+        starts, stops = table[:, axis].T
+        if direction < 0:
+            ghosts[:, axis, 0] = starts - widths[axis]
+            ghosts[:, axis, 1] = starts
+        elif direction > 0:
+            ghosts[:, axis, 0] = stops
+            ghosts[:, axis, 1] = stops + widths[axis]
+    return ghosts
+
+
+def _periodic_shifts(direction: int, length: int, periodic: bool, width: int) -> list[int]:
+    """The shifts along one axis that can bring a ghost into the array, 0 included.
+
+    A halo that is wider than the whole axis reaches over several periods.
+    """
+    if not periodic or direction == 0:
+        return [0]
+    most_periods = (width + length - 1) // length
+    return [-direction * periods * length for periods in range(most_periods + 1)]
 
 
 def open_sides(partition: Partition, depth: int) -> list[tuple[int, int]]:
-    """For each axis, ``depth`` for a side of this rank's block that has ghosts to fill, and else 0."""
-    return [
-        (depth * (periodic or start > 0), depth * (periodic or stop < length))
-        for (start, stop), length, periodic in zip(partition.box, partition.shape, partition.periodic, strict=True)
-    ]
+    """A (low, high) pair for each axis: ``depth`` where this rank's block has ghosts to fill, and 0 at a wall.
+
+    `boxes.peel` takes it, to part the points that are within ``depth`` of those ghosts from the interior.
+    """
+    sides = []
+    for (start, stop), length, periodic in zip(partition.box, partition.shape, partition.periodic, strict=True):
+        low = depth if periodic or start > 0 else 0
+        high = depth if periodic or stop < length else 0
+        sides.append((low, high))
+    return sides

@@ -1,4 +1,14 @@
-"""`Halo`: ghost cells for the user's own kernels."""
+"""`Halo`: ghost cells for the user's own kernels.
+
+`Halo.apply` hides their exchange as the library's own stencils do:
+
+1. Start the exchange of the ghosts.
+2. Run the kernel on the interior, the points that need no ghost, while they travel.
+3. Wait for the ghosts.
+4. Run the kernel on the boundary, the other points.
+
+These are the four lines of `Engine.overlap`, and the overlap model says which thread takes each.
+"""
 
 from __future__ import annotations
 
@@ -68,11 +78,13 @@ class Halo(FixedOptions):
         self.shape = self._field.shape
         self.owned = boxes.slices(self._field.owned)
         self._exchanges: dict[tuple[np.dtype, ...], GhostExchange] = {}
-        self._warned = self._applying = False
+        """An exchange, with its buffers, for each combination of dtypes that has been used."""
+        self._warned = False
+        self._applying = False
 
     @property
     def dtype(self) -> Any:
-        """What `allocate` gives by default. It can be assigned to."""
+        """The dtype that `allocate` gives by default. It can be assigned to."""
         return self._dtype
 
     @dtype.setter
@@ -80,7 +92,7 @@ class Halo(FixedOptions):
         self._dtype = checks.number_dtype(dtype)
 
     def allocate(self, dtype: DTypeLike | None = None) -> np.ndarray:
-        """A block of zeros with its ghosts. Not collective."""
+        """A new array of zeros, in the shape of this rank's block with its ghosts. Not collective."""
         dtype = self.dtype if dtype is None else checks.number_dtype(dtype)
         with context_of(self.layout.runtime) as context:
             return context.engine.zeros(self.shape, dtype)
@@ -91,7 +103,7 @@ class Halo(FixedOptions):
         with context_of(self.layout.runtime) as context:
             exchange = self._exchange_of(context, "Halo.exchange", arrays)
             context.engine.move(exchange)
-            exchange.arrays.clear()
+            exchange.arrays.clear()  # so that the halo does not keep the caller's arrays alive
 
     def apply(self, kernel: Callable[..., Any], src: np.ndarray, dst: Any, *args: Any) -> Any:
         """Exchange the ghosts of ``src`` while a kernel works on the points that need none. Collective.
@@ -104,7 +116,7 @@ class Halo(FixedOptions):
         rank that owns nothing.
         """
 
-        def check() -> None:
+        def check_kernel_and_dst() -> None:
             if not callable(kernel):
                 raise TypeError(f"kernel must be a function, not {type(kernel).__name__}")
             if not isinstance(dst, np.ndarray):
@@ -116,22 +128,24 @@ class Halo(FixedOptions):
 
         def work(name: str, region: Sequence[Box]) -> Work:
             def run(part: int, parts: int, slot: int) -> list[Any]:
-                return [kernel(src, dst, lo, hi, *args) for lo, hi in _corners(tuple(region), part, parts)]
+                return [kernel(src, dst, lo, hi, *args) for lo, hi in _bounds(tuple(region), part, parts)]
 
             return Work(name, run, 2 * boxes.volume(*region))
 
         self._check_idle()
         with context_of(self.layout.runtime) as context:
-            exchange = self._exchange_of(context, "Halo.apply", [src], check)
+            exchange = self._exchange_of(context, "Halo.apply", [src], check_kernel_and_dst)
             interior = work("interior", [self._field.interior])
             boundary = work("boundary", self._field.boundary)
             self._applying = True
             try:
-                parts = context.engine.overlap(exchange, interior, boundary)
+                parts = context.engine.overlap(exchange, interior, boundary)  # 1 to 4
             finally:
                 self._applying = False
             exchange.arrays.clear()
-        holds_the_gil = not getattr(kernel, "targetoptions", {}).get("nogil")
+
+        numba_options = getattr(kernel, "targetoptions", {})
+        holds_the_gil = not numba_options.get("nogil")
         if holds_the_gil and not self._warned and not numba.config.DISABLE_JIT:
             self._warned = True
             warnings.warn(
@@ -139,13 +153,17 @@ class Halo(FixedOptions):
                 RuntimeWarning,
                 stacklevel=2,
             )
+
         results = [result for part in parts for result in part]
+        if not results:  # this rank owns nothing
+            return 0
         returned = [result for result in results if result is not None]
-        if returned:
-            return functools.reduce(_add, returned)
-        return None if results else 0
+        if not returned:
+            return None
+        return functools.reduce(_add, returned)
 
     def _check_idle(self) -> None:
+        """Refuse a call from inside the kernel that `apply` is running."""
         if self._applying:
             raise RuntimeError(
                 "this Halo is in the middle of apply(), so its kernel cannot use it: exchange beforehand"
@@ -154,10 +172,14 @@ class Halo(FixedOptions):
     def _exchange_of(
         self, context: Context, name: str, blocks: Sequence[np.ndarray], check: Callable[[], None] | None = None
     ) -> GhostExchange:
-        """The exchange, set to these arrays. The ranks compare notes only on the halo's first use."""
-        with context.checking(name, agree=False if self._exchanges else None) as same:
+        """Check these arrays, call ``check`` for any other arguments, and return the exchange of their ghosts.
+
+        The ranks agree on their input only at the halo's first use, so that later calls cost no reduction.
+        """
+        first_use = not self._exchanges
+        with context.checking(name, agree=None if first_use else False) as same:
             for block in blocks:
-                if not isinstance(block, np.ndarray) or block.dtype.kind not in "biufc":
+                if not isinstance(block, np.ndarray) or block.dtype.kind not in checks.NUMBER_KINDS:
                     raise TypeError(f"expected an array of numbers from allocate(), not {type(block).__name__}")
                 if block.shape != self.shape:
                     raise ValueError(
@@ -168,18 +190,31 @@ class Halo(FixedOptions):
                     raise ValueError("an array is read-only, so its ghosts cannot be filled")
             if check:
                 check()
-            dtypes = same["dtypes"] = tuple(b.dtype if b.dtype.isnative else b.dtype.newbyteorder() for b in blocks)
+            # Messages are in this machine's byte order, whatever the arrays' is.
+            dtypes = tuple(block.dtype if block.dtype.isnative else block.dtype.newbyteorder() for block in blocks)
+            same["dtypes"] = dtypes
         if dtypes not in self._exchanges:
             self._exchanges[dtypes] = self._field.exchange(*blocks, fixed=False)
-        self._exchanges[dtypes].arrays[:] = blocks
-        return self._exchanges[dtypes]
+        exchange = self._exchanges[dtypes]
+        exchange.arrays[:] = blocks
+        return exchange
 
 
 @functools.lru_cache(maxsize=4096)
-def _corners(region: tuple[Box, ...], part: int, parts: int) -> list[tuple[tuple[int, ...], ...]]:
-    pieces = (boxes.cut(box, part, parts) for box in region)
-    return [tuple(zip(*piece, strict=True)) for piece in pieces if boxes.volume(piece)]
+def _bounds(region: tuple[Box, ...], part: int, parts: int) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """The kernel's ``lo`` and ``hi`` for one part's share of each box, where that is not empty."""
+    bounds = []
+    for box in region:
+        share = boxes.cut(box, part, parts)
+        if boxes.volume(share):
+            lo = tuple(start for start, _ in share)
+            hi = tuple(stop for _, stop in share)
+            bounds.append((lo, hi))
+    return bounds
 
 
 def _add(a: Any, b: Any) -> Any:
-    return tuple(map(operator.add, a, b)) if isinstance(a, tuple) else a + b
+    """The sum of two results of a kernel. Tuples are added entry by entry."""
+    if isinstance(a, tuple):
+        return tuple(map(operator.add, a, b))
+    return a + b

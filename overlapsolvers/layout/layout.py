@@ -72,9 +72,7 @@ class Layout(FixedOptions):
             lengths = _block_lengths(shape, procs, blocks, runtime.size)
             flags = _checked_flags(periodic, len(shape))
             same.update(shape=shape, blocks=lengths, periodic=flags)
-        ranges = [list(itertools.pairwise(itertools.accumulate(axis, initial=0))) for axis in lengths]
-        table = np.array(list(itertools.product(*ranges)), np.int64)
-        self._adopt(runtime, Partition(shape, table, flags, runtime.rank))
+        self._adopt(runtime, Partition(shape, _grid_of_boxes(lengths), flags, runtime.rank))
 
     @classmethod
     def from_local(
@@ -102,8 +100,11 @@ class Layout(FixedOptions):
             mine = np.array([start, np.add(start, local_shape)], np.int64).T.copy()
             table = np.empty((runtime.size, *mine.shape), np.int64)
             context.comm.Allgather(mine, table)
-            filled = (table[..., 1] > table[..., 0]).all(axis=1)
-            shape = tuple((table[filled] if filled.any() else table)[..., 1].max(axis=0).tolist())
+            stops = table[..., 1]
+            not_empty = (stops > table[..., 0]).all(axis=1)
+            if not_empty.any():  # an empty block may claim to start anywhere
+                stops = stops[not_empty]
+            shape = tuple(stops.max(axis=0).tolist())
             layout = cls.__new__(cls)
             layout._adopt(runtime, Partition(shape, table, flags, runtime.rank))
             with context.checking("Layout.from_local", agree=True):
@@ -112,6 +113,7 @@ class Layout(FixedOptions):
         return layout
 
     def _adopt(self, runtime: Runtime, partition: Partition) -> None:
+        """Set all the attributes, from a partition."""
         self.runtime = runtime
         self._partition = partition
         self.shape = partition.shape
@@ -120,6 +122,7 @@ class Layout(FixedOptions):
         self.slices = partition.slices
 
     def _check_tiling(self) -> None:
+        """Raise if this rank's block overlaps another, or if the blocks leave a gap."""
         for rank, common in self._partition.owners(self._partition.box):
             if rank != self.runtime.rank:
                 raise ValueError(f"this block and rank {rank}'s overlap in {common}: check start and local_shape")
@@ -152,7 +155,8 @@ class Layout(FixedOptions):
                     if array.shape != self.shape:
                         raise ValueError(f"whole has shape {array.shape}, but must have {self.shape}")
                     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-            block = np.empty(self.local_shape, context.comm.bcast(array.dtype if context.rank == root else None, root))
+            dtype = context.comm.bcast(array.dtype if context.rank == root else None, root)
+            block = np.empty(self.local_shape, dtype)
             sends = self._blocks_of(array) if context.rank == root else []
             context.engine.move(Exchange(sends, [(root, block)]))
         return block
@@ -189,12 +193,20 @@ class Layout(FixedOptions):
             return npy.load(context, path, dtype, offset, self._partition)
 
     def _blocks_of(self, whole: np.ndarray) -> list[Message]:
+        """A message for each rank: its block, as a view of the whole array."""
         return [(rank, whole[boxes.slices(self._partition.box_of(rank))]) for rank in range(self.runtime.size)]
 
     def _in_common_dtype(self, array: np.ndarray) -> np.ndarray:
-        dtypes = self.runtime.comm.allgather((array.dtype, array.size))
-        dtype = np.result_type(*({dtype for dtype, size in dtypes if size} or {dtypes[0][0]}))
-        return np.require(array, dtype.newbyteorder("="), "C") if array.size else np.empty(array.shape, dtype)
+        """This rank's block, contiguous, in a dtype that holds every rank's. Empty blocks have no say. Collective."""
+        reports = self.runtime.comm.allgather((array.dtype, array.size))
+        dtypes = {dtype for dtype, size in reports if size}
+        if not dtypes:
+            dtype_of_rank_0, _ = reports[0]
+            dtypes = {dtype_of_rank_0}
+        dtype = np.result_type(*dtypes)
+        if not array.size:
+            return np.empty(array.shape, dtype)
+        return np.require(array, dtype.newbyteorder("="), "C")
 
     def _checked_root(self, root: int) -> int:
         if checks.whole_number(root, "root") >= self.runtime.size:
@@ -203,7 +215,7 @@ class Layout(FixedOptions):
 
 
 def partition_of(layout: Layout) -> Partition:
-    """The door from a `Layout` to its boxes."""
+    """The `Partition` behind a `Layout`, which the library's own code works with. Not collective."""
     return layout._partition
 
 
@@ -216,7 +228,7 @@ def layout_of(runtime: Runtime, partition: Partition) -> Layout:
 
 
 def checked_layout(layout: object, name: str = "layout") -> Layout:
-    """An argument that must be a `Layout`."""
+    """Return the argument called ``name``, or raise TypeError if it is not a `Layout`."""
     if not isinstance(layout, Layout):
         raise TypeError(f"{name} must be a Layout, not {type(layout).__name__}")
     return layout
@@ -239,16 +251,18 @@ def _checked_flags(periodic: Any, ndim: int) -> tuple[bool, ...]:
 
 
 def _block_lengths(shape: tuple[int, ...], procs: Any, blocks: Any, size: int) -> list[tuple[int, ...]]:
+    """For each axis, the lengths of its blocks, from the ``procs`` and ``blocks`` of a `Layout` on ``size`` ranks."""
     ndim = len(shape)
     if blocks is None:
         blocks = [None] * ndim
     elif ndim == 1 and np.iterable(blocks) and all(np.isscalar(length) for length in blocks):
-        blocks = [blocks]
+        blocks = [blocks]  # in one dimension, the lengths need no tuple round them
     given = [None if b is None else checks.whole_numbers(b, "blocks") for b in checks.per_axis(blocks, "blocks", ndim)]
     if procs is None:
         counts = [1 if lengths is None else len(lengths) for lengths in given]
-        if given[0] is None:
-            counts[0] = max(size // max(math.prod(counts), 1), 1)
+        if given[0] is None:  # axis 0 takes the ranks that the other axes leave
+            ranks_across = max(math.prod(counts), 1)
+            counts[0] = max(size // ranks_across, 1)
     else:
         counts = list(checks.whole_numbers(procs, "procs", 1))
         if len(counts) != ndim:
@@ -256,10 +270,22 @@ def _block_lengths(shape: tuple[int, ...], procs: Any, blocks: Any, size: int) -
     if math.prod(counts) != size:
         source = "blocks" if procs is None else "procs"
         raise ValueError(f"{source} makes a grid of {tuple(counts)} ranks, but there are {size}")
+
+    lengths_by_axis = []
     for axis, (length, count, lengths) in enumerate(zip(shape, counts, given, strict=True)):
-        if lengths is not None and (len(lengths) != count or sum(lengths) != length):
+        if lengths is None:
+            spans = [span(length, part, count) for part in range(count)]
+            lengths = tuple(stop - start for start, stop in spans)
+        elif len(lengths) != count or sum(lengths) != length:
             raise ValueError(f"blocks[{axis}] must be {count} lengths that add up to {length}, not {lengths}")
-    return [
-        lengths or boxes.extents(tuple(span(length, part, count) for part in range(count)))
-        for length, count, lengths in zip(shape, counts, given, strict=True)
-    ]
+        lengths_by_axis.append(lengths)
+    return lengths_by_axis
+
+
+def _grid_of_boxes(lengths_by_axis: list[tuple[int, ...]]) -> np.ndarray:
+    """The `Partition.table` of a grid of blocks with these lengths. The ranks take the blocks in C order."""
+    ranges_by_axis = []
+    for lengths in lengths_by_axis:
+        edges = itertools.accumulate(lengths, initial=0)
+        ranges_by_axis.append(list(itertools.pairwise(edges)))
+    return np.array(list(itertools.product(*ranges_by_axis)), np.int64)

@@ -1,4 +1,4 @@
-"""A coefficient's values in the neighbours' first layers, without giving up its broadcast axes."""
+"""Extending a coefficient by one layer of the neighbours' values, while it stays broadcast where it is constant."""
 
 from __future__ import annotations
 
@@ -19,21 +19,31 @@ def with_neighbours(engine: Engine, partition: Partition, coefficient: np.ndarra
     """
     if not all(partition.local_shape):
         return np.ones((1,) * partition.ndim, coefficient.dtype)
-    if not any(open_sides(partition, 1)[axis]):
-        repeated = np.arange(-1, coefficient.shape[axis] + 1)
-        return coefficient if len(repeated) == 3 else coefficient.take(repeated, axis, mode="clip")
+    if not any(open_sides(partition, 1)[axis]):  # a wall at both ends
+        length = coefficient.shape[axis]
+        if length == 1:
+            return coefficient
+        return coefficient.take(np.arange(-1, length + 1), axis, mode="clip")
+
+    # The two new layers start as copies of the block's own ends, and a neighbour's values overwrite them.
     whole = np.broadcast_to(coefficient, partition.local_shape)
-    ends = {-1: whole[arrays.along(axis, None, 1)].copy(), 1: whole[arrays.along(axis, -1, None)].copy()}
-    sends, receives = routes(partition, tuple(int(other == axis) for other in range(partition.ndim)))
+    below = whole[arrays.along(axis, None, 1)].copy()
+    above = whole[arrays.along(axis, -1, None)].copy()
+    widths = tuple(1 if other == axis else 0 for other in range(partition.ndim))
+    sends, receives = routes(partition, widths)
     outgoing = [(route.rank, whole[boxes.slices(route.box)].copy()) for route in sends]
-    incoming = [
-        (route.rank, ends[route.side[axis]][boxes.slices(boxes.with_range(route.box, axis, 0, 1))])
-        for route in receives
-    ]
+    incoming = []
+    for route in receives:
+        layer = below if route.side[axis] < 0 else above
+        box_in_layer = boxes.with_range(route.box, axis, 0, 1)
+        incoming.append((route.rank, layer[boxes.slices(box_in_layer)]))
     engine.move(Exchange(outgoing, incoming))
-    parts = [arrays.squeezed(part) for part in (ends[-1], coefficient, ends[1])]
-    if parts[1].shape[axis] == 1 and all((part == parts[1]).all() for part in parts):
-        return parts[1]
+
+    # Join the three, with extent 1 on every axis along which the result is constant.
+    parts = [arrays.squeezed(part) for part in (below, coefficient, above)]
+    own = parts[1]
+    if own.shape[axis] == 1 and all((part == own).all() for part in parts):
+        return own
     shape = list(np.broadcast_shapes(*(part.shape for part in parts)))
     for n, length in enumerate((1, whole.shape[axis], 1)):
         shape[axis] = length

@@ -20,18 +20,26 @@ from .partition import Partition
 
 
 class _Header(NamedTuple):
+    """How a file stores its array, which starts after ``offset`` bytes."""
+
     dtype: np.dtype
     offset: int
     fortran_order: bool = False
 
 
 def save(context: Context, path: PathLike, block: np.ndarray, partition: Partition) -> None:
+    """Write the ranks' contiguous blocks, of one dtype, to a ``.npy`` file. Collective.
+
+    1. Rank 0 creates a scratch file, and writes the header.
+    2. Every rank writes its block there.
+    3. Rank 0 renames it to ``path``. After a failure on any rank it deletes it instead.
+    """
     name = "Layout.save"
     shape, table = partition.shape, partition.table
     with ExitStack() as on_root:
         created = None
         with context.checking(name, agree=True):
-            if context.rank == 0:
+            if context.rank == 0:  # 1
                 with ExitStack() as creating:  # so that a failure here is reported by `replacing`
                     scratch = creating.enter_context(replacing(path))
                     with open(scratch, "wb") as file:
@@ -40,14 +48,18 @@ def save(context: Context, path: PathLike, block: np.ndarray, partition: Partiti
                             file, {"descr": descr, "fortran_order": False, "shape": shape}
                         )
                         created = str(scratch), file.tell()
-                    on_root.push(creating.pop_all())
+                    on_root.push(creating.pop_all())  # `replacing` now ends when `on_root` does
         scratch_name, offset = context.comm.bcast(created)
-        move_blocks(context, name, StoredArray(path, scratch_name, offset, shape, table), block, write=True)
+        move_blocks(context, name, StoredArray(path, scratch_name, offset, shape, table), block, write=True)  # 2
         with context.checking(name, agree=True):
-            on_root.close()
+            on_root.close()  # 3
 
 
 def load(context: Context, path: PathLike, dtype: DTypeLike | None, offset: int, partition: Partition) -> np.ndarray:
+    """Read this rank's block of a ``.npy`` file. Collective.
+
+    With a ``dtype``, the file is raw binary instead, and its array starts after ``offset`` bytes.
+    """
     name = "Layout.load"
     shape, table = partition.shape, partition.table
     found = None
@@ -57,14 +69,17 @@ def load(context: Context, path: PathLike, dtype: DTypeLike | None, offset: int,
         if context.rank == 0:
             found = os.path.abspath(path), _read_header(path, raw, int(offset), shape)
     full_name, header = context.comm.bcast(found)
-    if header.fortran_order:
+    if header.fortran_order:  # the file holds the transpose, in C order
         shape, table = shape[::-1], table[:, ::-1]
     block = np.empty(boxes.extents(boxes.as_box(table[context.rank])), header.dtype)
     move_blocks(context, name, StoredArray(path, full_name, header.offset, shape, table), block, write=False)
-    return np.require(block.T if header.fortran_order else block, header.dtype.newbyteorder("="), "C")
+    if header.fortran_order:
+        block = block.T
+    return np.require(block, header.dtype.newbyteorder("="), "C")
 
 
 def _read_header(path: PathLike, raw: np.dtype | None, offset: int, shape: tuple[int, ...]) -> _Header:
+    """Find how a file stores its array, and check that it holds one of ``shape``. ``raw`` is a raw file's dtype."""
     with open(path, "rb") as file:
         magic = file.read(6)
         if raw is not None:
@@ -88,7 +103,7 @@ def _read_header(path: PathLike, raw: np.dtype | None, offset: int, shape: tuple
                 raise ValueError(f"{path} holds an array of shape {stored_shape}, but the layout has {shape}")
             header = _Header(dtype, file.tell(), fortran_order)
         size = file.seek(0, os.SEEK_END)
-    if header.dtype.kind not in "biufc":
+    if header.dtype.kind not in checks.NUMBER_KINDS:
         raise TypeError(f"{path} must be read as numbers, not as {header.dtype}")
     needed = header.offset + math.prod(shape) * header.dtype.itemsize
     if size < needed:

@@ -40,14 +40,15 @@ def move_blocks(context: Context, name: str, stored: StoredArray, block: np.ndar
     if open_mpi and (colon or len(os.fsencode(stored.full_name)) > _OPEN_MPI_LONGEST_NAME):
         _in_turn(context, name, stored, block, write=write)
     else:
-        stored = stored._replace(full_name=f"ufs:{stored.full_name}") if colon else stored
+        if colon:
+            stored = stored._replace(full_name=f"ufs:{stored.full_name}")
         _by_mpi(context, name, stored, block, write=write, open_mpi=open_mpi)
 
 
 def _by_mpi(
     context: Context, name: str, stored: StoredArray, block: np.ndarray, *, write: bool, open_mpi: bool
 ) -> None:
-    """A rank that fails still makes all the collective calls, so none hangs."""
+    """Move the blocks through MPI-IO. A rank that fails still makes all the collective calls, so none hangs."""
     # To sieve data, ROMIO locks a part of the file. If the write then fails it keeps the lock, and the others wait.
     hints = MPI.Info.Create({"romio_ds_write": "disable"})
     try:
@@ -57,7 +58,8 @@ def _by_mpi(
         hints.Free()
 
     failures: list[OSError] = []
-    put = file.Write if open_mpi else file.Write_all  # Open MPI's collective write hides a failure
+    write_piece = file.Write if open_mpi else file.Write_all  # Open MPI's collective write hides a failure
+    move_piece = write_piece if write else file.Read_all
 
     def attempt(action: Any, *args: Any) -> None:
         try:
@@ -68,13 +70,15 @@ def _by_mpi(
 
     def move(piece: np.ndarray) -> None:
         status = MPI.Status()
-        (put if write else file.Read_all)([piece, MPI.BYTE], status)
+        move_piece([piece, MPI.BYTE], status)
         if status.Get_count(MPI.BYTE) != piece.size and piece.size:
             raise OSError("only a part of the data was moved (is the disk full?)")
 
     start, kind = _view(boxes.as_box(stored.table[context.rank]), stored.shape, block.itemsize)
     attempt(file.Set_view, stored.offset + start, MPI.BYTE, kind)
-    data, limit = block.reshape(-1).view(np.uint8), transfers.MESSAGE_LIMIT
+    data = block.reshape(-1).view(np.uint8)
+    limit = transfers.MESSAGE_LIMIT
+    # Every rank makes as many calls as the largest block needs, as they are collective.
     for first in range(0, boxes.largest(stored.table) * block.itemsize, limit):
         attempt(move, data[first : first + limit])
     if write:
@@ -103,14 +107,16 @@ def _view(box: boxes.Box, shape: tuple[int, ...], itemsize: int) -> tuple[int, M
 
 
 def _in_turn(context: Context, name: str, stored: StoredArray, block: np.ndarray, *, write: bool) -> None:
-    """With plain file calls. The ranks write one after another, which is safe on any network file system."""
-    for writer in range(context.size) if write else [context.rank]:
+    """Move the blocks with plain file calls. The ranks write one by one, which is safe on any network file system."""
+    turns = range(context.size) if write else [context.rank]  # all can read at once
+    for rank in turns:
         with context.checking(name, agree=True), _reported(stored, write):
-            if context.rank == writer and block.size:
+            if context.rank == rank and block.size:
                 _move_rows(stored, boxes.as_box(stored.table[context.rank]), block, write=write)
 
 
 def _move_rows(stored: StoredArray, box: boxes.Box, block: np.ndarray, *, write: bool) -> None:
+    """Write or read this rank's block, one row at a time."""
     corner = np.array([start for start, _ in box])
     file: Any
     with open(stored.full_name, "r+b" if write else "rb") as file:

@@ -48,7 +48,7 @@ class Partition:
 
     @functools.cached_property
     def slices(self) -> tuple[slice, ...]:
-        """What picks this rank's block out of the whole array."""
+        """The index that picks this rank's block out of the whole array."""
         return boxes.slices(self.box)
 
     @property
@@ -73,7 +73,9 @@ class Partition:
     def owners(self, box: Box) -> list[tuple[int, Box]]:
         """Each rank that owns a part of this box, with that part."""
         starts, stops = np.array(box).T
-        meets = (np.maximum(self.table[..., 0], starts) < np.minimum(self.table[..., 1], stops)).all(axis=1)
+        common_starts = np.maximum(self.table[..., 0], starts)
+        common_stops = np.minimum(self.table[..., 1], stops)
+        meets = (common_starts < common_stops).all(axis=1)
         return [(rank, boxes.intersect(box, self.box_of(rank))) for rank in np.flatnonzero(meets).tolist()]
 
     def local(self, box: Box) -> Box:
@@ -85,15 +87,19 @@ class Partition:
         return np.ix_(*(np.arange(*pair) for pair in self.box))
 
     def with_periodic(self, periodic: Sequence[bool]) -> Partition:
-        """The same boxes, with other axes periodic."""
+        """A partition with the same boxes, and these axes periodic."""
         return Partition(self.shape, self.table, tuple(periodic), self.rank)
 
     def with_table(self, shape: tuple[int, ...], table: np.ndarray) -> Partition:
-        """Other boxes, on the same ranks and with the same axes periodic."""
+        """A partition of another shape into other boxes, on the same ranks and with the same axes periodic."""
         return Partition(shape, table, self.periodic, self.rank)
 
     def coarsened(self, axis: int, edges: np.ndarray) -> Partition:
-        """With the points from each of ``edges`` to the next as one. No such run may cross ranks."""
+        """The partition of a coarser grid, whose point i along ``axis`` merges the points ``edges[i]:edges[i + 1]``.
+
+        The points that are merged must all be on one rank.
+        """
         table = self.table.copy()
-        table[:, axis] = np.searchsorted(edges, table[:, axis]).clip(max=len(edges) - 1)
-        return self.with_table((*self.shape[:axis], len(edges) - 1, *self.shape[axis + 1 :]), table)
+        length = len(edges) - 1
+        table[:, axis] = np.searchsorted(edges, table[:, axis]).clip(max=length)
+        return self.with_table((*self.shape[:axis], length, *self.shape[axis + 1 :]), table)

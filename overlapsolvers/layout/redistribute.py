@@ -1,4 +1,13 @@
-"""`Redistribute` and `Transpose`: plans that move an array from one layout to another."""
+"""`Redistribute` and `Transpose`: plans that move an array from one layout to another.
+
+The moving is done by `AllToAll`, which needs the source's and the target's boxes in the same indexes. This file finds
+such indexes:
+
+- Layouts of one shape have them already.
+- For a transpose, the target's boxes and strides are listed in the order of the source's axes.
+- For a reshape, a block that is one *run* of the flat array, as a slab is, makes a few boxes of the other shape.
+- If neither layout of a reshape is made of runs, the array moves twice, by way of a 1-D layout.
+"""
 
 from __future__ import annotations
 
@@ -49,19 +58,19 @@ class Redistribute(FixedOptions):
     ) -> None:
         with context_of(checked_layout(source, "source").runtime) as context:
             with context.checking("Redistribute") as same:
-                same.update(self._adopt(source, target, dtype, tuning))
+                same.update(self._set_options(source, target, dtype, tuning))
                 if math.prod(source.shape) != math.prod(target.shape):
                     raise ValueError(f"source {source.shape} and target {target.shape} must hold equally many points")
             if source.shape == target.shape:
                 self._moves = [self._plan(blocks_of(partition_of(source)), blocks_of(partition_of(target)))]
-            elif _in_runs(source) or _in_runs(target):
-                self._moves = [self._reshape(source, target)]
+            elif _made_of_runs(source) or _made_of_runs(target):
+                self._moves = [self._plan_reshape(source, target)]
             else:
-                flat = self._flat = Layout(math.prod(source.shape), runtime=source.runtime)
-                self._moves = [self._reshape(source, flat), self._reshape(flat, target)]
+                self._flat = Layout(math.prod(source.shape), runtime=source.runtime)
+                self._moves = [self._plan_reshape(source, self._flat), self._plan_reshape(self._flat, target)]
 
     def __call__(self, block: ArrayLike, out: np.ndarray | None = None, overwrite: bool = False) -> np.ndarray:
-        """This rank's block of the target, from its block of the source.
+        """Return this rank's block of the target, given its block of the source. Collective.
 
         ``overwrite=True`` allows ``block`` to be destroyed. Moving in chunks keeps the work to the two arrays
         either way; only an ``out`` that is the input itself, or has to be converted, takes a third.
@@ -71,14 +80,17 @@ class Redistribute(FixedOptions):
                 data = checks.clean(block, "block", self.source.local_shape, self.dtype)
                 checks.check_out(out, self.target.local_shape, self.dtype)
             if len(self._moves) == 2:
-                self._moves[0].run(data, data := np.empty(self._flat.local_shape, self.dtype))
+                flat = np.empty(self._flat.local_shape, self.dtype)
+                self._moves[0].run(data, flat)
+                data = flat
             result = arrays.direct(out, self.target.local_shape, self.dtype, data)
             self._moves[-1].run(data, result)
             return arrays.deliver(result, out)
 
-    def _adopt(self, source: Layout, target: Layout, dtype: DTypeLike, tuning: object) -> dict[str, object]:
-        """Check what both kinds of plan take, and return what the ranks must agree on."""
-        self.source, self.target = source, checked_layout(target, "target")
+    def _set_options(self, source: Layout, target: Layout, dtype: DTypeLike, tuning: object) -> dict[str, object]:
+        """Check and keep the arguments that both kinds of plan take. Return what the ranks must agree on."""
+        self.source = source
+        self.target = checked_layout(target, "target")
         if target.runtime is not source.runtime:
             raise ValueError("source and target must be layouts on the same runtime")
         self.dtype = checks.number_dtype(dtype).newbyteorder("=")
@@ -91,19 +103,19 @@ class Redistribute(FixedOptions):
         }
 
     def _plan(self, sources: Pieces, targets: Pieces) -> AllToAll:
+        """The all-to-all between two distributions whose boxes are in the same indexes."""
+        engine = context_of(self.source.runtime).engine
         largest = max(partition_of(self.source).largest_block, partition_of(self.target).largest_block)
-        return AllToAll(
-            context_of(self.source.runtime).engine, sources, targets, largest, self.dtype.itemsize, self._tuning
-        )
+        return AllToAll(engine, sources, targets, largest, self.dtype.itemsize, self._tuning)
 
-    def _reshape(self, source: Layout, target: Layout) -> AllToAll:
-        """A block that is one run of the flat array is a few boxes of any other shape."""
-        if not _in_runs(target):
-            return self._plan(_runs(source, target.shape), blocks_of(partition_of(target)))
-        if not _in_runs(source):
-            return self._plan(blocks_of(partition_of(source)), _runs(target, source.shape))
-        flat = (math.prod(source.shape),)
-        return self._plan(_runs(source, flat), _runs(target, flat))
+    def _plan_reshape(self, source: Layout, target: Layout) -> AllToAll:
+        """The all-to-all between layouts of different shapes, at least one of which is made of runs."""
+        if not _made_of_runs(target):
+            return self._plan(_runs_as_boxes(source, target.shape), blocks_of(partition_of(target)))
+        if not _made_of_runs(source):
+            return self._plan(blocks_of(partition_of(source)), _runs_as_boxes(target, source.shape))
+        flat_shape = (math.prod(source.shape),)
+        return self._plan(_runs_as_boxes(source, flat_shape), _runs_as_boxes(target, flat_shape))
 
 
 class Transpose(Redistribute):
@@ -138,43 +150,67 @@ class Transpose(Redistribute):
     ) -> None:
         with context_of(checked_layout(layout).runtime) as context:
             with context.checking("Transpose") as same:
-                ndim = layout.ndim
-                given = range(ndim)[::-1] if axes is None else checks.whole_numbers(axes, "axes", -ndim)
-                order = same["axes"] = [axis + ndim * (axis < 0) for axis in given]
-                if sorted(order) != list(range(ndim)):
-                    raise ValueError(f"axes must name each of the {ndim} axes once, not {axes!r}")
-                shape, periodic = ([values[axis] for axis in order] for values in (layout.shape, layout.periodic))
+                order = _checked_axes(axes, layout.ndim)
+                same["axes"] = order
+                shape = tuple(layout.shape[axis] for axis in order)
                 if target is None:
-                    target = Layout(shape, periodic=list(map(bool, periodic)), runtime=layout.runtime)
-                same.update(self._adopt(layout, target, dtype, tuning))
-                if target.shape != tuple(shape):
-                    raise ValueError(f"target has shape {target.shape}, but the transpose has {tuple(shape)}")
-            back = np.argsort(order).tolist()
-
-            def turned(rank: int) -> list[Piece]:
-                box, _, strides = Piece.packed(partition_of(self.target).box_of(rank))
-                return [Piece(tuple(box[axis] for axis in back), 0, tuple(strides[axis] for axis in back))]
-
-            self._moves = [self._plan(blocks_of(partition_of(layout)), turned)]
+                    periodic = [bool(layout.periodic[axis]) for axis in order]
+                    target = Layout(shape, periodic=periodic, runtime=layout.runtime)
+                same.update(self._set_options(layout, target, dtype, tuning))
+                if target.shape != shape:
+                    raise ValueError(f"target has shape {target.shape}, but the transpose has {shape}")
+            self._moves = [self._plan(blocks_of(partition_of(layout)), _in_source_axes(target, order))]
 
 
-def _in_runs(layout: Layout) -> bool:
-    """Whether every block is one run of the flat array, as slabs are."""
+def _checked_axes(axes: Sequence[int] | None, ndim: int) -> list[int]:
+    """For each axis of a transpose, the source's axis that it is, counted from 0."""
+    if axes is None:
+        return list(reversed(range(ndim)))
+    given = checks.whole_numbers(axes, "axes", -ndim)
+    order = [axis + ndim if axis < 0 else axis for axis in given]
+    if sorted(order) != list(range(ndim)):
+        raise ValueError(f"axes must name each of the {ndim} axes once, not {axes!r}")
+    return order
+
+
+def _in_source_axes(target: Layout, order: list[int]) -> Pieces:
+    """The blocks of a transpose, with their ranges and strides listed in the order of the source's axes."""
+    target_axes = np.argsort(order).tolist()  # for each axis of the source, the target's axis that it becomes
+
+    def pieces(rank: int) -> list[Piece]:
+        block = Piece.packed(partition_of(target).box_of(rank))
+        box = tuple(block.box[axis] for axis in target_axes)
+        strides = tuple(block.strides[axis] for axis in target_axes)
+        return [Piece(box, 0, strides)]
+
+    return pieces
+
+
+def _made_of_runs(layout: Layout) -> bool:
+    """Whether every block is one run of the flat array, as slabs are.
+
+    A block is one if, after the first axis on which it has several points, it spans every axis whole.
+    """
     lengths = partition_of(layout).lengths
-    after_first_long_axis = np.cumsum(lengths > 1, axis=1) - (lengths > 1) > 0
-    return bool(((lengths == layout.shape) | ~after_first_long_axis)[lengths.all(axis=1)].all())
+    lengths = lengths[lengths.all(axis=1)]  # of the blocks that are not empty
+    for axis in range(1, layout.ndim):
+        has_several_before = (lengths[:, :axis] > 1).any(axis=1)
+        is_partial = lengths[:, axis] != layout.shape[axis]
+        if (has_several_before & is_partial).any():
+            return False
+    return True
 
 
-def _runs(layout: Layout, shape: tuple[int, ...]) -> Pieces:
-    whole, reshaped = (Piece.packed(tuple((0, n) for n in lengths)) for lengths in (layout.shape, shape))
+def _runs_as_boxes(layout: Layout, shape: tuple[int, ...]) -> Pieces:
+    """The blocks of a layout that is made of runs, each as a few boxes of the array reshaped to ``shape``."""
+    whole = Piece.packed(tuple((0, n) for n in layout.shape))
+    reshaped = Piece.packed(tuple((0, n) for n in shape))
 
     @functools.cache
     def pieces(rank: int) -> list[Piece]:
         block = partition_of(layout).box_of(rank)
         start = whole.place(block)
-        return [
-            Piece.packed(box, reshaped.place(box) - start)
-            for box in boxes.of_run(shape, start, start + boxes.volume(block))
-        ]
+        stop = start + boxes.volume(block)
+        return [Piece.packed(box, offset=reshaped.place(box) - start) for box in boxes.of_run(shape, start, stop)]
 
     return pieces
