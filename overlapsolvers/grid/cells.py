@@ -18,23 +18,25 @@ from .differences import both_sides
 class Grid:
     """Cell widths and centres, as arrays that broadcast to a block. The constructor checks ``faces``.
 
-    On the axes in ``even`` they must be evenly spaced, as far as single precision or six printed digits can tell.
+    On the axes in ``even`` the faces must be evenly spaced, as far as single precision or six printed digits can tell.
     """
 
     def __init__(self, partition: Partition, faces: Any, even: Container[int] = ()) -> None:
         if not all(partition.shape):
             raise ValueError(f"the layout must have at least one cell on every axis, but has {partition.shape}")
         if partition.ndim == 1 and isinstance(faces, list | tuple) and len(faces) > 1:
-            faces = [faces]
+            faces = [faces]  # the positions along the only axis, and not an entry for each axis
         self.axes: list[Axis] = []
         self.centers: list[np.ndarray] = []
         self.padded_widths: list[np.ndarray] = []
-        """With one more cell at each end. A uniform axis has one width, which keeps coefficients constant."""
+        """The widths, with one more cell at each end. An even axis has one width, which keeps coefficients constant."""
         self.widths: list[np.ndarray] = []
         for n, given in enumerate(checks.per_axis(faces, "faces", partition.ndim)):
-            positions = None if given is None else checked_faces(given, n, partition.shape[n])
-            if positions is not None and n in even:
-                positions = _evened(positions, n)
+            positions = None
+            if given is not None:
+                positions = checked_faces(given, n, partition.shape[n])
+                if n in even:
+                    positions = _evenly_spaced(positions, n)
             axis = Axis(partition.shape[n], positions, partition.periodic[n])
             start, stop = partition.box[n]
             widths = np.array([axis.spacing]) if axis.spacing else axis.widths(start - 1, stop + 1, mirrored=True)
@@ -63,18 +65,21 @@ class Grid:
         return self.area(0) * self.widths[0]
 
 
-def _evened(positions: np.ndarray, axis: int) -> np.ndarray:
+def _evenly_spaced(positions: np.ndarray, axis: int) -> np.ndarray:
+    """Exactly even positions in place of nearly even ones. It raises if they are further off than rounding explains."""
     exact = np.linspace(positions[0], positions[-1], len(positions))
-    off, width = np.abs(positions - exact).max(), exact[1] - exact[0]
-    if off > min(5e-6 * np.abs(exact).max(), 1e-2 * width):
+    width = exact[1] - exact[0]
+    error = np.abs(positions - exact).max()
+    six_digits = 5e-6 * np.abs(exact).max()
+    if error > min(six_digits, 1e-2 * width):
         raise ValueError(
-            f"faces[{axis}] must be evenly spaced, but one is {off / width:.1e} of a cell off: only z can stretch"
+            f"faces[{axis}] must be evenly spaced, but one is {error / width:.1e} of a cell off: only z can stretch"
         )
     return exact
 
 
 def lost_to_rounding(dtype: np.dtype) -> str:
-    """The warning for a problem that has come out singular, and is not."""
+    """The text of the warning for a regular problem that rounding to ``dtype`` has made singular."""
     remedy = "use dtype=float64" if dtype == np.float32 else "use a coarser grid"
     return (
         f"what keeps this problem regular, such as s, is lost to rounding in {dtype} on this grid, so it is taken "

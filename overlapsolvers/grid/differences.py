@@ -21,7 +21,7 @@ from .sides import layer_at
 
 
 def both_sides(array: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """All layers but the last, and all but the first: for values on faces, those below and those above each cell."""
+    """An array without its last layer, and without its first: of values on faces, those below and above each cell."""
     length = array.shape[axis]
     return arrays.window(array, axis, 0, length - 1), arrays.window(array, axis, 1, length)
 
@@ -29,17 +29,19 @@ def both_sides(array: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
 def second_difference(
     conductance: np.ndarray, axis: int, cells: int, walls: Mapping[int, ArrayLike]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Lower, diag and upper for some ``cells``, from the conductance of their faces. An extent of 1 is a constant.
+    """The coefficients lower, diag and upper of a run of ``cells`` cells along an axis, from their faces' conductance.
 
-    If they touch a wall at their low end (0) or their high one (1), ``walls`` has the conductance to it. It counts in
-    the diagonal, and the coefficient that points through the wall is left for the caller to ignore.
+    An array with an extent of 1 on an axis is constant along it. If the cells touch a wall at their low end (0) or
+    their high one (1), ``walls[end]`` is the conductance to that wall. It counts in the diagonal, and the coefficient
+    that points through the wall is left for the caller to ignore.
     """
-    below, above = both_sides(conductance, axis)
-    outflow = [below, above]
+    by_end = list(both_sides(conductance, axis))  # of each cell's lower face, and of its upper face
     for end, to_wall in walls.items():
-        shape = list(np.broadcast_shapes(outflow[end].shape, np.shape(to_wall)))
+        # The wall's layer differs from the others, so a constant must be written out for every cell.
+        shape = list(np.broadcast_shapes(by_end[end].shape, np.shape(to_wall)))
         shape[axis] = cells
-        outflow[end] = np.broadcast_to(outflow[end], shape).copy()
-        outflow[end][layer_at(axis, end)] = to_wall
+        by_end[end] = np.broadcast_to(by_end[end], shape).copy()
+        by_end[end][layer_at(axis, end)] = to_wall
+    diag = by_end[0] + by_end[1]
     lower, upper = both_sides(-conductance, axis)
-    return lower, outflow[0] + outflow[1], upper
+    return lower, diag, upper

@@ -20,23 +20,32 @@ class Side(NamedTuple):
 
 def sides_of(ndim: int) -> dict[str, Side]:
     """The sides of an array of so many axes, by name. The last axis is x."""
-    return {"zyx"[axis - ndim] + "-+"[end]: Side(axis, end) for axis in range(ndim) for end in (0, 1)}
+    sides = {}
+    for axis in range(ndim):
+        letter = "xyz"[ndim - 1 - axis]
+        sides[f"{letter}-"] = Side(axis, 0)
+        sides[f"{letter}+"] = Side(axis, 1)
+    return sides
 
 
 def layer_at(axis: int, end: int) -> tuple[slice, ...]:
-    """What picks an array's first or last layer, and keeps that axis."""
-    return arrays.along(axis, -1, None) if end else arrays.along(axis, 0, 1)
+    """The index of an array's first (``end`` 0) or last (1) layer along an axis. It keeps that axis, at extent 1."""
+    if end == 0:
+        return arrays.along(axis, 0, 1)
+    return arrays.along(axis, -1, None)
 
 
 def by_side(bc: Mapping[Any, T], names: Sequence[str], *, what: str, which: str) -> dict[str, T]:
-    """A dictionary such as ``{"x": a, "X+": b}``, with one key for each of the ``names`` that it stands for.
+    """Expand a dictionary such as ``{"x": a, "X+": b}`` to one key for each side: ``{"x-": a, "x+": b}``.
 
-    An unknown key raises "bc has no ``what``: ``which`` are ...".
+    A key that stands for none of the ``names`` raises ValueError: "bc has no ``what`` ...: ``which`` are ...".
     """
-    found = {}
-    for key in sorted(bc, key=lambda key: len(str(key))):  # so that "x+" wins over "x"
-        named = [name for name in names if str(key).lower() in (name, name[0])]
-        if not named:
+    expanded = {}
+    shortest_first = sorted(bc, key=lambda key: len(str(key)))  # so that "x+" overwrites "x"
+    for key in shortest_first:
+        matches = [name for name in names if str(key).lower() in (name, name[0])]
+        if not matches:
             raise ValueError(f"bc has no {what} {key!r}: {which} are {', '.join(names) or 'none'}")
-        found.update(dict.fromkeys(named, bc[key]))
-    return found
+        for name in matches:
+            expanded[name] = bc[key]
+    return expanded

@@ -1,4 +1,10 @@
-"""The ways in which callers assign boundary conditions to walls, and what each does to the cells beside it."""
+"""The ways in which callers assign boundary conditions to walls, and what each does to the cells beside it.
+
+Every condition is ``a u_wall + b du/dn = g``, with n outwards. The centre of the cell beside the wall is half its width
+h away, so ``du/dn = (u_wall - u) / (h / 2)``, where u is the cell's value. Eliminating u_wall leaves::
+
+    du/dn = inflow - loss u        inflow = g / (a h / 2 + b)        loss = a / (a h / 2 + b)
+"""
 
 from __future__ import annotations
 
@@ -14,70 +20,108 @@ from .conditions import Dirichlet, Robin
 from .sides import Side, by_side, layer_at, sides_of
 
 
-def _conditions(bc: Any, partition: Partition) -> dict[Side, Robin]:
-    """The condition on each wall. Periodic axes have no walls."""
-    ndim = partition.ndim
-    names = {side: name for name, side in sides_of(ndim).items()}
-    given: dict[Side, Any] = {}
-    if isinstance(bc, Robin):
-        given = {wall: bc for wall in names if not partition.periodic[wall[0]]}
-    elif isinstance(bc, Mapping):
-        named = by_side(bc, list(names.values()), what="wall", which="the walls")
-        given = {wall: named[name] for wall, name in names.items() if name in named}
-    elif bc is not None:
-        only_first = not partition.periodic[0] and all(partition.periodic[1:])
-        if only_first and isinstance(bc, tuple | list) and len(bc) == 2 and all(isinstance(c, Robin) for c in bc):
-            bc = [bc, *[None] * (ndim - 1)]  # the two walls that there are
-        for axis, entry in enumerate(checks.per_axis(bc, "bc", ndim)):
-            pair = entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, entry)
-            given.update({Side(axis, 0): pair[0], Side(axis, 1): pair[1]})
-    for wall, condition in given.items():
-        if condition is not None and not isinstance(condition, Robin):
-            raise TypeError(f"bc at {names[wall]} must be a Dirichlet, Neumann or Robin, not {condition!r}")
-        if condition is not None and partition.periodic[wall[0]]:
-            raise ValueError(f"bc names the wall {names[wall]}, but that axis is periodic: give it None")
-    return {wall: given.get(wall) or Dirichlet() for wall in names if not partition.periodic[wall[0]]}
-
-
 class WallPart(NamedTuple):
     """This rank's part of a wall, at which ``du/dn = inflow - loss u`` for the cell beside it."""
 
     axis: int
     side: int
+    """0 for the low end of the axis, and 1 for the high one."""
     loss: np.ndarray
     inflow: np.ndarray
 
     @property
     def cells(self) -> tuple[slice, ...]:
-        """What picks the cells beside the wall out of this rank's block."""
+        """The index of the cells beside the wall, in this rank's block."""
         return layer_at(self.axis, self.side)
 
 
 def walls(bc: Any, partition: Partition, grid: Grid) -> list[WallPart]:
-    """This rank's parts of the walls. It checks ``bc``."""
-    found = []
-    for (axis, side), condition in _conditions(bc, partition).items():
-        own = partition.slices[axis]
-        touches = own.stop == partition.shape[axis] if side else own.start == 0
-        if not all(partition.local_shape) or not touches:
+    """Check the argument ``bc``, and return this rank's parts of the walls. Not collective."""
+    names = _names(partition.ndim)
+    parts = []
+    for wall, condition in _conditions(bc, partition).items():
+        if not _touches(partition, wall):
             continue
-        name = f"bc at {list(sides_of(partition.ndim))[2 * axis + side]}"
-        shape = (*partition.local_shape[:axis], 1, *partition.local_shape[axis + 1 :])
-        points = [
-            *grid.centers[:axis],
-            np.full([1] * partition.ndim, grid.ends[axis][side]),
-            *grid.centers[axis + 1 :],
-        ]
-        values = []
-        for letter in "abg":
-            value = getattr(condition, letter)
-            value = checks.numeric(value(*points) if callable(value) else value, f"{letter} of {name}")
-            value = np.expand_dims(value, axis) if value.ndim == partition.ndim - 1 else value
-            values.append(checks.coefficient(value, f"{letter} of {name}", shape))
-        a, b, g = values
-        # With du/dn = (u on the wall - u in the cell) / half its width, the wall's own u drops out.
-        denominator = a * grid.widths[axis].flat[-side] / 2 + b
+        name = f"bc at {names[wall]}"
+        a = _evaluated(condition.a, f"a of {name}", wall, partition, grid)
+        b = _evaluated(condition.b, f"b of {name}", wall, partition, grid)
+        g = _evaluated(condition.g, f"g of {name}", wall, partition, grid)
+        width = grid.widths[wall.axis].flat[0 if wall.end == 0 else -1]
+        denominator = a * width / 2 + b
         if not denominator.all():
             raise ValueError(f"{name} says nothing of the wall: a and b are both zero, or cancel")
-        found.append(WallPart(axis, side, a / denominator, g / denominator))
-    return found
+        parts.append(WallPart(wall.axis, wall.end, loss=a / denominator, inflow=g / denominator))
+    return parts
+
+
+def _names(ndim: int) -> dict[Side, str]:
+    return {side: name for name, side in sides_of(ndim).items()}
+
+
+def _conditions(bc: Any, partition: Partition) -> dict[Side, Robin]:
+    """The condition on each wall, which by default is ``u = 0``. Periodic axes have no walls.
+
+    ``bc`` is None, one condition for all walls, a dictionary by the walls' names, or an entry for each axis.
+    """
+    names = _names(partition.ndim)
+    all_walls = [side for side in names if not partition.periodic[side.axis]]
+    given: dict[Side, Any] = {}
+    if isinstance(bc, Robin):
+        given = dict.fromkeys(all_walls, bc)
+    elif isinstance(bc, Mapping):
+        named = by_side(bc, list(names.values()), what="wall", which="the walls")
+        given = {side: named[name] for side, name in names.items() if name in named}
+    elif bc is not None:
+        given = _given_by_axis(bc, partition)
+    for side, condition in given.items():
+        if condition is None:
+            continue
+        if not isinstance(condition, Robin):
+            raise TypeError(f"bc at {names[side]} must be a Dirichlet, Neumann or Robin, not {condition!r}")
+        if partition.periodic[side.axis]:
+            raise ValueError(f"bc names the wall {names[side]}, but that axis is periodic: give it None")
+    return {wall: given.get(wall) or Dirichlet() for wall in all_walls}
+
+
+def _given_by_axis(bc: Any, partition: Partition) -> dict[Side, Any]:
+    """What ``bc`` gives for each side, if its entry for each axis is a pair (low, high), or one value for both ends.
+
+    If only the first axis has walls, a bare pair of conditions stands for those two.
+    """
+    only_first_has_walls = not partition.periodic[0] and all(partition.periodic[1:])
+    if only_first_has_walls and _is_pair(bc) and all(isinstance(entry, Robin) for entry in bc):
+        bc = [bc] + [None] * (partition.ndim - 1)
+    given = {}
+    for axis, entry in enumerate(checks.per_axis(bc, "bc", partition.ndim)):
+        low, high = entry if _is_pair(entry) else (entry, entry)
+        given[Side(axis, 0)] = low
+        given[Side(axis, 1)] = high
+    return given
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2
+
+
+def _touches(partition: Partition, wall: Side) -> bool:
+    """Whether this rank has cells beside a wall."""
+    if not all(partition.local_shape):
+        return False
+    mine = partition.slices[wall.axis]
+    if wall.end == 0:
+        return mine.start == 0
+    return mine.stop == partition.shape[wall.axis]
+
+
+def _evaluated(value: Any, what: str, wall: Side, partition: Partition, grid: Grid) -> np.ndarray:
+    """The checked values of a number, an array or a function on this rank's part of a wall. Errors call it ``what``."""
+    if callable(value):
+        points = list(grid.centers)
+        points[wall.axis] = np.full([1] * partition.ndim, grid.ends[wall.axis][wall.end])
+        value = value(*points)
+    values = checks.numeric(value, what)
+    if values.ndim == partition.ndim - 1:  # it lacks the wall's own axis
+        values = np.expand_dims(values, wall.axis)
+    shape = list(partition.local_shape)
+    shape[wall.axis] = 1
+    return checks.coefficient(values, what, tuple(shape))
