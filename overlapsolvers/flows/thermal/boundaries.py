@@ -15,6 +15,11 @@ from ...grid.sides import by_side, sides_of
 from .grid import ThermalGrid
 
 SIDES = sides_of(3)
+"""The axis and the end of each side of the box, by name."""
+ROWS = {name: row for row, name in enumerate(SIDES)}
+"""Each side's row in a table of all six."""
+
+_Index = tuple[Any, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +29,7 @@ class Wall:
     Parameters
     ----------
     velocity : (u, v, w)
-        With which it slides. The component through it must be zero.
+        The velocity with which it slides. The component through it must be zero.
     temperature : optional
         By default no heat passes.
     slip : bool
@@ -46,125 +51,188 @@ class Inflow:
 
 @dataclass(frozen=True)
 class Outflow:
-    """An open side of a `ThermalFlow`, at the ambient pressure. Nothing changes across it."""
+    """An open side of a `ThermalFlow`, at the ambient pressure.
+
+    The temperature, and the velocity along the side, have no gradient across it.
+    """
 
 
 Boundary = Wall | Inflow | Outflow
 
 
-def assigned(bc: Any, closed_axes: Sequence[int]) -> dict[str, Boundary]:
-    """The boundary on each side of these axes."""
-    found: dict[str, Boundary] = {name: Wall() for name, (axis, _) in SIDES.items() if axis in closed_axes}
-    if not isinstance(bc, Mapping | None):
+def checked_sides(bc: Any, bounded_axes: Sequence[int]) -> dict[str, Boundary]:
+    """Check the argument ``bc``, and return the boundary on each side of these axes. The default is a `Wall`."""
+    defaults: dict[str, Boundary] = {name: Wall() for name, side in SIDES.items() if side.axis in bounded_axes}
+    if bc is None:
+        return defaults
+    if not isinstance(bc, Mapping):
         raise TypeError(f"bc must be a dictionary such as {{'x-': Wall(temperature=2)}}, not {bc!r}")
-    named = by_side(bc or {}, list(found), what="side", which="those that are not periodic")
-    for key, boundary in (bc or {}).items():
+    named = by_side(bc, list(defaults), what="side", which="those that are not periodic")
+    for key, boundary in bc.items():
         if not isinstance(boundary, Wall | Inflow | Outflow):
             raise TypeError(f"bc[{key!r}] must be a Wall, an Inflow or an Outflow, not {boundary!r}")
-    return found | named
+    return defaults | named
 
 
 def kind_of(boundary: Boundary) -> str:
-    """What a manifest holds. The values are in the arrays."""
+    """The name under which a checkpoint's manifest holds a boundary. Its values are stored in the boundary layers."""
     if not isinstance(boundary, Wall):
         return type(boundary).__name__.lower()
-    return "slip " * bool(boundary.slip) + ("adiabatic" if boundary.temperature is None else "isothermal") + " wall"
+    kind = "adiabatic wall" if boundary.temperature is None else "isothermal wall"
+    return f"slip {kind}" if boundary.slip else kind
 
 
 def of_kind(kind: Any) -> Boundary:
-    walls = [Wall(slip=slip, temperature=t) for slip in (False, True) for t in (None, 1.0)]
+    """A boundary of the kind that `kind_of` named, with placeholders for its values.
+
+    An unknown kind is returned as it is, for `checked_sides` to refuse.
+    """
+    walls = [Wall(slip=slip, temperature=temperature) for slip in (False, True) for temperature in (None, 1.0)]
     known: list[Boundary] = [*walls, Inflow(velocity=(0, 0, 0)), Outflow()]
-    return {kind_of(boundary): boundary for boundary in known}.get(kind, kind)
+    by_kind = {kind_of(boundary): boundary for boundary in known}
+    return by_kind.get(kind, kind)
 
 
 class Boundaries:
-    """This rank's parts of the boundaries. The constructor checks their values, and writes them. Not collective."""
+    """This rank's parts of the sides of the box. Nothing here is collective.
+
+    A given value is checked and written once, by the constructor, into the ``state`` or the ``temperature``. A value
+    with no gradient across the side is copied from the cells beside it, by `fill_velocity` or `fill_temperature`.
+    """
 
     def __init__(self, grid: ThermalGrid, sides: Mapping[str, Boundary], state: np.ndarray, temperature: np.ndarray):
-        self._grid, self.sides = grid, sides
+        self._grid = grid
+        self.sides = sides
         self.closed = not any(isinstance(boundary, Outflow) for boundary in sides.values())
-        self.unknowns = [grid.cells] * 3
-        """For each component, the faces on which it is not given."""
-        self._free_velocities: list[tuple[tuple[Any, ...], tuple[Any, ...]]] = []
-        self._free_temperatures: list[tuple[tuple[Any, ...], tuple[Any, ...]]] = []
-        self._mine = {name: SIDES[name] for name in sides if grid.touches(*SIDES[name])}
-        for name, (axis, side) in self._mine.items():
-            self._set_up(name, axis, side, state, temperature)
-
-    def _layers(self, axis: int, side: int, within: Box) -> list[Box]:
-        """The boundary's own layer, the cells beside it, and the faces between them."""
-        beside = self._grid.cells[axis][side] - side
-        return [boxes.with_range(within, axis, n, n + 1) for n in (beside + 2 * side - 1, beside, beside + side)]
-
-    def _set_up(self, name: str, axis: int, side: int, state: np.ndarray, temperature: np.ndarray) -> None:
-        grid, boundary = self._grid, self.sides[name]
-        outer, inner, through = self._layers(axis, side, grid.owned)
-        start, stop = self.unknowns[axis][axis]
-        is_open = isinstance(boundary, Outflow)
-        self.unknowns[axis] = boxes.with_range(
-            grid.cells, axis, start + (not side and not is_open), stop + (side and is_open)
-        )
-
-        def values(value: Any, what: str, box: Box, staggered: int | None = None) -> np.ndarray:
-            given = (
-                value(*grid.points(box, staggered))
-                if callable(value)
-                else checks.real_number(value, f"{what} at {name}")
-            )
-            return checks.coefficient(given, f"{what} at {name}", boxes.extents(box))
-
-        if isinstance(boundary, Outflow) or (boundary.temperature is None and isinstance(boundary, Wall)):
-            self._free_temperatures.append((boxes.slices(outer), boxes.slices(inner)))
-        else:
-            temperature[boxes.slices(outer)] = given = values(boundary.temperature, "the temperature", outer)
-            if given.min() <= 0:
-                raise ValueError(f"the temperature at {name} must be above zero: it is absolute, over the reference's")
-        if not isinstance(boundary, Outflow) and (not np.iterable(boundary.velocity) or len([*boundary.velocity]) != 3):
-            raise ValueError(f"the velocity at {name} must be (u, v, w), not {boundary.velocity!r}")
-        if 1 not in grid.axes and not isinstance(boundary, Outflow) and values(boundary.velocity[1], "v", outer).any():
-            raise ValueError(f"v at {name} must be zero: with ny=1 the flow is in x and z")
-        for c in grid.axes.tolist():
-            if isinstance(boundary, Outflow) or (c != axis and isinstance(boundary, Wall) and boundary.slip):
-                self._free_velocities += [((c, *boxes.slices(outer)), (c, *boxes.slices(inner)))] * (c != axis)
-                continue
-            box = through if c == axis else outer
-            state[c, *boxes.slices(box)] = given = values(boundary.velocity[2 - c], "wvu"[c], box, c)
-            if c == axis and isinstance(boundary, Wall) and given.any():
-                raise ValueError(f"the wall at {name} has a velocity through it: use Inflow. Velocities are (u, v, w)")
+        """Whether the box has no `Outflow`, so that its thermodynamic pressure can change."""
+        self.free_faces = [grid.cells] * 3
+        """For the velocity along each axis, the box of this rank's faces on which it is solved for, and not given."""
+        # Each copy is a target in a boundary layer, and its source in the cells beside it.
+        self._velocity_copies: list[tuple[_Index, _Index]] = []
+        self._temperature_copies: list[tuple[_Index, _Index]] = []
+        self._my_sides = {name: SIDES[name] for name in sides if grid.touches(*SIDES[name])}
+        for name in self._my_sides:
+            self._set_up_free_faces(name)
+            self._set_up_temperature(name, temperature)
+            self._set_up_velocity(name, state)
 
     def fill_velocity(self, state: np.ndarray) -> None:
-        for outer, inner in self._free_velocities:
-            state[outer] = state[inner]
+        """At outflows and slip walls, copy the velocity along the side into the boundary layer."""
+        for layer, beside in self._velocity_copies:
+            state[layer] = state[beside]
 
     def fill_temperature(self, temperature: np.ndarray) -> None:
-        for outer, inner in self._free_temperatures:
-            temperature[outer] = temperature[inner]
+        """At outflows and adiabatic walls, copy the temperature into the boundary layer."""
+        for layer, beside in self._temperature_copies:
+            temperature[layer] = temperature[beside]
 
-    def inflows(self, state: np.ndarray, temperature: np.ndarray, viscosity: np.ndarray) -> np.ndarray:
-        """For each side, this rank's integrals inwards of u, u / T, and the viscosity times minus T's gradient."""
-        grid, found = self._grid, np.zeros((len(SIDES), 3))
-        for name, (axis, side) in self._mine.items():
-            if isinstance(boundary := self.sides[name], Wall) and boundary.temperature is None:
-                continue
-            layers = self._layers(axis, side, grid.cells)
-            outer, inner, through = map(boxes.slices, layers)
-            further_in = boxes.slices(boxes.shifted(layers[1], (np.arange(3) == axis) * (1 - 2 * side)))
+    def integrals(self, state: np.ndarray, temperature: np.ndarray, viscosity: np.ndarray) -> np.ndarray:
+        """A row for each of the `SIDES`: the integrals of u, u / T and ``-mu dT/dn`` over this rank's part of it.
+
+        Both u and n point inwards. Up to constant factors, these are the volume, the mass and the heat that come in.
+        """
+        grid = self._grid
+        table = np.zeros((len(SIDES), 3))
+        for name, (axis, end) in self._my_sides.items():
+            boundary = self.sides[name]
+            if isinstance(boundary, Wall) and boundary.temperature is None:
+                continue  # nothing passes an adiabatic wall
+            layer_box, beside_box, faces_box = self._boxes_at(name, grid.cells)
+            layer, beside, faces = map(boxes.slices, (layer_box, beside_box, faces_box))
+            inwards = 1 if end == 0 else -1
+            width = grid.sizes[axis].flat[0 if end == 0 else -1]
             areas = math.prod(size for other, size in enumerate(grid.sizes) if other != axis)
-            flow, wall = state[axis][through] * areas * (1 - 2 * side), temperature[outer]
-            heat = (viscosity[outer] * (wall - temperature[inner]) * areas).sum() * 2 / grid.sizes[axis].flat[-side]
-            density = 1 / wall
-            if (flow < 0).any():
-                density = np.where(
-                    flow < 0, _leaving(density, 1 / temperature[inner], 1 / temperature[further_in]), density
-                )
-            found[2 * axis + side] = flow.sum(), (flow * density).sum(), heat
-        return found
+
+            flow = state[axis][faces] * areas * inwards
+            on_side = temperature[layer]
+            heat = (viscosity[layer] * (on_side - temperature[beside]) * areas).sum() * 2 / width  # over half a cell
+            density = 1 / on_side
+            leaving = flow < 0
+            if leaving.any():
+                offset = [0, 0, 0]
+                offset[axis] = inwards
+                further_in = boxes.slices(boxes.shifted(beside_box, offset))
+                limited = _leaving_density(density, 1 / temperature[beside], 1 / temperature[further_in])
+                density = np.where(leaving, limited, density)
+            table[ROWS[name]] = flow.sum(), (flow * density).sum(), heat
+        return table
+
+    def _boxes_at(self, name: str, within: Box) -> list[Box]:
+        """A side's boundary layer, the cells beside it, and the faces between the two, as far as ``within`` extends."""
+        axis, end = SIDES[name]
+        start, stop = self._grid.cells[axis]
+        # A face has the index of the cell above it.
+        if end == 0:
+            layer, beside, faces = start - 1, start, start
+        else:
+            layer, beside, faces = stop, stop - 1, stop
+        return [boxes.with_range(within, axis, index, index + 1) for index in (layer, beside, faces)]
+
+    def _set_up_free_faces(self, name: str) -> None:
+        """Make the faces on a side free if it is an outflow, and else not. At first, the cells' lower faces are."""
+        axis, end = SIDES[name]
+        start, stop = self.free_faces[axis][axis]
+        is_outflow = isinstance(self.sides[name], Outflow)
+        if end == 0 and not is_outflow:
+            start += 1
+        if end == 1 and is_outflow:
+            stop += 1
+        self.free_faces[axis] = boxes.with_range(self._grid.cells, axis, start, stop)
+
+    def _set_up_temperature(self, name: str, temperature: np.ndarray) -> None:
+        """Write a side's given temperature, or else note the copy that leaves it no gradient."""
+        boundary = self.sides[name]
+        layer, beside, _ = self._boxes_at(name, self._grid.owned)
+        if isinstance(boundary, Outflow) or (isinstance(boundary, Wall) and boundary.temperature is None):
+            self._temperature_copies.append((boxes.slices(layer), boxes.slices(beside)))
+            return
+        given = self._evaluated(boundary.temperature, f"the temperature at {name}", layer)
+        if given.min() <= 0:
+            raise ValueError(f"the temperature at {name} must be above zero: it is absolute, over the reference's")
+        temperature[boxes.slices(layer)] = given
+
+    def _set_up_velocity(self, name: str, state: np.ndarray) -> None:
+        """Write the components of a side's velocity that are given, and note the copies for the others."""
+        boundary = self.sides[name]
+        normal = SIDES[name].axis
+        axes = self._grid.axes.tolist()
+        layer, beside, faces = self._boxes_at(name, self._grid.owned)
+
+        def copy_from_cells(axis: int) -> None:
+            self._velocity_copies.append(((axis, *boxes.slices(layer)), (axis, *boxes.slices(beside))))
+
+        if isinstance(boundary, Outflow):
+            for axis in axes:
+                if axis != normal:
+                    copy_from_cells(axis)
+            return
+        is_vector = np.iterable(boundary.velocity) and len(list(boundary.velocity)) == 3
+        if not is_vector:
+            raise ValueError(f"the velocity at {name} must be (u, v, w), not {boundary.velocity!r}")
+        two_dimensional = len(axes) == 2
+        if two_dimensional and self._evaluated(boundary.velocity[1], f"v at {name}", layer).any():
+            raise ValueError(f"v at {name} must be zero: with ny=1 the flow is in x and z")
+        for axis in axes:
+            if axis != normal and isinstance(boundary, Wall) and boundary.slip:
+                copy_from_cells(axis)
+                continue
+            box = faces if axis == normal else layer
+            component = boundary.velocity[2 - axis]  # a vector is (x, y, z), and the axes are (z, y, x)
+            given = self._evaluated(component, f"{'wvu'[axis]} at {name}", box, staggered=axis)
+            if axis == normal and isinstance(boundary, Wall) and given.any():
+                raise ValueError(f"the wall at {name} has a velocity through it: use Inflow. Velocities are (u, v, w)")
+            state[axis][boxes.slices(box)] = given
+
+    def _evaluated(self, value: Any, what: str, box: Box, staggered: int | None = None) -> np.ndarray:
+        """The checked values, at a box's points, of a number or a function ``f(z, y, x)``. Errors call it ``what``."""
+        given = value(*self._grid.points(box, staggered)) if callable(value) else checks.real_number(value, what)
+        return checks.coefficient(given, what, boxes.extents(box))
 
 
-def _leaving(wall: np.ndarray, cell: np.ndarray, next_cell: np.ndarray) -> np.ndarray:
-    """The density with which gas leaves through a boundary, as ``kernels.mass`` takes it.
+def _leaving_density(on_side: np.ndarray, cell: np.ndarray, next_cell: np.ndarray) -> np.ndarray:
+    """The density with which gas leaves through a side, as ``kernels.mass`` takes it.
 
-    That is the cell's, moved towards the wall's by no more than the slope inside allows (the minmod limiter).
+    That is the cell's, moved towards the side's by no more than the slope inside allows (the minmod limiter).
     """
     slope = cell - next_cell
-    return cell + np.clip(wall - cell, np.minimum(slope, 0), np.maximum(slope, 0))
+    return cell + np.clip(on_side - cell, np.minimum(slope, 0), np.maximum(slope, 0))

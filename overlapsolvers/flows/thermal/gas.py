@@ -1,169 +1,229 @@
-"""The gas's equations on the grid: what follows from a state, and its rates of change.
+"""The gas's fields, and the terms of the equations in ``thermal.py``, evaluated on the grid.
 
-With the reference state and the specific heat at constant pressure as 1, and P the uniform thermodynamic pressure::
+A term whose stencil reads the ghosts of the velocity, or of the pressure correction, hides their halo exchange:
 
-    d rho / dt = -div(rho u)                                      T = P / rho
-    d u / dt   = -u . grad u + (div stress - grad p) / rho + (1 - 1 / rho) g
-    div u      = (div(k grad T) - dP/dt / gamma) / P              which is the energy equation
+1. Start the exchange.
+2. Run the kernels on the interior, which reads none of those ghosts.
+3. Wait for the exchange to finish.
+4. Run the kernels on the rest, at the edges of this rank's block.
 
-P is constant if a side is open. Otherwise it changes so that the last line can hold.
+`Gas._overlap` hands these four steps to the engine, and the overlap model says which thread takes each.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import boxes
-from ...boxes import Box
+from ...jit.simd import LANES
 from ...runtime.mpi import MPI
 from ...runtime.transport.transfers import Exchange
 from ...runtime.work import OverBoxes, together
 from . import kernels
-from .boundaries import Boundaries, Boundary
-from .grid import ThermalGrid
+from .boundaries import SIDES, Boundaries, Boundary
+from .grid import Region, ThermalGrid
 from .kernels import DENSITY
+
+PRESSURE, MASS_IN, ENERGY_IN = range(3)
+"""The entries of `State.totals`."""
+
+_NO_EXCHANGE = Exchange([], [])
 
 
 class State(NamedTuple):
-    """Or its rate of change."""
+    """Everything that is integrated in time. The rates of change of a state are held in a `State` too."""
 
     fields: np.ndarray
     """w, v, u and the density."""
     flat: np.ndarray
-    """The same memory, in whole SIMD vectors."""
+    """The same memory, as one row of whole SIMD vectors."""
     totals: np.ndarray
-    """P; and the mass and the energy that have come in through the boundaries."""
+    """The thermodynamic pressure P; and the mass and the energy that have come in through the sides of the box."""
 
 
 class Extremes(NamedTuple):
+    """The largest values on any rank, which limit the step. `kernels.extremes` has their formulas."""
+
     convective_rate: float
     viscous_rate: float
     decay_rate: float
     speed: float
-    hottest: float
-    over_coldest: float
+    temperature: float
+    inverse_temperature: float
 
 
-class _Pass(NamedTuple):
-    """A kernel over a box, which has been split into its interior and its boundary."""
+class _KernelCall(NamedTuple):
+    """A kernel, its arguments but for the boxes, and the points that it is to compute."""
 
     kernel: Callable[..., Any]
     arguments: tuple[Any, ...]
-    region: tuple[list[Box], list[Box]]
-
-
-_NOTHING = Exchange([], [])
+    region: Region
 
 
 class Gas:
+    """This rank's part of the gas, at first at rest in the reference state.
+
+    The constructor checks the boundaries' values, and is not collective.
+    """
+
     def __init__(self, grid: ThermalGrid, options: Mapping[str, Any], sides: Mapping[str, Boundary]) -> None:
-        """It checks the boundaries' values, and does not communicate."""
-        self._grid, self._options, self._engine = grid, options, grid.engine
-        self.now, self.guess, *self.rates = (self._state() for _ in range(5))
-        self.temperature, self.viscosity = grid.zeros() + 1, grid.zeros() + options["viscosity"]
-        self.expansion, self.imbalance = grid.zeros(), grid.zeros()
-        self.now.fields[DENSITY] = self.now.totals[0] = 1
+        self._grid = grid
+        self._options = options
+        self._engine = grid.engine
+        self.now = self._new_state()
+        self.now.fields[DENSITY] = 1
+        self.now.totals[PRESSURE] = 1
+        self.predicted = self._new_state()
+        self.rates = [self._new_state() for _ in range(3)]
+        """The predicted, the present and the previous rates of change, as ``adams.py`` orders them."""
+
+        # These follow from a state, and belong to the one for which they were last found.
+        self.temperature = grid.zeros() + 1
+        self.viscosity = grid.zeros() + options["viscosity"]
+        self.expansion = grid.zeros()
+        """The divergence that the energy equation calls for."""
+        self.imbalance = grid.zeros()
+        """The expansion, less the velocity's divergence."""
+        self.inflows = np.zeros((len(SIDES), 3))
+        """A row for each of the `SIDES`: the volume, the mass and the heat that come in, in a unit of time."""
+        self._pressure_rate = 0.0
+        """dP/dt."""
+
         self.boundaries = Boundaries(grid, sides, self.now.fields, self.temperature)
-        self.inflows = np.zeros((6, 3))
-        """Through each side: volume, mass and heat."""
-        self._cells, self._pressure_rate = boxes.slices(grid.cells), 0.0
-        self._ghosts = {
-            id(state): grid.field.exchange(state.fields[:DENSITY], first_axis=1) for state in (self.now, self.guess)
+        self._properties = kernels.Properties(self.temperature, self.viscosity)
+        self._cells = boxes.slices(grid.cells)
+        self._cell_region = grid.region(grid.cells)
+        self._face_regions = [grid.region(box) for box in self.boundaries.free_faces]
+        self._velocity_exchanges = {
+            id(state): grid.field.exchange(state.fields[:DENSITY], first_axis=1) for state in (self.now, self.predicted)
         }
-        self._split_cells = grid.split(grid.cells)
-        self._split_faces = [grid.split(box) for box in self.boundaries.unknowns]
-        self._temperature_ghosts = grid.field.exchange(self.temperature)
-
-    def _state(self) -> State:
-        size = 4 * int(np.prod(self._grid.shape))
-        flat = self._engine.zeros([size + -size % 8], float)
-        return State(flat[:size].reshape(4, *self._grid.shape), flat, np.zeros(3))
-
-    def _overlap(self, exchange: Exchange, *passes: _Pass) -> None:
-        """Run some kernels on their interiors while an exchange is in flight, and then on their boundaries."""
-        interior = [OverBoxes("", each.kernel, each.arguments, each.region[0], cost_each=10) for each in passes]
-        boundary = [OverBoxes("", each.kernel, each.arguments, each.region[1], cost_each=10) for each in passes]
-        name = passes[-1].kernel.__name__
-        self._engine.overlap(exchange, together(name, interior), together(name, boundary))
-
-    def _overlap_velocity(self, state: State, *passes: _Pass) -> None:
-        """Fill the velocity's boundary layers and its ghosts, and run kernels that read them."""
-        self.boundaries.fill_velocity(state.fields)
-        self._grid.wrap_rows(state.fields[:DENSITY])
-        self._overlap(self._ghosts[id(state)], *passes)
+        self._temperature_exchange = grid.field.exchange(self.temperature)
 
     def find_temperature(self, state: State) -> float:
-        """And with it the viscosity. Returns this rank's least density, or minus infinity if one is a NaN."""
+        """Set the temperature to ``P / rho``, and the viscosity to match, with their ghosts. Collective.
+
+        Returns this rank's least density, or minus infinity if any is a NaN.
+        """
         density = state.fields[DENSITY][self._cells]
         with np.errstate(all="ignore"):
-            np.divide(state.totals[0], density, out=self.temperature[self._cells])
+            np.divide(state.totals[PRESSURE], density, out=self.temperature[self._cells])
             self.boundaries.fill_temperature(self.temperature)
-            self._engine.move(self._temperature_ghosts)
-            if (s := self._options["sutherland"]) is not None:
+            self._engine.move(self._temperature_exchange)
+            s = self._options["sutherland"]
+            if s is not None:  # Sutherland's law: mu = mu_0 (1 + s) T^(3/2) / (T + s)
                 t = self.temperature
                 np.divide(self._options["viscosity"] * (1 + s) * t * np.sqrt(t), t + s, out=self.viscosity)
-        return least if (least := float(density.min(initial=1))) == least else -np.inf
+        least_density = float(density.min(initial=1))
+        return -math.inf if math.isnan(least_density) else least_density
 
     def subtract_pressure_gradient(
-        self, state: State, p: np.ndarray, specific_volume: np.ndarray, dt: float, ghosts: Exchange = _NOTHING
+        self, state: State, p: np.ndarray, specific_volume: np.ndarray, dt: float, exchange: Exchange = _NO_EXCHANGE
     ) -> None:
-        """``u -= dt grad(p) / rho`` on the free faces, which hides the exchange of p's ``ghosts``, if one is given.
+        """``u -= dt grad(p) / rho`` on the free faces. Collective.
 
-        The velocity's own ghosts are then out of date, until `find_imbalance` or `find_rates`. Collective.
+        If p's ghosts are out of date, pass the ``exchange`` that fills them, and it is hidden behind the interior.
+        The velocity's own ghosts are out of date afterwards, until `find_imbalance` or `find_rates`.
         """
-        grid, passes = self._grid, []
-        if ghosts is not _NOTHING:
+        grid = self._grid
+        if exchange is not _NO_EXCHANGE:
             grid.wrap_rows(p)
+        calls = []
         for axis in grid.axes.tolist():
-            all_at_once: tuple[list[Box], list[Box]] = [self.boundaries.unknowns[axis]], []
-            region = all_at_once if ghosts is _NOTHING else self._split_faces[axis]
-            arguments = state.fields, p, specific_volume, dt, axis, grid.metric
-            passes.append(_Pass(kernels.subtract_gradient, arguments, region))
-        self._overlap(ghosts, *passes)
-
-    def find_inflows(self, state: State) -> None:
-        scales = 1, state.totals[0], 1 / self._options["prandtl"]
-        self.inflows = (
-            self._engine.reduce(self.boundaries.inflows(state.fields, self.temperature, self.viscosity)) * scales
-        )
+            if exchange is _NO_EXCHANGE:
+                region = Region(interior=[self.boundaries.free_faces[axis]], boundary=[])
+            else:
+                region = self._face_regions[axis]
+            arguments = (state.fields, p, specific_volume, dt, axis, grid.geometry.metric)
+            calls.append(_KernelCall(kernels.subtract_gradient, arguments, region))
+        self._overlap(exchange, *calls)
 
     def find_imbalance(self, state: State) -> None:
-        """What the velocity's divergence lacks of the expansion that heating calls for."""
-        grid, pressure, compression = self._grid, float(state.totals[0]), 0.0
+        """Set ``expansion``, ``imbalance`` and dP/dt, and fill the velocity's ghosts. Collective.
+
+        The temperature must be this state's. In a closed box, the energy equation's integral over the box gives::
+
+            dP/dt / (gamma P) = (the heat that comes in / P + the volume that comes in) / the box's volume
+        """
+        grid = self._grid
+        pressure = float(state.totals[PRESSURE])
+        compression = 0.0
         if self.boundaries.closed:
-            self.find_inflows(state)
+            self._find_inflows(state)
             volume, _, heat = self.inflows.sum(axis=0).tolist()
-            compression = (heat / pressure + volume) / grid.volume
+            compression = (heat / pressure + volume) / grid.box_volume
         self._pressure_rate = self._options["gamma"] * pressure * compression
-        heating = self.temperature, self.viscosity, 1 / (self._options["prandtl"] * pressure), compression
-        arguments = state.fields, *heating, self.expansion, self.imbalance, grid.metric, grid.axes
-        self._overlap_velocity(state, _Pass(kernels.imbalance, arguments, self._split_cells))
+        conduction = 1 / (self._options["prandtl"] * pressure)
+        arguments = (
+            state.fields,
+            self._properties,
+            conduction,
+            compression,
+            self.expansion,
+            self.imbalance,
+            grid.geometry,
+        )
+        self._overlap_velocity(state, _KernelCall(kernels.imbalance, arguments, self._cell_region))
 
     def find_rates(self, state: State, rates: State) -> None:
-        """Fill ``rates`` with the state's rate of change, but for the pressure's gradient. Collective."""
-        grid, pressure = self._grid, float(state.totals[0])
-        density = pressure / self.temperature  # with its ghosts, and on the boundaries
-        passes = [_Pass(kernels.mass, (state.fields, density, rates.fields, grid.metric, grid.axes), self._split_cells)]
+        """Fill ``rates`` with the state's rates of change, but for the gradient of p. Collective.
+
+        It must follow `find_imbalance` for the same state. It fills the velocity's ghosts again.
+        """
+        grid = self._grid
+        pressure = float(state.totals[PRESSURE])
+        density = pressure / self.temperature  # unlike the state's own, this has ghosts and boundary layers
+        calls = [_KernelCall(kernels.mass, (state.fields, density, rates.fields, grid.geometry), self._cell_region)]
         for axis in grid.axes.tolist():
-            forces = self.temperature, self.viscosity, pressure, self._options["gravity"][2 - axis]
-            arguments = state.fields, *forces, rates.fields, axis, grid.metric, grid.axes
-            passes.append(_Pass(kernels.momentum, arguments, self._split_faces[axis]))
-        self._overlap_velocity(state, *passes)
-        if not self.boundaries.closed:
-            self.find_inflows(state)
+            gravity = self._options["gravity"][2 - axis]  # a vector is (x, y, z), and the axes are (z, y, x)
+            arguments = (state.fields, self._properties, pressure, gravity, rates.fields, axis, grid.geometry)
+            calls.append(_KernelCall(kernels.momentum, arguments, self._face_regions[axis]))
+        self._overlap_velocity(state, *calls)
+        if not self.boundaries.closed:  # in a closed box, find_imbalance has found them
+            self._find_inflows(state)
         volume, mass, heat = self.inflows.sum(axis=0)
-        rates.totals[:] = self._pressure_rate, mass, heat + pressure * volume
+        rates.totals[PRESSURE] = self._pressure_rate
+        rates.totals[MASS_IN] = mass
+        rates.totals[ENERGY_IN] = heat + pressure * volume  # a unit volume carries the enthalpy rho T, which is P
 
     def extremes(self, least_density: float) -> Extremes | None:
-        """Over all ranks; or None if the state is not that of a gas."""
-        grid, fields = self._grid, (self.now.fields, self.temperature, self.viscosity, self.expansion)
-        diffusivity = max(1 / self._options["prandtl"], 4 / 3) / float(self.now.totals[0])
-        work = OverBoxes(
-            "extremes", kernels.extremes, (*fields, diffusivity, grid.metric, grid.axes), [grid.owned], cost_each=10
-        )
-        mine = np.max([(0,) * 6, *self._engine.compute(work)], axis=0)
-        *found, unsound = self._engine.reduce([*mine, not least_density > 0], MPI.MAX).tolist()
-        return None if unsound else Extremes(*found)
+        """The present state's extremes, or None if any rank's ``least_density`` is not positive. Collective."""
+        grid = self._grid
+        # Heat diffuses at mu / (Pr rho), and a compression at 4/3 mu / rho. The kernel multiplies by mu T.
+        diffusivity = max(1 / self._options["prandtl"], 4 / 3) / float(self.now.totals[PRESSURE])
+        arguments = (self.now.fields, self._properties, self.expansion, diffusivity, grid.geometry)
+        work = OverBoxes("extremes", kernels.extremes, arguments, [grid.owned], cost_each=10)
+        of_each_thread = self._engine.compute(work)
+        of_no_cells = (0,) * len(Extremes._fields)
+        mine = np.max([of_no_cells, *of_each_thread], axis=0)
+        bad_density = not least_density > 0
+        *largest, any_bad_density = self._engine.reduce([*mine, bad_density], MPI.MAX).tolist()
+        return None if any_bad_density else Extremes(*largest)
+
+    def _new_state(self) -> State:
+        size = 4 * math.prod(self._grid.shape)
+        vectors = math.ceil(size / LANES)
+        flat = self._engine.zeros([vectors * LANES], float)
+        return State(flat[:size].reshape(4, *self._grid.shape), flat, np.zeros(3))
+
+    def _find_inflows(self, state: State) -> None:
+        """Set ``inflows`` from the sides' integrals, with ``rho = P / T`` and ``k = mu / Pr``. Collective."""
+        mine = self.boundaries.integrals(state.fields, self.temperature, self.viscosity)
+        factors = (1, state.totals[PRESSURE], 1 / self._options["prandtl"])
+        self.inflows = self._engine.reduce(mine) * factors
+
+    def _overlap_velocity(self, state: State, *calls: _KernelCall) -> None:
+        """Fill the velocity's boundary layers and its ghosts, and run kernels that read them. Collective."""
+        self.boundaries.fill_velocity(state.fields)
+        self._grid.wrap_rows(state.fields[:DENSITY])
+        self._overlap(self._velocity_exchanges[id(state)], *calls)
+
+    def _overlap(self, exchange: Exchange, *calls: _KernelCall) -> None:
+        """Run some kernels on their interiors while an exchange is in flight, and then on the rest. Collective."""
+        interior = [OverBoxes("", call.kernel, call.arguments, call.region.interior, cost_each=10) for call in calls]
+        boundary = [OverBoxes("", call.kernel, call.arguments, call.region.boundary, cost_each=10) for call in calls]
+        name = calls[-1].kernel.__name__  # for the timeline
+        self._engine.overlap(exchange, together(name, interior), together(name, boundary))  # 1 to 4

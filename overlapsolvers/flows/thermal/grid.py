@@ -1,14 +1,21 @@
 """The staggered grid, as one rank holds it.
 
-Beyond each boundary lies a layer of cells with no width, which holds the values on the boundary itself. Those layers
-belong to the ``padded`` layout, so a halo exchange and a checkpoint carry them like any other. An array is this rank's
-block of that layout, with two ghosts on each side. A velocity lies on its cell's lower face.
+Scalars lie at the cells' centres, and a velocity on its cell's lower face. Axes 0, 1 and 2 are z, y and x.
+
+Beyond each side of the box lies a *boundary layer*: one layer of cells with no width, which holds the values on the
+side itself. Those layers belong to the ``padded`` layout, so a halo exchange and a checkpoint carry them like any
+other. An array is this rank's block of that layout, with two ghosts at each end. On a rank beside a lower wall::
+
+    ghost  ghost  boundary layer  cell  cell  ...  cell  ghost  ghost
+                                  <------ cells ------>
+                  <-------------- owned -------------->
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,112 +27,180 @@ from ...layout.ghosted import GhostedField
 from ...layout.layout import Layout, layout_of, partition_of
 from ...layout.partition import Partition
 from ...runtime.runtime import Runtime, context_of
+from .kernels import CENTERED, WEIGHT, Geometry
 
-WIDTH = 2
+GHOSTS = 2
+"""At each end of an axis. The convection scheme reaches two points each way."""
 
 
-def _layout(shape: tuple[int, ...], periodic: Sequence[bool], runtime: Runtime) -> Layout:
-    """Z and Y are split, into blocks as near to square as may be. Ranks beyond one for each row stay empty."""
-    splits = [(min(runtime.size // py, shape[0]), py) for py in range(1, min(runtime.size, shape[1]) + 1)]
-    pz, py = min(splits, key=lambda p: (-p[0] * p[1], shape[0] / p[0] + shape[1] / p[1], p[1]))
-    table = np.zeros((runtime.size, 3, 2), np.int64)
-    for rank, (k, j) in enumerate(np.ndindex(pz, py)):
-        table[rank] = span(shape[0], k, pz), span(shape[1], j, py), (0, shape[2])
-    return layout_of(runtime, Partition(shape, table, tuple(periodic), runtime.rank))
+class Region(NamedTuple):
+    """The points of a kernel, in two parts, so that a halo exchange can be hidden behind the first."""
+
+    interior: list[Box]
+    """Those whose stencils reach no ghost that the exchange fills."""
+    boundary: list[Box]
+    """The others, at the edges of this rank's block."""
 
 
 class ThermalGrid:
-    """``faces`` holds all the positions along z, y and x. With one cell in y the flow is flat, and y is left out."""
+    """This rank's cells, their sizes, and the shape of its arrays. No method communicates.
+
+    ``faces`` holds all the face positions along z, y and x. With one cell in y, the flow is two-dimensional.
+    """
 
     def __init__(self, faces: Sequence[np.ndarray], periodic: Sequence[bool], runtime: Runtime) -> None:
-        shape = tuple(len(axis) - 1 for axis in faces)
-        self.faces, self.engine = faces, context_of(runtime).engine
+        shape = tuple(len(positions) - 1 for positions in faces)
+        self.faces = faces
+        self.engine = context_of(runtime).engine
         self.axes = np.array([0, 2] if shape[1] == 1 else [0, 1, 2])
-        self.layout = layout = _layout(shape, periodic, runtime)
-        self.empty = not all(layout.local_shape)
-        self._pads = pads = np.array([not periodic[axis] and axis in self.axes for axis in range(3)], int)
-        """For each axis, 1 if it has boundary layers."""
-        blocks = partition_of(layout)
-        after_the_first = blocks.table[..., 0] > 0
-        is_the_last = blocks.table[..., 1] == shape
-        table = blocks.table + pads[:, None] * np.stack([after_the_first, 1 + is_the_last], -1)
-        table[~blocks.lengths.all(axis=1)] = 0
+        """The axes along which the flow varies."""
+        self.layout = _layout(shape, periodic, runtime)
+        """The cells alone, as callers see them."""
+        self.empty = not all(self.layout.local_shape)
+
+        # Where things are in an array.
+        partition = partition_of(self.layout)
+        layers = [1 if axis in self.axes and not periodic[axis] else 0 for axis in range(3)]  # at each end
+        ghosts = [GHOSTS if axis in self.axes else 0 for axis in range(3)]
         wraps = tuple(periodic[axis] and axis in self.axes for axis in range(3))
-        padded = Partition(tuple((shape + 2 * pads).tolist()), table, wraps, runtime.rank)
+        padded = _with_boundary_layers(partition, layers, wraps, runtime.rank)
         self.padded = layout_of(runtime, padded)
-        self.field = GhostedField(padded, [WIDTH if axis in self.axes else 0 for axis in range(3)], corners=True)
+        """The cells and the boundary layers."""
+        self.field = GhostedField(padded, ghosts, corners=True)
         self.shape = self.field.shape
         self.owned = self.field.owned
         """This rank's cells and boundary layers, in an array's indexes."""
-        self.cells = boxes.shifted(padded.local(blocks.box), self.field.widths + pads * (not self.empty))
-        """Its cells alone."""
+        offset = ghosts if self.empty else np.add(ghosts, layers)
+        self.cells = boxes.shifted(padded.local(partition.box), offset)
+        """This rank's cells alone, in an array's indexes."""
 
+        # How large things are.
         self.widths: list[np.ndarray] = []
-        """For each axis, at every index of an array; and likewise ``lower_faces``."""
+        """For each axis, the cell's width at every index of an array."""
         self.lower_faces: list[np.ndarray] = []
+        """For each axis, the position of the cell's lower face at every index of an array."""
         for n in range(3):
-            axis = Axis(shape[n], faces[n], periodic=not pads[n])
-            first = padded.box[n][0] - self.field.widths[n] - pads[n]
+            axis = Axis(shape[n], faces[n], periodic=layers[n] == 0)
+            first = padded.box[n][0] - ghosts[n] - layers[n]  # the number, in the whole grid, of the cell at index 0
             self.widths.append(axis.widths(first, first + self.shape[n]))
             self.lower_faces.append(axis.lower_faces(first, first + self.shape[n]))
-        self.metric = np.zeros((3, 2, 7, LANES * (max(self.shape) + 2)))
+        metric = np.zeros((3, 2, 7, LANES * (max(self.shape) + 2)))  # with room to load vectors beyond the last point
         for n in self.axes:
             rows = _metric(self.widths[n]).repeat(1 if n == 2 else LANES, axis=-1)
-            self.metric[n, ..., : rows.shape[-1]] = rows
-        self.sizes = np.ix_(*(w[start:stop] for w, (start, stop) in zip(self.widths, self.cells, strict=True)))
-        self.volumes = self.sizes[0] * self.sizes[1] * self.sizes[2]
-        self.volume = math.prod(float(axis[-1] - axis[0]) for axis in faces)
+            metric[n, ..., : rows.shape[-1]] = rows
+        self.geometry = Geometry(metric, self.axes)
+        self.sizes = np.ix_(*(self.widths[n][start:stop] for n, (start, stop) in enumerate(self.cells)))
+        """For each axis, the widths of this rank's cells, shaped to broadcast to its block."""
+        self.cell_volumes = self.sizes[0] * self.sizes[1] * self.sizes[2]
+        self.box_volume = math.prod(float(positions[-1] - positions[0]) for positions in faces)
 
-    def zeros(self, *count: int) -> np.ndarray:
-        return self.engine.zeros((*count, *self.shape), float)
+    def zeros(self) -> np.ndarray:
+        """A new array for one field, with room for its ghosts."""
+        return self.engine.zeros(self.shape, float)
 
     def points(self, box: Box, staggered: int | None = None) -> tuple[np.ndarray, ...]:
-        """z, y and x of a box's cell centres, or of their lower faces on one axis, as an open grid."""
-        axes = (self.lower_faces[a] + (a != staggered) * self.widths[a] / 2 for a in range(3))
-        return np.ix_(*(axis[start:stop] for axis, (start, stop) in zip(axes, box, strict=True)))
+        """z, y and x of a box's cell centres, or of their lower faces on the ``staggered`` axis, as an open grid."""
+        coordinates = []
+        for axis, (start, stop) in enumerate(box):
+            positions = self.lower_faces[axis]
+            if axis != staggered:
+                positions = positions + self.widths[axis] / 2
+            coordinates.append(positions[start:stop])
+        return np.ix_(*coordinates)
 
-    def touches(self, axis: int, side: int) -> bool:
-        """Whether this rank holds a part of that boundary."""
-        return not self.empty and self.cells[axis][side] != self.owned[axis][side]
+    def touches(self, axis: int, end: int) -> bool:
+        """Whether this rank holds a part of the boundary layer at the low (0) or the high (1) end of an axis."""
+        return not self.empty and self.cells[axis][end] != self.owned[axis][end]
 
-    def split(self, box: Box) -> tuple[list[Box], list[Box]]:
-        """The interior of a box, whose stencils reach no ghost from another rank, and the boxes of its boundary.
+    def region(self, box: Box) -> Region:
+        """Divide a box into the points that can be computed during a halo exchange, and those that must wait for it.
 
-        Rows are never cut, as that would waste SIMD lanes: `wrap_rows` fills the ghosts along a periodic x.
+        Rows are never cut, as that would waste SIMD lanes: `wrap_rows` fills the ghosts along a periodic x beforehand.
         """
-        reach = (*self.field.interior[:2], (0, self.shape[2]))
-        depths = [
-            (max(low - start, 0), max(stop - high, 0)) for (start, stop), (low, high) in zip(box, reach, strict=True)
-        ]
+        z_range, y_range, _ = self.field.interior
+        independent = (z_range, y_range, (0, self.shape[2]))
+        depths = []
+        for (start, stop), (low, high) in zip(box, independent, strict=True):
+            depths.append((max(low - start, 0), max(stop - high, 0)))
         boundary, interior = boxes.peel(box, depths)
-        return [interior], boundary
+        return Region([interior], boundary)
 
     def wrap_rows(self, array: np.ndarray) -> None:
-        """If x is periodic, fill the ghosts at the ends of each row, which this rank holds whole."""
+        """If x is periodic, fill the ghosts at the ends of each row. This rank holds its rows whole."""
         if self.layout.periodic[2] and not self.empty:
             length = self.layout.shape[2]
-            for ghost in (*range(-WIDTH, 0), *range(length, length + WIDTH)):
-                array[..., WIDTH + ghost] = array[..., WIDTH + ghost % length]
+            for ghost in (*range(-GHOSTS, 0), *range(length, length + GHOSTS)):
+                array[..., GHOSTS + ghost] = array[..., GHOSTS + ghost % length]
 
     def on_faces(self, field: np.ndarray, axis: int) -> np.ndarray:
-        """The linear values on all the faces of this rank's cells across one axis."""
+        """Interpolate a field, whose ghosts are filled, to all the faces of this rank's cells normal to an axis."""
         start, stop = self.cells[axis]
-        low, high = (field[boxes.slices(boxes.with_range(self.cells, axis, start + n, stop + 1 + n))] for n in (-1, 0))
-        share = _metric(self.widths[axis])[0, 0, start : stop + 1]
-        return low + share.reshape([-1 if other == axis else 1 for other in range(3)]) * (high - low)
+        below = field[boxes.slices(boxes.with_range(self.cells, axis, start - 1, stop))]
+        above = field[boxes.slices(boxes.with_range(self.cells, axis, start, stop + 1))]
+        weight = _metric(self.widths[axis])[CENTERED, WEIGHT, start : stop + 1]
+        shape = [1, 1, 1]
+        shape[axis] = len(weight)
+        return below + weight.reshape(shape) * (above - below)
+
+
+def _layout(shape: tuple[int, ...], periodic: Sequence[bool], runtime: Runtime) -> Layout:
+    """Split z over pz ranks and y over py. Any ranks beyond those ``pz py`` stay empty."""
+    nz, ny, nx = shape
+
+    def preference(split: tuple[int, int]) -> tuple[int, float, int]:
+        """The most ranks in use; then the blocks nearest to square; then the fewest cuts across y."""
+        pz, py = split
+        return -pz * py, nz / pz + ny / py, py
+
+    splits = [(min(runtime.size // py, nz), py) for py in range(1, min(runtime.size, ny) + 1)]
+    pz, py = min(splits, key=preference)
+    table = np.zeros((runtime.size, 3, 2), np.int64)
+    for rank, (k, j) in enumerate(np.ndindex(pz, py)):
+        table[rank] = span(nz, k, pz), span(ny, j, py), (0, nx)
+    return layout_of(runtime, Partition(shape, table, tuple(periodic), runtime.rank))
+
+
+def _with_boundary_layers(cells: Partition, layers: Sequence[int], periodic: tuple[bool, ...], rank: int) -> Partition:
+    """Add a layer at both ends of each axis that has ``layers``. It goes to the ranks that hold the cells beside it."""
+    shape = list(cells.shape)
+    table = cells.table.copy()
+    for axis in range(3):
+        if layers[axis]:
+            starts, stops = cells.table[:, axis].T
+            table[:, axis, 0] = np.where(starts == 0, 0, starts + 1)
+            table[:, axis, 1] = np.where(stops == cells.shape[axis], stops + 2, stops + 1)
+            shape[axis] += 2
+    has_cells = cells.lengths.all(axis=1)
+    table[~has_cells] = 0
+    return Partition(tuple(shape), table, periodic, rank)
 
 
 def _metric(widths: np.ndarray) -> np.ndarray:
-    """As ``kernels.py`` names it, for centred points and for staggered ones."""
+    """``metric[kind, quantity, point]`` along an axis with cells of these widths. ``kernels.py`` defines the terms."""
+    widths_below = np.roll(widths, 1)
+    center_to_center = (widths_below + widths) / 2
+    is_cell = widths > 0  # and not a boundary layer, or beyond one
+    cell_below = widths_below > 0
 
-    def over(top: np.ndarray | float, bottom: np.ndarray) -> np.ndarray:
-        return np.divide(top, bottom, out=np.zeros(len(bottom)), where=bottom > 0)
+    weights = _quotient(widths_below / 2, center_to_center)
+    centered = _quantities(weights, gaps=center_to_center, sizes=widths, inside=cell_below & is_cell)
 
-    def rows(share: np.ndarray, gaps: np.ndarray, inner: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
-        low, high = (inner * over(gaps, np.roll(gaps, step)) for step in (1, -1))
-        return [share, low, low == 0, high, high == 0, over(1, gaps), over(1, sizes)]
+    # A staggered point's control volume reaches from centre to centre, so its lower face is midway to the point below.
+    # For a point on the box's lower side, that face is the point itself.
+    weights = np.select([cell_below, is_cell], [0.5, 1.0], default=0.0)
+    staggered = _quantities(weights, gaps=widths_below, sizes=center_to_center, inside=cell_below)
+    return np.array([centered, staggered])
 
-    below = np.roll(widths, 1)
-    gaps = (below + widths) / 2
-    centered = rows(over(below / 2, gaps), gaps, (below > 0) & (widths > 0), widths)
-    return np.array([centered, rows(np.where(below > 0, 0.5, widths > 0), below, below > 0, gaps)])
+
+def _quantities(weights: np.ndarray, *, gaps: np.ndarray, sizes: np.ndarray, inside: np.ndarray) -> list[np.ndarray]:
+    """The metric of one kind of point. ``inside`` tells whether a point's lower face is strictly inside the box."""
+    ratio_below = np.where(inside, _quotient(gaps, np.roll(gaps, 1)), 0.0)
+    ratio_above = np.where(inside, _quotient(gaps, np.roll(gaps, -1)), 0.0)
+    wall_below = ratio_below == 0
+    wall_above = ratio_above == 0
+    return [weights, ratio_below, wall_below, ratio_above, wall_above, _quotient(1, gaps), _quotient(1, sizes)]
+
+
+def _quotient(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
+    """``numerator / denominator``, or zero where the denominator is zero."""
+    return np.divide(numerator, denominator, out=np.zeros(len(denominator)), where=denominator > 0)

@@ -1,7 +1,7 @@
-"""The pressure equation, whose coefficient is the specific volume.
+"""The pressure equation: the Poisson equation of the projection, whose coefficient is the specific volume 1 / rho.
 
-It is solved for the change in pressure. Its coefficient may then lag a little behind the gas, which spares most of the
-updates of the operator, and leaves a steady flow exact.
+Its unknown is a correction, and not the whole pressure. The coefficient may then lag a little behind the gas, which
+spares most of the updates of the operator. A steady flow is still exact, as its correction is zero.
 """
 
 from __future__ import annotations
@@ -21,49 +21,63 @@ from ...stencil.sor import SOR
 from .boundaries import SIDES, Boundary, Outflow
 from .grid import ThermalGrid
 
-MOST_LAG = 0.01
+MAX_LAG = 0.01
+"""The relative difference from the gas's specific volume, in any cell, above which the coefficient is renewed."""
 
 
 class PressureEquation:
-    """``-div(volume grad change) = imbalance``, with no flux through a boundary, or zero at an outflow."""
+    """``-div(coefficient grad correction) = imbalance``. The constructor is collective.
+
+    The correction is zero at an `Outflow`, and has no gradient through any other side.
+    """
 
     def __init__(self, grid: ThermalGrid, sides: Mapping[str, Boundary], solver: str, omega: float | None) -> None:
-        self._grid, axes, whole = grid, grid.axes.tolist(), grid.layout
-        self._layout = layout = Layout.from_local(
-            [whole.slices[a].start for a in axes],
-            [whole.local_shape[a] for a in axes],
-            periodic=[whole.periodic[a] for a in axes],
-            runtime=whole.runtime,
+        self._grid = grid
+        axes = grid.axes.tolist()
+        self._layout = Layout.from_local(
+            [grid.layout.slices[axis].start for axis in axes],
+            [grid.layout.local_shape[axis] for axis in axes],
+            periodic=[grid.layout.periodic[axis] for axis in axes],
+            runtime=grid.layout.runtime,
         )
+        """The grid's layout, without y if the flow is two-dimensional."""
         bc: list[list[Any]] = [[None, None] for _ in axes]
         for name, boundary in sides.items():
-            bc[axes.index(SIDES[name][0])][SIDES[name][1]] = Dirichlet() if isinstance(boundary, Outflow) else Neumann()
-        self._problem = Diffusion(layout, faces=[grid.faces[a] for a in axes], bc=bc)
-        A = self._problem.operator
-        self._solver = (
-            SOR(A, omega, incompatible="project") if solver == "sor" else CG(A, "multigrid", incompatible="project")
-        )
-        self.volume, self.change = grid.zeros() + 1, grid.zeros()
-        """The coefficient in force, and the last solution."""
-        self.ghosts = grid.field.exchange(self.change)
-        """What fills the ghosts of ``change``, which `solve` leaves to the caller."""
-        self._cells = boxes.slices(grid.cells)
-        self._volumes = math.prod(grid.sizes[a] for a in axes)
-        self._norm = math.sqrt(grid.engine.reduce([np.sum(self._volumes**2)])[0])
+            axis, end = SIDES[name]
+            bc[axes.index(axis)][end] = Dirichlet() if isinstance(boundary, Outflow) else Neumann()
+        self._problem = Diffusion(self._layout, faces=[grid.faces[axis] for axis in axes], bc=bc)
+        self._solver: SOR | CG
+        if solver == "sor":
+            self._solver = SOR(self._problem.operator, omega, incompatible="project")
+        else:
+            self._solver = CG(self._problem.operator, "multigrid", incompatible="project")
+        self.coefficient = grid.zeros() + 1
+        """The specific volume that the operator was last made from."""
+        self.correction = grid.zeros()
+        """The last solution: the change in p, times the step."""
+        self.exchange = grid.field.exchange(self.correction)
+        """What fills the ghosts of ``correction``. `solve` leaves that to the caller, who can hide it."""
         self.iterations = 0
+        self._cells = boxes.slices(grid.cells)
+        self._cell_volumes = math.prod(grid.sizes[axis] for axis in axes)
+        self._norm_of_volumes = math.sqrt(grid.engine.reduce([np.sum(self._cell_volumes**2)])[0])
 
-    def lag(self, volume: np.ndarray) -> float:
-        """This rank's largest relative difference from the coefficient in force."""
-        return float(np.abs(volume[self._cells] / self.volume[self._cells] - 1).max(initial=0))
+    def lag(self, specific_volume: np.ndarray) -> float:
+        """This rank's largest relative difference between a specific volume and the coefficient. Not collective."""
+        return float(np.abs(specific_volume[self._cells] / self.coefficient[self._cells] - 1).max(initial=0))
 
-    def adopt(self, volume: np.ndarray) -> None:
-        self.volume[...] = volume
-        on_faces = (self._grid.on_faces(volume, axis) for axis in self._grid.axes)
-        self._problem.update(k=tuple(k if self._layout.ndim == 3 else k.sum(axis=1) for k in on_faces))
+    def set_coefficient(self, specific_volume: np.ndarray) -> None:
+        """Make the operator again from a specific volume, whose ghosts must be filled. Collective."""
+        self.coefficient[...] = specific_volume
+        on_faces = [self._grid.on_faces(specific_volume, axis) for axis in self._grid.axes]
+        if self._layout.ndim == 2:
+            on_faces = [k.sum(axis=1) for k in on_faces]  # drops y, which has one cell, or none on an empty rank
+        self._problem.update(k=tuple(on_faces))
 
     def solve(self, imbalance: np.ndarray, tolerance: float) -> None:
-        """Until the rms of what is left of the imbalance is within the tolerance."""
-        b = (imbalance[self._cells] * self._volumes).reshape(self._layout.local_shape)
-        result = self._solver.solve(b, out=b, rtol=1e-11, atol=tolerance * self._norm)
+        """Set ``correction``, so that the rms of the imbalance that it leaves is within the tolerance. Collective."""
+        # Each row of the operator is an integral over a cell, so the right-hand side and the tolerance are too.
+        b = (imbalance[self._cells] * self._cell_volumes).reshape(self._layout.local_shape)
+        result = self._solver.solve(b, out=b, rtol=1e-11, atol=tolerance * self._norm_of_volumes)
         self.iterations += result.iterations
-        self.change[self._cells] = b.reshape(self._grid.layout.local_shape)
+        self.correction[self._cells] = b.reshape(self._grid.layout.local_shape)

@@ -1,4 +1,40 @@
-"""`ThermalFlow`: a low-Mach ideal gas in a box."""
+"""`ThermalFlow`: a low-Mach ideal gas in a box, after Soga et al. (2020).
+
+The reference state's density, temperature and pressure are 1, and so is the specific heat at constant pressure. At a
+low Mach number the pressure has two parts: the thermodynamic pressure P, which is uniform and sets the density, and a
+small part p, whose gradient moves the gas. With the viscosity mu, and the conductivity ``k = mu / Pr``::
+
+    mass       d rho / dt = -div(rho u)
+    momentum   d u / dt   = -u . grad u + (div stress - grad p) / rho + (1 - 1 / rho) g
+    energy     div u      = (div(k grad T) - dP/dt / gamma) / P
+    state      T          = P / rho
+
+The stress is ``mu (grad u + its transpose)``, as p takes up its isotropic part. The energy equation is a constraint on
+the velocity, which p enforces, and its right-hand side is called the *expansion*. P is constant if the box has an
+outflow. Otherwise it changes so that the constraint can hold.
+
+A time step is a predictor and a corrector (``adams.py``), each followed by a projection onto that constraint. The
+*rates* are d rho / dt, dP/dt, and d u / dt without grad p.
+
+1. Predict rho, u and P at the end of the step from the present and the previous rates, and find T.
+2. Average 1 / rho over the step. If the pressure equation's coefficient lags too far behind that, renew it.
+3. Apply the pressure to the predicted velocity:
+
+   a. ``u -= dt grad(p) / rho``, with the latest p.
+   b. Find the imbalance, which is the expansion less div u.
+   c. Solve ``-div(grad(correction) / rho) = imbalance`` (``pressure.py``).
+   d. ``u -= grad(correction) / rho``, which removes the imbalance.
+   e. ``p += correction / dt``.
+
+4. Find the rates of the predicted state.
+5. Correct: advance rho, u and P from the start of the step again, now with all three rates, and find T.
+6. Apply the pressure to the corrected velocity, as in step 3.
+7. Find the rates of the new state, for the next step.
+8. Find the extremes that limit the next step, and raise if the flow has blown up.
+
+Steps 3b, 4 and 7 hide the halo exchange of the velocity behind their interiors, and 3d that of the correction
+(``gas.py``).
+"""
 
 from __future__ import annotations
 
@@ -19,14 +55,19 @@ from ..flow import Flow
 from ..io import schema
 from ..io.checkpoint import Arrays
 from . import adams, fields, kernels, stored
-from .boundaries import SIDES, Boundary
-from .gas import Gas, State
+from .adams import PREDICTED, PRESENT, PREVIOUS
+from .boundaries import ROWS, SIDES, Boundary
+from .gas import ENERGY_IN, MASS_IN, PRESSURE, Gas, State
 from .grid import ThermalGrid
 from .kernels import DENSITY
 from .options import checked_options
-from .pressure import MOST_LAG, PressureEquation
+from .pressure import MAX_LAG, PressureEquation
 
 _PHYSICS = ("viscosity", "prandtl", "gamma", "sutherland", "gravity")
+"""The arguments that the stored rates and balances depend on. If `load` changes one, those start again."""
+
+_BLOW_UP_COURANT = 10
+"""The Courant number that counts as a blow-up."""
 
 
 class ThermalFlow(Flow):
@@ -121,115 +162,149 @@ class ThermalFlow(Flow):
                 options, sides = checked_options(given, runtime)
                 same.update(options)
             super().__init__(options)
-            self.faces = tuple(
-                arrays.frozen(np.array(axis or np.linspace(0, options[f"l{a}"], options[f"n{a}"] + 1)))
-                for a, axis in zip("zyx", options["faces"], strict=True)
-            )
-            self._grid = grid = ThermalGrid(self.faces, [a in options["periodic"] for a in "zyx"], runtime)
-            self.layout, self._engine, self._cells = grid.layout, context.engine, boxes.slices(grid.cells)
-            self._points = [(axis[1:] + axis[:-1]) / 2 for axis in self.faces]
-            self._length = max(float(np.ptp(self.faces[axis])) for axis in grid.axes)
-            self._finest = min(float(np.diff(self.faces[axis]).min()) for axis in grid.axes)
+            self.faces = tuple(_face_positions(options, axis) for axis in range(3))
+            is_periodic = [letter in options["periodic"] for letter in "zyx"]
+            grid = ThermalGrid(self.faces, is_periodic, runtime)
+            self.layout = grid.layout
+            self._grid = grid
+            self._engine = context.engine
+            self._cells = boxes.slices(grid.cells)
+            self._points = [(positions[1:] + positions[:-1]) / 2 for positions in self.faces]
+            self._longest_side = max(float(np.ptp(self.faces[axis])) for axis in grid.axes)
+            self._least_width = min(float(np.diff(self.faces[axis]).min()) for axis in grid.axes)
             with context.checking("ThermalFlow"):
                 self._gas = Gas(grid, options, sides)
             with context.checked():
                 self._equation = PressureEquation(grid, sides, solver, options["omega"])
-            self._p, self._volume = grid.zeros(), grid.zeros()
-            self._history_dt = self._initial_mass = self._initial_energy = 0.0
-            self._begin_anew()
+            self._p = grid.zeros()
+            self._specific_volume = grid.zeros()
+            """1 / rho in the middle of the step."""
+            self._history_dt = 0.0
+            """The step from the previous rates to the present ones, or zero if there are no previous rates."""
+            self._initial_mass = 0.0
+            self._initial_energy = 0.0
+            self._restart()
 
-    # The method.
+    # The time step. The numbers are those at the top of this file, and every method is collective.
 
     def _advance(self, dt: float) -> None:
-        gas, (predictor, corrector) = self._gas, adams.weights(dt, self._history_dt)
-        self._volume[...] = gas.temperature / gas.now.totals[0]
-        self._stage(gas.guess, predictor, dt)
-        self._find_rates(gas.guess, gas.rates[0])
-        least_density = self._stage(gas.now, corrector, dt)
-        gas.rates[1:] = gas.rates[:0:-1]  # the present rate becomes the last
-        self._find_rates(gas.now, gas.rates[1])
-        self._history_dt = dt
-        self._watch(least_density, dt)
+        gas = self._gas
+        rates = gas.rates
+        predictor, corrector = adams.weights(dt, self._history_dt)
+        self._specific_volume[...] = gas.temperature / gas.now.totals[PRESSURE]  # at the start, for step 2
 
-    def _stage(self, new: State, weights: adams.Weights, dt: float) -> float:
-        """Take the state a step on, into ``new``. Returns this rank's least density."""
+        least_density = self._integrate(gas.predicted, predictor)  # 1
+        self._average_specific_volume(least_density, dt)  # 2
+        self._apply_pressure(gas.predicted, dt)  # 3
+        with self._timed("transport"):
+            gas.find_rates(gas.predicted, rates[PREDICTED])  # 4
+
+        least_density = self._integrate(gas.now, corrector)  # 5
+        self._apply_pressure(gas.now, dt)  # 6
+        rates[PREVIOUS], rates[PRESENT] = rates[PRESENT], rates[PREVIOUS]  # the oldest rates are to be overwritten
+        with self._timed("transport"):
+            gas.find_rates(gas.now, rates[PRESENT])  # 7
+        self._history_dt = dt
+        self._update_extremes(least_density, dt)  # 8
+
+    def _integrate(self, new: State, weights: adams.Weights) -> float:
+        """``new = the present state + the weighted rates``, and find its T. Returns this rank's least density."""
         gas = self._gas
         with self._timed("transport"):
             rates = tuple(rate.flat for rate in gas.rates)
             flat_pass(self._engine, "advance", kernels.advance, new.flat, gas.now.flat, rates, weights)
             new.totals[:] = gas.now.totals + np.dot(weights, [rate.totals for rate in gas.rates])
             least_density = gas.find_temperature(new)
-        if new is gas.guess:  # the pressure acts on the gas as it is in the middle of the step
-            with np.errstate(all="ignore"):
-                self._volume += gas.temperature / new.totals[0]
-                self._volume /= 2
-            self._follow_density(least_density, dt)
-        with self._timed("transport"):
-            gas.subtract_pressure_gradient(new, self._p, self._volume, dt)
-        self._project(new, dt)
-        self._p += self._equation.change / dt
         return least_density
 
-    def _follow_density(self, least_density: float, dt: float) -> None:
+    def _average_specific_volume(self, least_density: float, dt: float) -> None:
+        """Average 1 / rho and its prediction, and renew the pressure equation's coefficient if it lags."""
+        gas = self._gas
+        with np.errstate(all="ignore"):
+            self._specific_volume += gas.temperature / gas.predicted.totals[PRESSURE]
+            self._specific_volume /= 2
         with self._timed("coefficients"):
-            unsound, lag = self._engine.reduce([not least_density > 0, self._equation.lag(self._volume)], MPI.MAX)
-            if unsound:
+            bad_density = not least_density > 0
+            my_lag = self._equation.lag(self._specific_volume)
+            any_bad_density, lag = self._engine.reduce([bad_density, my_lag], MPI.MAX)
+            if any_bad_density:
                 raise self._blow_up("the density is no longer positive", dt, self._limits())
-            if lag > MOST_LAG:
-                self._equation.adopt(self._volume)
+            if lag > MAX_LAG:
+                self._equation.set_coefficient(self._specific_volume)
+
+    def _apply_pressure(self, state: State, dt: float) -> None:
+        """Let the latest p act on a state's velocity for a step, and then correct both."""
+        with self._timed("transport"):
+            self._gas.subtract_pressure_gradient(state, self._p, self._specific_volume, dt)  # 3a
+        self._project(state, dt)  # 3b to 3d
+        self._p += self._equation.correction / dt  # 3e
 
     def _project(self, state: State, dt: float) -> None:
-        gas, speed = self._gas, max(self._extremes.speed, self._options["viscosity"] / self._length)
+        """Give a state's velocity the divergence that the energy equation calls for. ``dt`` is for an error's text."""
+        gas = self._gas
+        equation = self._equation
+        viscous_speed = self._options["viscosity"] / self._longest_side  # so that a gas at rest has a scale too
+        speed = max(self._extremes.speed, viscous_speed)
         with self._timed("transport"):
-            gas.find_imbalance(state)
+            gas.find_imbalance(state)  # 3b
         with self._timed("pressure"), np.errstate(all="ignore"):
             try:
-                self._equation.solve(gas.imbalance, self._options["tolerance"] * speed / self._length)
+                equation.solve(gas.imbalance, self._options["tolerance"] * speed / self._longest_side)  # 3c
             except NonFiniteError:
                 raise self._blow_up("the velocity is not finite", dt, self._limits()) from None
         with self._timed("transport"):
-            equation = self._equation
-            gas.subtract_pressure_gradient(state, equation.change, equation.volume, 1.0, equation.ghosts)
+            # 3d. The correction has dt in it already.
+            gas.subtract_pressure_gradient(state, equation.correction, equation.coefficient, 1.0, equation.exchange)
 
-    def _find_rates(self, state: State, rates: State) -> None:
+    def _update_extremes(self, least_density: float, dt: float) -> None:
+        """Find the present state's extremes, or raise `BlowUpError` if they show that the step ``dt`` has failed."""
+        extremes = self._gas.extremes(least_density)
+        if extremes is None:
+            raise self._blow_up("the density is not positive", dt, self._limits())
+        courant = extremes.convective_rate * dt
+        if not courant < _BLOW_UP_COURANT:  # a NaN fails too
+            raise self._blow_up(f"the Courant number is {courant:.3g}", dt, self._limits())
+        self._extremes = extremes
+
+    def _restart(self) -> None:
+        """Take the present fields as initial ones: project the velocity, and forget the rates and the balances."""
+        gas = self._gas
+        self._history_dt = 0.0
+        least_density = gas.find_temperature(gas.now)
+        self._update_extremes(least_density, 0.0)  # the projection's tolerance needs the speed
+        self._equation.set_coefficient(gas.temperature / gas.now.totals[PRESSURE])
+        self._project(gas.now, 0.0)
         with self._timed("transport"):
-            self._gas.find_rates(state, rates)
+            gas.find_rates(gas.now, gas.rates[PRESENT])
+        self._update_extremes(least_density, 0.0)
+        gas.now.totals[MASS_IN] = 0
+        gas.now.totals[ENERGY_IN] = 0
+        self._initial_mass, self._initial_energy = self._mass_and_energy()
 
     # Stability.
 
     def _limits(self) -> dict[str, float]:
-        found, pressure = self._extremes, self._gas.now.totals[0]
-        buoyancy = math.hypot(*self._options["gravity"]) * (found.hottest - 1 / found.over_coldest) / pressure
-        rates = {"convective": found.convective_rate / self._options["cfl"], "viscous": found.viscous_rate / 2}
-        # The predictor and corrector are stable for a decay of up to 2.4 in a step, and K-K damps at 4 u / h.
-        rates |= {"convective and viscous": found.decay_rate / 2.2, "buoyant": math.sqrt(buoyancy / self._finest) * 2}
-        return {name: 1 / rate if rate else math.inf for name, rate in rates.items()}
-
-    def _watch(self, least_density: float, dt: float) -> None:
-        found = self._gas.extremes(least_density)
-        if found is None or not found.convective_rate * dt < 10:
-            sign = f"the Courant number is {found.convective_rate * dt:.3g}" if found else "the density is not positive"
-            raise self._blow_up(sign, dt, self._limits())
-        self._extremes = found
+        """By name, the largest step that each stability limit allows. Not collective."""
+        extremes = self._extremes
+        # The buoyant acceleration varies across the gas by |g| times the range of 1 / rho, which is T / P.
+        temperature_range = extremes.temperature - 1 / extremes.inverse_temperature
+        buoyancy = math.hypot(*self._options["gravity"]) * temperature_range / self._gas.now.totals[PRESSURE]
+        inverse_steps = {
+            "convective": extremes.convective_rate / self._options["cfl"],
+            "viscous": extremes.viscous_rate / 2,
+            # The predictor and corrector are stable while the decay rate times the step is below 2.4.
+            "convective and viscous": extremes.decay_rate / 2.2,
+            "buoyant": math.sqrt(buoyancy / self._least_width) * 2,
+        }
+        return {name: 1 / inverse if inverse else math.inf for name, inverse in inverse_steps.items()}
 
     def _check_health(self) -> None:
-        """Every step ends with that."""
-
-    def _begin_anew(self) -> None:
-        """After a field was set: make the velocity fit the heating, and forget the history."""
-        gas, self._history_dt = self._gas, 0.0
-        self._watch(least_density := gas.find_temperature(gas.now), 0.0)
-        self._equation.adopt(gas.temperature / gas.now.totals[0])
-        self._project(gas.now, 0.0)
-        self._find_rates(gas.now, gas.rates[1])
-        self._watch(least_density, 0.0)
-        gas.now.totals[1:] = 0
-        self._initial_mass, self._initial_energy = self._contents()
+        """Do nothing, as step 8 has already checked the present fields."""
 
     # Fields.
 
     def set_velocity(self, u: ArrayLike, v: ArrayLike = 0.0, w: ArrayLike = 0.0, *, staggered: bool = False) -> None:
-        """Replace the velocity inside the box, and give it the divergence that the heating calls for.
+        """Replace the velocity inside the box, and give it the divergence that the heating calls for. Collective.
 
         Each component is a block of `layout`, or has extent 1 on some axes, and lies as in `velocity`.
 
@@ -240,13 +315,14 @@ class ThermalFlow(Flow):
         with self._call("set_velocity") as context:
             given = self._checked_velocity(context, (u, v, w), staggered)
             with context.checking("ThermalFlow.set_velocity"):
-                if self.layout.shape[1] == 1 and given[1].any():
+                two_dimensional = self.layout.shape[1] == 1
+                if two_dimensional and given[1].any():
                     raise ValueError("v must be zero, as this flow is two-dimensional, in x and z")
-            fields.put(self._grid, self._gas, given, staggered=staggered)
-            self._begin_anew()
+            fields.set_velocity(self._grid, self._gas, given, staggered=staggered)
+            self._restart()
 
     def set_temperature(self, temperature: ArrayLike) -> None:
-        """Replace the temperature, and so the density, at the present thermodynamic pressure.
+        """Replace the temperature, and so the density, at the present thermodynamic pressure. Collective.
 
         Like `set_velocity`, it restarts the time integrator and the balances.
         """
@@ -255,66 +331,73 @@ class ThermalFlow(Flow):
                 given = checks.coefficient(temperature, "temperature", self.layout.local_shape)
                 if given.min(initial=1) <= 0:
                     raise ValueError("temperature must be above zero: it is absolute, over the reference's")
-            self._gas.now.fields[DENSITY][self._cells] = self._gas.now.totals[0] / given
-            self._begin_anew()
+            self._gas.now.fields[DENSITY][self._cells] = self._gas.now.totals[PRESSURE] / given
+            self._restart()
 
     def perturb(self, seed: int = 0, *, rms: float = 0.01) -> None:
-        """Add smooth random eddies of about this speed. They do not depend on the number of ranks."""
+        """Add smooth random eddies of about this speed. They do not depend on the number of ranks. Collective."""
         with self._perturbing(seed, rms):
             fields.add_noise(self._grid, self._gas, int(seed), rms)
-            self._begin_anew()
+            self._restart()
 
     def velocity(self, *, staggered: bool = False) -> tuple[np.ndarray, ...]:
         """u, v and w at the cells' centres, or if ``staggered`` on their lower faces. Not collective."""
         return fields.velocity(self._grid, self._gas, staggered=staggered)
 
     def temperature(self) -> np.ndarray:
-        """This rank's block. Not collective."""
+        """This rank's block of the temperature, relative to the reference state's. Not collective."""
         return self._gas.temperature[self._cells].copy()
 
     def density(self) -> np.ndarray:
-        """This rank's block. Not collective."""
+        """This rank's block of the density, relative to the reference state's. Not collective."""
         return self._gas.now.fields[DENSITY][self._cells].copy()
 
     def pressure(self) -> np.ndarray:
-        """This rank's block, in the last step, less the reference gas's hydrostatic pressure. Not collective."""
-        gas = self._gas  # the solved pressure has taken up the isotropic part of the stress
-        return self._p[self._cells] - 2 / 3 * gas.viscosity[self._cells] * gas.expansion[self._cells]
+        """This rank's block of the last step's pressure, less the reference gas's hydrostatic one. Not collective."""
+        gas = self._gas
+        isotropic_stress = 2 / 3 * gas.viscosity[self._cells] * gas.expansion[self._cells]  # which p has taken up
+        return self._p[self._cells] - isotropic_stress
 
     def divergence(self) -> float:
-        """The largest difference, in any cell of any rank, between the divergence and what the heating calls for."""
+        """The largest difference, in any cell, between the divergence and what the heating calls for. Collective."""
         with self._call("divergence"):
             self._gas.find_imbalance(self._gas.now)
-            return float(self._engine.reduce([np.abs(self._gas.imbalance[self._cells]).max(initial=0)], MPI.MAX)[0])
+            mine = np.abs(self._gas.imbalance[self._cells]).max(initial=0)
+            return float(self._engine.reduce([mine], MPI.MAX)[0])
 
     def diagnostics(self) -> dict[str, Any]:
-        """The present totals and extremes. The manual lists the keys."""
-        gas, found = self._gas, self._extremes
+        """The present totals, balances and extremes over the whole box. The manual lists the keys. Collective."""
+        gas = self._gas
+        extremes = self._extremes
         with self._call("diagnostics"):
-            mass, energy = self._contents()
+            mass, energy = self._mass_and_energy()
         pressure, mass_in, energy_in = gas.now.totals.tolist()
-        sides = {
-            name: gas.inflows[2 * axis + side] for name, (axis, side) in SIDES.items() if name in gas.boundaries.sides
-        }
+        mass_flow = {}
+        heat_flow = {}
+        for name in SIDES:
+            if name in gas.boundaries.sides:
+                _, mass_flow[name], heat_flow[name] = gas.inflows[ROWS[name]].tolist()
         return {
             "pressure_ratio": pressure,
             "mass": mass,
             "energy": energy,
             "mass_imbalance": mass - self._initial_mass - mass_in,
             "energy_imbalance": energy - self._initial_energy - energy_in,
-            "mass_flow": {name: float(flows[1]) for name, flows in sides.items()},
-            "heat_flow": {name: float(flows[2]) for name, flows in sides.items()},
-            "min_temperature": 1 / found.over_coldest,
-            "max_temperature": found.hottest,
-            "max_speed": found.speed,
-            "cfl": found.convective_rate * self.last_dt,
+            "mass_flow": mass_flow,
+            "heat_flow": heat_flow,
+            "min_temperature": 1 / extremes.inverse_temperature,
+            "max_temperature": extremes.temperature,
+            "max_speed": extremes.speed,
+            "cfl": extremes.convective_rate * self.last_dt,
             "pressure_iterations": self._equation.iterations,
         }
 
-    def _contents(self) -> tuple[float, float]:
-        """The mass, and the internal energy."""
-        mass = self._engine.reduce([(self.density() * self._grid.volumes).sum()])[0]
-        return float(mass), float(self._gas.now.totals[0]) * self._grid.volume / self._options["gamma"]
+    def _mass_and_energy(self) -> tuple[float, float]:
+        """The mass in the box, and its internal energy, which is ``P / gamma`` in each unit of volume. Collective."""
+        my_mass = (self.density() * self._grid.cell_volumes).sum()
+        mass = float(self._engine.reduce([my_mass])[0])
+        energy = float(self._gas.now.totals[PRESSURE]) * self._grid.box_volume / self._options["gamma"]
+        return mass, energy
 
     # Files.
 
@@ -326,10 +409,22 @@ class ThermalFlow(Flow):
         return super()._rebuilt(stored.with_boundaries(options), runtime)
 
     def _restored(self, saved: dict[str, Any]) -> None:
-        self._watch(stored.restore(self._grid, self._gas, self._equation, self._p), 0.0)
+        least_density = stored.restore(self._grid, self._gas, self._equation, self._p)
+        self._update_extremes(least_density, 0.0)
         if any(saved.get(key) != self._options[key] for key in _PHYSICS):
-            self._begin_anew()
+            self._restart()
 
     def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
         yield from zip("uvw", self.velocity(), strict=True)
-        yield from (("p", self.pressure()), ("temperature", self.temperature()), ("density", self.density()))
+        yield "p", self.pressure()
+        yield "temperature", self.temperature()
+        yield "density", self.density()
+
+
+def _face_positions(options: Mapping[str, Any], axis: int) -> np.ndarray:
+    """All the face positions along an axis, read-only: those that were given, or else even ones."""
+    positions = options["faces"][axis]
+    if positions is None:
+        letter = "zyx"[axis]
+        positions = np.linspace(0, options[f"l{letter}"], options[f"n{letter}"] + 1)
+    return arrays.frozen(np.array(positions))
