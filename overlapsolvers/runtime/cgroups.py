@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-MEMBERSHIP, ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+ROOT = Path("/sys/fs/cgroup")
 
 
 class Limit(NamedTuple):
@@ -40,11 +41,13 @@ def memory_limit() -> Limit:
     )
 
 
-def _tightest(controller: str, *readers: Callable[[Path], float]) -> Limit:
+def _tightest(controller: str, in_version_1: Callable[[Path], float], in_version_2: Callable[[Path], float]) -> Limit:
+    """The lowest limit of this process's groups, given how to read one group's in each version of cgroups."""
     limits = [Limit(math.inf, "")]
     for version, group in _groups(controller):
         with contextlib.suppress(OSError, ValueError):  # a group with no limit has no file, or says "max" or -1
-            if (amount := readers[version - 1](group)) > 0:
+            amount = in_version_1(group) if version == 1 else in_version_2(group)
+            if amount > 0:
                 limits.append(Limit(amount, str(group)))
     return min(limits)
 
@@ -62,6 +65,8 @@ def _groups(controller: str) -> Iterator[tuple[int, Path]]:
         _, controllers, name = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue
-        version, top = (1, ROOT / controller) if controllers else (2, ROOT)
+        version = 1 if controllers else 2
+        top = ROOT / controller if version == 1 else ROOT
         path = Path(name.lstrip("/"))
-        yield from ((version, top / part) for part in (path, *path.parents))
+        for group in (path, *path.parents):
+            yield version, top / group

@@ -26,6 +26,7 @@ T = TypeVar("T")
 Error = TypeVar("Error", bound=BaseException)
 
 _INPUT_ERRORS = (ValueError, TypeError, OverflowError, OSError, MemoryError)
+"""The errors that `Context.checking` passes on to the other ranks."""
 
 FORKED = (
     "this process was forked from a rank of an MPI job, and so cannot use MPI: do the work on the ranks themselves, "
@@ -46,11 +47,15 @@ class Context:
         self.check = check
         """Whether each outermost call spends a reduction on agreeing about its input."""
         self.comm = engine.comm
-        self.rank, self.size = self.comm.rank, self.comm.size
+        self.rank = self.comm.rank
+        self.size = self.comm.size
         self.depth = 0
+        """How many calls are under way, each inside the one before."""
         self._outermost = 1
+        """The depth of a call that counts as the user's own."""
         self.closed = False
         self.broken = ""
+        """Why the runtime can no longer be used; or empty if it can."""
         self._entered = threading.RLock()
 
     def __enter__(self) -> Context:
@@ -83,6 +88,7 @@ class Context:
         return self.depth == self._outermost
 
     def _fail(self, error: BaseException) -> None:
+        """Stop the threads after an error. A lone rank recovers if it can empty its network; any other stays broken."""
         network = self.engine.network
         self.broken = self.broken or repr(error)
         self.engine.rest(failed=True)
@@ -94,7 +100,8 @@ class Context:
     @contextmanager
     def checked(self) -> Iterator[None]:
         """Have the calls that are made inside this one check and agree, as an outermost one does."""
-        outermost, self._outermost = self._outermost, self.depth + 1
+        outermost = self._outermost
+        self._outermost = self.depth + 1
         try:
             yield
         finally:
@@ -119,10 +126,11 @@ class Context:
 
     @contextmanager
     def checking(self, name: str, *, agree: bool | None = None) -> Iterator[dict[str, Any]]:
-        """Check input, without communicating. If any rank raises, every rank raises the same error.
+        """A block that checks input, and must not communicate. If any rank raises in it, all raise the same error.
 
-        Options put in the yielded dictionary must be equal on all ranks. By default only an outermost
-        call pays for the agreement, and only if the runtime checks; ``agree`` overrides both.
+        Options put in the yielded dictionary must be equal on all ranks. The ranks agree on both at the end of the
+        block, which is collective. By default only an outermost call pays for that, and only if the runtime checks;
+        ``agree`` overrides both. ``name`` is the call's, for the error message.
         """
         same: dict[str, Any] = {"call": name}
         failure = None
@@ -137,31 +145,36 @@ class Context:
         elif failure is not None:
             # The other ranks may not know, and have gone on. So this is not `agreed`, unless there are none.
             local = _error(name, self.rank, _portable(failure))
-            raise (self.agreed(local) if self.size == 1 else local) from None
+            if self.size == 1:
+                local = self.agreed(local)
+            raise local from None
 
     def on_root(self, name: str, action: Callable[[], T]) -> T:
-        """Do something on rank 0, such as reading a file. Every rank gets its result, or its error."""
+        """Do something on rank 0, such as reading a file. Every rank gets its result, or its error. Collective."""
         with self.checking(name, agree=True):
             outcome = action() if self.rank == 0 else None
         return self.comm.bcast(outcome)
 
     def _agree(self, name: str, same: dict[str, Any], failure: BaseException | None) -> None:
+        """Raise on every rank if any has a failure, or if their options differ. Collective.
+
+        Where all is well it costs one small reduction: the options are equal if the largest of their hashes is also the
+        smallest. Only otherwise do the ranks gather the details, for the message.
+        """
         options = {key: repr(value) for key, value in same.items()}
         digest = int.from_bytes(hashlib.blake2b(repr(options).encode(), digest_size=6).digest())
-        failed, highest, lowest = self.engine.reduce([failure is not None, digest, -digest], MPI.MAX)
-        if not failed and highest == -lowest:
+        # A double holds six bytes exactly, and max(-digest) = -min(digest).
+        any_failed, highest, minus_lowest = self.engine.reduce([failure is not None, digest, -digest], MPI.MAX)
+        if not any_failed and highest == -minus_lowest:
             return
         reports = self.comm.allgather((_portable(failure) if failure else None, options))
         for rank, (error, _) in enumerate(reports):
             if error:
                 raise self.agreed(_error(name, rank, error)) from None
-        first = reports[0][1]
-        rank, key, value = next(
-            (rank, key, theirs.get(key))
-            for rank, (_, theirs) in enumerate(reports)
-            for key in {**first, **theirs}
-            if theirs.get(key) != first.get(key)
-        )
+        options_by_rank = [theirs for _, theirs in reports]
+        first = options_by_rank[0]
+        rank, key = next(_differences(options_by_rank))
+        value = options_by_rank[rank].get(key)
         raise self.agreed(
             ValueError(
                 f"{name}: the ranks disagree on {key}: rank 0 has {first.get(key):.200} and rank {rank} has "
@@ -170,13 +183,27 @@ class Context:
         )
 
 
+def _differences(options_by_rank: list[dict[str, str]]) -> Iterator[tuple[int, str]]:
+    """Each rank and key whose option differs from rank 0's."""
+    first = options_by_rank[0]
+    for rank, theirs in enumerate(options_by_rank):
+        for key in {**first, **theirs}:
+            if theirs.get(key) != first.get(key):
+                yield rank, key
+
+
 def _error(name: str, rank: int, error: tuple[str, str]) -> BaseException:
+    """The exception for an error from `_portable`, with the call and the rank in its message."""
     kind, message = error
-    return (errors.BY_NAME.get(kind) or getattr(builtins, kind))(f"{name}, on rank {rank}: {message}")
+    error_class = errors.BY_NAME.get(kind) or getattr(builtins, kind)
+    return error_class(f"{name}, on rank {rank}: {message}")
 
 
 def _portable(error: BaseException) -> tuple[str, str]:
     """The name of an error's nearest class that every rank knows, and its message."""
+    # Unicode's errors are passed over, as they cannot be made from a message alone.
     kinds = (kind for kind in type(error).__mro__ if not issubclass(kind, UnicodeError))
     kind = next(kind.__name__ for kind in kinds if kind.__module__ in ("builtins", errors.__name__))
-    return "ValueError" if kind == "OverflowError" else kind, str(error)
+    if kind == "OverflowError":
+        kind = "ValueError"
+    return kind, str(error)

@@ -41,7 +41,9 @@ def wake_promptly() -> None:
     sched_setattr = {"x86_64": 314, "aarch64": 274}.get(platform.machine())
     if sys.platform == "linux" and sched_setattr and os.sched_getscheduler(0) == os.SCHED_OTHER:
         nice = os.getpriority(os.PRIO_PROCESS, 0)
-        attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, 100_000, 0, 0)
+        slice_nanoseconds = 100_000
+        # Linux's struct sched_attr: size, policy, flags, nice, priority, runtime, deadline, period.
+        attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, slice_nanoseconds, 0, 0)
         ctypes.CDLL(None).syscall(ctypes.c_long(sched_setattr), ctypes.c_long(0), attributes, ctypes.c_long(0))
 
 
@@ -69,7 +71,9 @@ class Cores:
 
     threads: int
     own: list[frozenset[int]]
+    """The rank's own cores, each as the set of its logical CPUs."""
     in_mask: int
+    """How many physical cores the rank may run on, its own or not."""
     usable: int
     """How many of its own cores the rank can keep busy: all, unless a CPU quota allows fewer."""
     on_host: int
@@ -79,6 +83,7 @@ class Cores:
 
     @property
     def oversubscribed(self) -> bool:
+        """Whether there are more threads than cores that they can keep busy."""
         return self.threads > self.usable
 
     def check_memory(self, nbytes: int, what: str) -> None:
@@ -95,13 +100,15 @@ class Cores:
                 )
 
     def of_thread(self, thread: int) -> frozenset[int]:
-        """Where a thread is pinned: nowhere if oversubscribed, and an extra worker beside the caller."""
+        """The CPUs that a thread is pinned to, or none if oversubscribed. A lone caller's worker gets the caller's."""
         if self.oversubscribed:
             return frozenset()
         return frozenset().union(*_share(self.own, thread % self.threads, self.threads))
 
 
 class _Placement(NamedTuple):
+    """What a rank tells the others, so that each can see which ranks it shares cores and limits with."""
+
     host: str
     mask: frozenset[int]
     cpu_group: str
@@ -117,7 +124,8 @@ def find_cores(comm: MPI.Intracomm, threads: int | None) -> Cores:
     sharers = [rank for rank, other in here.items() if other.mask & me.mask]
     cores = _physical_cores(me.mask)
     own = _share(cores, sharers.index(comm.rank), len(sharers))
-    allowed = quota.amount / sum(other.cpu_group == me.cpu_group for other in here.values())
+    in_cpu_group = len([other for other in here.values() if other.cpu_group == me.cpu_group])
+    allowed = quota.amount / in_cpu_group
 
     # A sub-communicator does not see the job's other ranks, but the launcher has counted them. A caller
     # who asks for more threads than that leaves is taken to know that the others are idle.
@@ -125,8 +133,16 @@ def find_cores(comm: MPI.Intracomm, threads: int | None) -> Cores:
     if count > len(here):
         fair = own if launcher.has_bound(me.mask) else _share(cores, place, count)
         if threads is None or threads <= min(len(fair), quota.amount / count):
-            own, allowed = fair, quota.amount / count
+            own = fair
+            allowed = quota.amount / count
 
     usable = math.floor(min(len(own), allowed))
-    in_memory_group = sum(other.memory_group == me.memory_group for other in here.values())
-    return Cores(threads or max(usable, 1), own, len(cores), usable, len(here), in_memory_group)
+    in_memory_group = len([other for other in here.values() if other.memory_group == me.memory_group])
+    return Cores(
+        threads=threads or max(usable, 1),
+        own=own,
+        in_mask=len(cores),
+        usable=usable,
+        on_host=len(here),
+        in_memory_group=in_memory_group,
+    )

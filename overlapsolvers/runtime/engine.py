@@ -1,4 +1,4 @@
-"""The seam between the solvers and the overlap models.
+"""`Engine`: the interface between the solvers and the overlap models.
 
 A solver is straight-line code in three verbs::
 
@@ -10,6 +10,8 @@ A solver is straight-line code in three verbs::
 Any number of transfers can be in flight, so the same verbs make a chunked all-to-all, a pipeline and a
 late reduction. The one rule is that the code must also be right if `start` blocks until the transfer is
 done, as it does under ``"original"``. The model (``models.py``) decides which thread does what.
+
+All ranks must start their transfers in the same order, and a reduction is collective. Computing is local to a rank.
 """
 
 from __future__ import annotations
@@ -37,7 +39,9 @@ HAND_OFF_COST = 100_000
 
 _PIECES_PER_THREAD = 4
 _POLL_TURNS = 8  # of spinning between polls, which leaves the GIL to the computing threads
-_NAP = (50e-6, 2e-3)  # seconds between the polls of a worker on a shared core: the least and the most
+_SHORTEST_SLEEP = 50e-6  # seconds between the polls of a worker on a shared core
+_LONGEST_SLEEP = 2e-3
+_CACHE_LINE = 64  # bytes
 _WAKE_EARLY = 200e-6  # a sleep overruns, so the last of a link's delay is spent spinning
 
 
@@ -86,7 +90,8 @@ class Engine:
 
     def start(self, transfer: Transfer, hidden_behind: float = 0) -> None:
         """Set a transfer going. ``hidden_behind`` is the cost of the work that will be done meanwhile."""
-        self._start(transfer, self.model.for_small_work if self._too_small(hidden_behind) else self.model)
+        model = self.model.for_small_work if self._too_small(hidden_behind) else self.model
+        self._start(transfer, model)
 
     def finish(self, transfer: Transfer) -> None:
         """Return when a started transfer is done."""
@@ -101,7 +106,7 @@ class Engine:
             self._account(transfer, began)
 
     def move(self, transfer: Transfer) -> None:
-        """Start and finish a transfer that has nothing to hide behind."""
+        """Start a transfer and wait for it, where there is no work to hide it behind."""
         self._start(transfer, BLOCKING)
         self.finish(transfer)
 
@@ -124,7 +129,8 @@ class Engine:
         not_begun = iter(chunks)
         active: list[tuple[Chunk, Sequence[Transfer]]] = []  # newest first, each with what it waits for
         while True:
-            if (new := next(not_begun, None)) is not None:
+            new = next(not_begun, None)
+            if new is not None:
                 active.insert(0, (new, ()))
             if not active:
                 return
@@ -132,24 +138,30 @@ class Engine:
             for chunk, awaited in active:
                 for transfer in awaited:
                     self.finish(transfer)
-                if (started := next(chunk, None)) is not None:
-                    for transfer in started:
+                transfers = next(chunk, None)  # the chunk computes up to its next yield
+                if transfers is not None:
+                    for transfer in transfers:
                         self.start(transfer, hidden_behind)
-                    still_active.append((chunk, started))
+                    still_active.append((chunk, transfers))
             active = still_active
 
     def reduce(self, values: ArrayLike, op: MPI.Op | None = None) -> np.ndarray:
-        """Sum (or otherwise reduce) some numbers over the ranks, now."""
+        """Sum some numbers over the ranks, or reduce them by ``op``, in double precision. It blocks. Collective."""
         reduction = Reduction(np.array(values, np.float64), op)
         self.move(reduction)
         return reduction.values
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike, aligned: int = 0) -> np.ndarray:
-        """An array first touched by the threads that will work on it. Entry ``aligned`` starts a cache line."""
+        """A new array of zeros, whose flat entry ``aligned`` starts a cache line.
+
+        The threads that will work on it write the zeros, so that each page lies in the memory nearest to its thread.
+        """
         itemsize = np.dtype(dtype).itemsize
         nbytes = math.prod(shape) * itemsize
-        raw = np.empty(nbytes + 192, np.uint8)  # with room to load a whole vector at the last entry
-        array = raw[-(raw.ctypes.data + aligned * itemsize) % 64 :][:nbytes].view(dtype).reshape(shape)
+        raw = np.empty(nbytes + 3 * _CACHE_LINE, np.uint8)  # room to align, and to load a vector at the last entry
+        address = raw.ctypes.data + aligned * itemsize
+        skip = -address % _CACHE_LINE  # the bytes from there to the start of a line
+        array = raw[skip : skip + nbytes].view(dtype).reshape(shape)
         self.compute(OverRange("first touch", _set_to_zero, [array], len(array), cost_each=math.prod(shape[1:])))
         return array
 
@@ -157,9 +169,8 @@ class Engine:
         """``target[...] = source``, shared among the threads."""
         axis = next((axis for axis, length in enumerate(target.shape) if length >= self.slots), 0)
         length = target.shape[axis]
-        self.compute(
-            OverRange(name, _copy, (source, target, axis), length, cost_each=target.nbytes / 8 / (length or 1))
-        )
+        doubles_per_layer = target.nbytes / 8 / (length or 1)
+        self.compute(OverRange(name, _copy, (source, target, axis), length, cost_each=doubles_per_layer))
 
     def clear(self, array: np.ndarray) -> None:
         """``array[...] = 0``, shared among the threads."""
@@ -169,7 +180,8 @@ class Engine:
 
     def drive(self, transfer: Transfer) -> None:
         """Advance the network on the calling thread until this transfer is done."""
-        network, signal = self.network, self.team.signals[CALLER]
+        network = self.network
+        signal = self.team.signals[CALLER]
         network.transport.count_pollers(+1)
         network.poll()
         while not transfer.done:
@@ -190,7 +202,7 @@ class Engine:
             self.team.wait(lambda: not self.network.queued)
 
     def share(self, work: Work, threads: Sequence[int]) -> list[Any]:
-        """Give each of these threads one part."""
+        """Do a work in one part for each of these threads, the caller first. Return what the parts returned."""
         results: dict[int, Any] = {}
 
         def run(part: int) -> None:
@@ -204,7 +216,7 @@ class Engine:
         return self._collect(results, len(threads))
 
     def queue(self, work: Work) -> list[Any]:
-        """Let every thread take parts, as it comes free, until none are left."""
+        """Do a work in small parts, which every thread takes as it comes free. Return what the parts returned."""
         parts = _PIECES_PER_THREAD * self.slots
         results: dict[int, Any] = {}
         taken = np.zeros(1, np.int64)
@@ -229,9 +241,11 @@ class Engine:
             self.team.rest()
         finally:
             self._delegated.clear()
-            self._caller_waits = self._giving_up = False
+            self._caller_waits = False
+            self._giving_up = False
 
     def _start(self, transfer: Transfer, model: Model) -> None:
+        """Queue a transfer on the network, and let ``model`` decide who moves it."""
         if transfer.empty:
             return
         if self.size == 1 and isinstance(transfer, Reduction) and not self.network.transport.adds_delay:
@@ -247,9 +261,11 @@ class Engine:
         self._account(transfer, began)
 
     def _too_small(self, cost: float) -> bool:
+        """Whether work of this cost is not worth handing to another thread."""
         return cost < HAND_OFF_COST and not self.network.transport.adds_delay
 
     def _run_part(self, work: Work, part: int, parts: int, thread: int) -> Any:
+        """Do one part of a work on this thread, and record it if a timeline is being kept."""
         if self.events is None:
             return work.run(part, parts, thread)
         began = time.perf_counter()
@@ -258,25 +274,31 @@ class Engine:
         return result
 
     def _await_worker(self, done: Callable[[], bool]) -> None:
-        """The caller has nothing else to do, so a worker that shares its core stops napping."""
+        """Wait until ``done()``. The caller has nothing else to do, so a worker that shares its core stops sleeping."""
         self._caller_waits = True
         self.team.signals[WORKER].send()
         self.team.wait(done)
         self._caller_waits = False
 
     def _collect(self, results: dict[int, Any], parts: int) -> list[Any]:
+        """Wait for all the parts of a work, and return their results in order."""
         self.team.wait(lambda: len(results) == parts)
         return [results[part] for part in range(parts)]
 
     def _account(self, transfer: Transfer, began: float, kind: str = "communicate") -> None:
+        """Count the caller's time since ``began`` as communication that nothing hid."""
         now = time.perf_counter()
         self.totals["communication"] += now - began
         if self.events is not None:
-            kind = "wait" if transfer in self._delegated else kind
+            if transfer in self._delegated:
+                kind = "wait"
             self.events.append(Event(CALLER, kind, transfer.name, began, now))
 
     def _communicate(self) -> None:
-        """The worker's job. It spins on a core of its own, and otherwise sleeps between polls."""
+        """The worker's job: poll until nothing is in flight.
+
+        Between polls it spins if it has a core of its own, and otherwise sleeps, to leave the core to the caller.
+        """
         network, team = self.network, self.team
         if not network.busy:
             return
@@ -297,8 +319,9 @@ class Engine:
                 signal.spin(1)  # the caller is asleep, so the core is free
             elif network.quiet_for:
                 signal.sleep(network.quiet_for - (_WAKE_EARLY if self._caller_waits else 0))
-            else:
-                signal.sleep(min(max((time.perf_counter() - began) / 2, _NAP[0]), _NAP[1]))
+            else:  # the longer it has waited, the less often it polls
+                waited = time.perf_counter() - began
+                signal.sleep(min(max(waited / 2, _SHORTEST_SLEEP), _LONGEST_SLEEP))
         network.transport.count_pollers(-1)
         if self.events is not None:
             name = "exchange" if "exchange" in names or not names else "reduction"

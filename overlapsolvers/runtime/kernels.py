@@ -10,7 +10,7 @@ from ..jit.intrinsics import atomic_add, atomic_load, yield_core
 
 @kernel
 def spin(counter: np.ndarray, seen: int, turns: int) -> None:
-    """Return when the counter leaves ``seen``, or after ``turns`` turns of under a microsecond."""
+    """Wait until ``counter[0]`` differs from ``seen``, but for at most ``turns`` tests, of under a microsecond each."""
     for _ in range(turns):
         if atomic_load(counter) != seen:
             return
@@ -19,5 +19,5 @@ def spin(counter: np.ndarray, seen: int, turns: int) -> None:
 
 @kernel
 def claim(counter: np.ndarray) -> int:
-    """The next number of a queue that several threads take from."""
+    """Take the next number from a counter that several threads share. No two get the same."""
     return atomic_add(counter, 1)

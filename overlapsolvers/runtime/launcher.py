@@ -16,17 +16,23 @@ _MPIEXEC_VARIABLES = (
 
 
 def _number(name: str) -> int | None:
+    """The whole number in an environment variable, or None if it holds none."""
     value = os.environ.get(name, "")
     return int(value) if value.isdecimal() else None
 
 
 def _tasks_of_srun() -> int:
     """The tasks that srun started. With ``--pty`` they are an interactive shell, in which Python runs alone."""
-    return 1 if "SLURM_PTY_PORT" in os.environ else _number("SLURM_STEP_NUM_TASKS") or 1
+    if "SLURM_PTY_PORT" in os.environ:
+        return 1
+    return _number("SLURM_STEP_NUM_TASKS") or 1
 
 
 def check_world() -> None:
-    """Refuse to run as one of N separate one-rank jobs, which is what a launcher starts that MPI cannot talk to."""
+    """Raise if the launcher started several ranks but MPI sees only one, as when the two do not belong together.
+
+    Each process would otherwise run the whole job alone. Not collective.
+    """
     if MPI.COMM_WORLD.size > 1:
         return
     # Inside a Slurm job, mpiexec starts its helpers with srun, so Slurm's count is the last to be believed.
@@ -45,6 +51,7 @@ def check_world() -> None:
 
 
 def _by_mpiexec() -> tuple[int, int] | None:
+    """This rank's number on its host and the count of ranks there, if mpiexec has set them."""
     for names in _MPIEXEC_VARIABLES:
         place, count = map(_number, names)
         if place is not None and count:
@@ -53,7 +60,9 @@ def _by_mpiexec() -> tuple[int, int] | None:
 
 
 def _by_srun() -> tuple[int, int] | None:
-    place, node = _number("SLURM_LOCALID"), _number("SLURM_NODEID") or 0
+    """This rank's number on its host and the count of ranks there, if srun has set them."""
+    place = _number("SLURM_LOCALID")
+    node = _number("SLURM_NODEID") or 0
     if place is None or _tasks_of_srun() == 1:
         return None
     # "4(x2),3" stands for two nodes with four tasks each, and one with three.
@@ -73,11 +82,14 @@ def has_bound(mask: frozenset[int]) -> bool:
     """Whether this rank's affinity mask has fewer CPUs than the launcher had to give out."""
     if not hasattr(os, "sched_getaffinity"):
         return False
-    if not _by_mpiexec() and _by_srun() and (cpus := _number("SLURM_CPUS_ON_NODE")):
-        return len(mask) < cpus
+    cpus_of_slurm = _number("SLURM_CPUS_ON_NODE")
+    if not _by_mpiexec() and _by_srun() and cpus_of_slurm:
+        return len(mask) < cpus_of_slurm
     try:
         launcher = _launcher_process()
-        return len(mask) < (len(os.sched_getaffinity(launcher)) if launcher else os.cpu_count() or 1)
+        if launcher:
+            return len(mask) < len(os.sched_getaffinity(launcher))
+        return len(mask) < (os.cpu_count() or 1)
     except OSError:
         return False
 
@@ -95,6 +107,7 @@ def _launcher_process() -> int:
 
 
 def _is_a_rank(process: int) -> bool:
+    """Whether a process has the environment variables that mpiexec gives a rank."""
     try:
         entries = Path(f"/proc/{process}/environ").read_bytes().split(b"\0")
     except OSError:  # another user's, such as Slurm's daemon

@@ -41,13 +41,16 @@ class Original:
     """
 
     def start(self, engine: Engine, transfer: Transfer) -> None:
+        """Move the transfer to its end on the caller, before any more work is done."""
         engine.drive(transfer)
 
     def compute(self, engine: Engine, work: Work) -> list[Any]:
+        """Give every thread an equal part."""
         return engine.share(work, engine.everyone)
 
     @property
     def for_small_work(self) -> Model:
+        """This same model, whose transfers need no other thread."""
         return self
 
 
@@ -62,6 +65,7 @@ class Nonblocking(Original):
     """
 
     def start(self, engine: Engine, transfer: Transfer) -> None:
+        """Post the transfer from the caller, and return."""
         engine.network.poll()
 
 
@@ -76,10 +80,12 @@ class Schedule(Original):
     """
 
     def start(self, engine: Engine, transfer: Transfer) -> None:
+        """Hand the transfer to the worker."""
         engine.delegate(transfer)
 
     @property
     def for_small_work(self) -> Model:
+        """The nonblocking model, which leaves the worker alone."""
         return MODELS["nonblocking"]
 
 
@@ -94,6 +100,7 @@ class Manual(Schedule):
     """
 
     def compute(self, engine: Engine, work: Work) -> list[Any]:
+        """Give an equal part to every thread but the worker."""
         return engine.share(work, [thread for thread in engine.everyone if thread != WORKER])
 
 
@@ -108,6 +115,7 @@ class Dynamic(Schedule):
     """
 
     def compute(self, engine: Engine, work: Work) -> list[Any]:
+        """Let the threads take small parts from a queue."""
         return engine.queue(work)
 
 
@@ -115,11 +123,14 @@ MODELS: dict[str, Model] = {
     model.__name__.lower(): model() for model in (Original, Nonblocking, Schedule, Manual, Dynamic)
 }
 BLOCKING = MODELS["original"]
-"""For a transfer that has nothing to hide behind."""
+"""The model for a transfer that has no work to hide behind."""
 
 
 def choose(overlap: object, *, threads: int, oversubscribed: bool, serialized: bool) -> tuple[str, str]:
-    """The model that is in force when ``overlap`` is asked for, and why."""
+    """The name of the model that is in force when ``overlap`` is asked for, and the reason for it.
+
+    ``serialized`` says whether MPI may be called from any thread, one at a time, which a worker needs.
+    """
     names = ", ".join(map(repr, ["auto", *MODELS]))
     if not isinstance(overlap, str):
         raise TypeError(f"overlap must be one of {names}, not {overlap!r}")
@@ -138,4 +149,6 @@ def choose(overlap: object, *, threads: int, oversubscribed: bool, serialized: b
             f"overlap={overlap!r} needs MPI at THREAD_SERIALIZED or above: "
             "raise mpi4py's thread level (MPI4PY_RC_THREAD_LEVEL), or use overlap='auto'"
         )
-    return (overlap, "as asked; the worker shares a core" if overlap == "manual" and threads == 1 else "as asked")
+    if overlap == "manual" and threads == 1:
+        return overlap, "as asked; the worker shares a core"
+    return overlap, "as asked"

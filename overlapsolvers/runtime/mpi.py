@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 
 class _LazyMPI:
+    """Stands for the module. Each name is fetched at its first use, and then kept as an attribute."""
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)

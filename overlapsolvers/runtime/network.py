@@ -22,6 +22,7 @@ class Network:
         self.queued: deque[Transfer] = deque()
         """Started by the solver, and not yet posted."""
         self.flying: list[Transfer] = []
+        """In flight: posted, and not yet done."""
         self.quiet_for = 0.0
         """Seconds for which nothing can finish, as of the last poll."""
         self._inside_mpi = threading.Lock()
@@ -38,7 +39,8 @@ class Network:
 
     def poll(self) -> bool:
         """Post what is queued and test what is in flight. Return whether anything finished."""
-        transport, finished = self.transport, False
+        transport = self.transport
+        finished = False
         with self._inside_mpi:
             while self.queued:
                 transfer = self.queued[0]
@@ -52,7 +54,8 @@ class Network:
                     for copy in transfer.unpack:
                         copy()
                     self.flying.remove(transfer)
-                    transfer.done = finished = True
+                    transfer.done = True
+                    finished = True
             self.quiet_for = transport.quiet_for(self.flying)
         return finished
 

@@ -81,6 +81,7 @@ class Runtime(FixedOptions):
             _release(_dropped.pop())
 
         own = comm.Dup()
+        # A bad count of threads is raised further down, once there is a context to raise it on all ranks.
         valid = threads is None or (isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS)
         self._cores: Cores = find_cores(own, int(threads) if valid and threads else None)
         self._engine = Engine(own, Team(self._cores))
@@ -126,7 +127,7 @@ class Runtime(FixedOptions):
 
     @property
     def threads(self) -> int:
-        """In this rank, the caller included."""
+        """The number of threads in this rank, the caller included."""
         return self._cores.threads
 
     @property
@@ -204,7 +205,8 @@ class Runtime(FixedOptions):
                 raise ValueError("this runtime is already recording: leave the outer `record()` first")
         timeline = Timeline(self.rank)
         events: list[Event] = []
-        engine.events, began = events, time.perf_counter()
+        began = time.perf_counter()
+        engine.events = events
         try:
             yield timeline
         finally:
@@ -213,7 +215,8 @@ class Runtime(FixedOptions):
                 event._replace(start=event.start - began, stop=event.stop - began, rank=self.rank) for event in events
             ]
         with self._context:
-            if gathered := self.comm.gather(timeline.events):
+            gathered = self.comm.gather(timeline.events)
+            if gathered:  # on rank 0
                 timeline.events = [event for theirs in gathered for event in theirs]
 
     def close(self) -> None:
@@ -241,7 +244,7 @@ class Runtime(FixedOptions):
 
 
 def context_of(runtime: Runtime) -> Context:
-    """The door from a `Runtime` to what the library's own code needs of it."""
+    """The `Context` behind a `Runtime`, which the library's own code works with. Not collective."""
     return runtime._context
 
 
@@ -251,11 +254,13 @@ def _check_link(link: object) -> None:
 
 
 def _drop(context: Context) -> None:
+    """Stop the threads of a runtime that was garbage-collected, and leave its MPI objects for `_release`."""
     context.engine.team.stop(wait=False)
     _dropped.append(context)
 
 
 def _release(context: Context) -> None:
+    """Mark a context as closed, and free its requests and its communicator if MPI still allows that."""
     context.closed = True
     if not context.broken and not MPI.Is_finalized():
         context.engine.network.mpi.free(everything=True)
@@ -294,7 +299,7 @@ _default: list[Runtime] = []
 
 
 def runtime_or_default(runtime: object) -> Runtime:
-    """The given runtime, or else the one on ``COMM_WORLD`` that such objects share."""
+    """The given runtime; or for None, a shared one on ``COMM_WORLD``. Collective when it has to make that one."""
     if isinstance(runtime, Runtime):
         return runtime
     if runtime is not None:

@@ -21,7 +21,11 @@ _SPIN_TURNS = 20_000  # some milliseconds: a spinning caller still notices Ctrl-
 
 
 class Signal:
-    """Wakes one thread. A signal is never lost, but may be old, so the thread checks why it woke."""
+    """Wakes one thread. A signal is never lost, but may be old, so the thread checks why it woke.
+
+    A sleeping thread waits for a lock, and a spinning one watches a counter, without the GIL. `send` does both: it
+    releases the lock, and adds to the counter.
+    """
 
     def __init__(self) -> None:
         self._counter = np.zeros(8, np.int64)  # a cache line of its own
@@ -30,16 +34,19 @@ class Signal:
         self._unsent.acquire()
 
     def send(self) -> None:
+        """Wake the thread, or make its next wait return at once."""
         with contextlib.suppress(RuntimeError):  # it was sent already
             self._unsent.release()
         self._count[0] += 1
 
     def spin(self, turns: int = _SPIN_TURNS) -> None:
+        """Wait for the signal without sleeping, but for at most ``turns`` tests of the counter."""
         seen = self._count[0]
         if not self._unsent.acquire(False):
             spin(self._counter, seen, turns)
 
     def sleep(self, seconds: float = -1) -> None:
+        """Sleep until the signal comes, or ``seconds`` have passed. By default there is no limit."""
         self._unsent.acquire(timeout=seconds)
 
 
@@ -55,7 +62,7 @@ class Team:
         self._start_threads()
 
     def forget_threads(self) -> None:
-        """Have no helpers, as in a forked child. The next job starts them."""
+        """Reset the team to having no helpers, as in a forked child. The next job starts them."""
         count = max(self.size, 2)  # a lone thread can still be joined by a worker on its core
         self.signals = [Signal() for _ in range(count)]
         self.failure: BaseException | None = None
@@ -65,13 +72,12 @@ class Team:
 
     def _start_threads(self) -> None:
         for n in range(1, len(self.signals)):
-            self._threads.append(
-                threading.Thread(target=self._serve, args=(n,), name=f"overlapsolvers-{n}", daemon=True)
-            )
-            self._threads[-1].start()
+            thread = threading.Thread(target=self._serve, args=(n,), name=f"overlapsolvers-{n}", daemon=True)
+            self._threads.append(thread)
+            thread.start()
 
     def submit(self, thread: int, job: Job) -> None:
-        """Give a helper a job."""
+        """Give a helper a job. The first job of a public call also pins the caller, until `rest`."""
         if not self._threads:
             self._start_threads()
         if self._callers_mask is None:
@@ -84,7 +90,10 @@ class Team:
         """Hold the caller until ``done()``. A helper's failure is raised here."""
         signal = self.signals[CALLER]
         while self.failure is None and not done():
-            signal.spin() if self.spins else signal.sleep()
+            if self.spins:
+                signal.spin()
+            else:
+                signal.sleep()
         if self.failure is not None:
             raise self.failure
 
@@ -94,15 +103,20 @@ class Team:
             return
         try:
             while any(self._jobs):
-                self.signals[CALLER].spin() if self.spins else self.signals[CALLER].sleep()
+                if self.spins:
+                    self.signals[CALLER].spin()
+                else:
+                    self.signals[CALLER].sleep()
         finally:
             pin(self._callers_mask)
-            self._callers_mask = self.failure = None
+            self._callers_mask = None
+            self.failure = None
             if self.spins:
                 for signal in self.signals[1:]:
                     signal.send()
 
     def stop(self, *, wait: bool = True) -> None:
+        """Have each helper end once its jobs are done. With ``wait``, return only when all have ended."""
         for jobs, signal in zip(self._jobs[1:], self.signals[1:], strict=True):
             jobs.append(None)
             signal.send()
@@ -111,17 +125,24 @@ class Team:
                 thread.join()
 
     def _pin(self, thread: int) -> None:
-        if cpus := self.cores.of_thread(thread):
+        cpus = self.cores.of_thread(thread)
+        if cpus:
             pin(cpus)
 
     def _serve(self, thread: int) -> None:
+        """A helper's main loop: run its jobs in order, until it is given None."""
         self._pin(thread)
         if thread == WORKER and not self.spins:
             wake_promptly()
-        jobs, signal = self._jobs[thread], self.signals[thread]
+        jobs = self._jobs[thread]
+        signal = self.signals[thread]
         while True:
             while not jobs:
-                signal.spin() if self.spins and self._callers_mask is not None else signal.sleep()
+                in_a_call = self._callers_mask is not None
+                if self.spins and in_a_call:
+                    signal.spin()
+                else:
+                    signal.sleep()
             job = jobs[0]  # it stays in the queue while it runs, so that `rest` waits for it
             if job is None:
                 return

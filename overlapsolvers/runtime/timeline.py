@@ -36,7 +36,8 @@ class Event(NamedTuple):
 
 
 def _label(rank: int, thread: int) -> str:
-    return f"rank {rank} {('caller', 'worker')[thread] if thread < 2 else f'thread {thread}'}"
+    role = {0: "caller", 1: "worker"}.get(thread, f"thread {thread}")
+    return f"rank {rank} {role}"
 
 
 class Timeline:
@@ -54,6 +55,7 @@ class Timeline:
         self.events: list[Event] = []
 
     def _rows(self) -> dict[tuple[int, int], list[Event]]:
+        """The events of each (rank, thread), in the order of those."""
         rows = defaultdict(list)
         for event in self.events:
             rows[event.rank, event.thread].append(event)
@@ -69,8 +71,12 @@ class Timeline:
             for event in events:
                 seconds[event.kind, event.name] += event.stop - event.start
             table.append([_label(*row), *(f"{1e3 * s:.2f}" if s else "-" for s in seconds.values())])
-        first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-        return "\n".join("  ".join([line[0].ljust(first), *map(str.rjust, line[1:], widths)]) for line in table)
+        label_width, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+        lines = []
+        for label, *cells in table:
+            aligned = [cell.rjust(width) for cell, width in zip(cells, widths, strict=True)]
+            lines.append("  ".join([label.ljust(label_width), *aligned]))
+        return "\n".join(lines)
 
     def save(self, path: PathLike) -> None:
         """Write a Chrome trace, for Perfetto or ``chrome://tracing``. Only rank 0 writes."""

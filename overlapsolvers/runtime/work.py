@@ -59,6 +59,7 @@ class OverRange(Work):
         self.stop = stop
 
     def run(self, part: int, parts: int, slot: int) -> Any:
+        """Call the kernel on one part's share of the range, and return what it returned."""
         first, last = span(self.stop - self.start, part, parts)
         return self.kernel(*self.arguments, self.start + first, self.start + last)
 
@@ -87,11 +88,12 @@ class OverBoxes(Work):
         self.cost = cost_each * _points(self.region)
 
     def run(self, part: int, parts: int, slot: int) -> Any:
+        """Call the kernel on one part's share of the boxes, and return what it returned."""
         return self.kernel(*self.arguments, _table(self.region, part, parts))
 
 
 def together(name: str, works: Sequence[Work]) -> Work:
-    """Independent works as one, so that the threads are handed all of them at once."""
+    """Join independent works into one, so that the threads get all of them at once. Their results are dropped."""
     needed = [work for work in works if work.cost]
 
     def run(part: int, parts: int, slot: int) -> None:
@@ -108,5 +110,7 @@ def _points(region: tuple[Box, ...]) -> int:
 
 @functools.lru_cache(maxsize=4096)
 def _table(region: tuple[Box, ...], part: int, parts: int) -> np.ndarray:
+    """The table of `OverBoxes` for one part: its share of each box, where that is not empty."""
     shares = (boxes.cut(box, part, parts) for box in region)
-    return np.array([on_three_axes(box, (0, 1)) for box in shares if boxes.volume(box)], np.int64).reshape(-1, 6)
+    rows = [on_three_axes(box, (0, 1)) for box in shares if boxes.volume(box)]
+    return np.array(rows, np.int64).reshape(-1, 6)

@@ -66,17 +66,20 @@ class PolledLink(EmulatedLink):
         self._clock_lock = threading.RLock()
 
     def now(self) -> float:
+        """The seconds for which any thread has polled so far."""
         with self._clock_lock:
             running = time.perf_counter() - self._since if self._pollers else 0.0
             return self._polled_for + running
 
     def count_pollers(self, change: int) -> None:
+        """Note that a thread has begun (+1) or ceased (-1) to poll. The clock runs while any does."""
         with self._clock_lock:
             self._polled_for = self.now()
             self._since = time.perf_counter()
             self._pollers += change
 
     def post(self, transfer: Transfer) -> None:
+        """Post a transfer's receives, and hold back each send, or a reduction, until it is due."""
         if isinstance(transfer, Exchange):
             sizes = [piece.size for _, piece in transfer.sends]
             posts = self._inner.post_receives(transfer)
@@ -88,15 +91,18 @@ class PolledLink(EmulatedLink):
             self._counts[transfer] += 1
 
     def test(self, transfer: Transfer) -> bool:
+        """Post the messages that are due, and tell whether this transfer has arrived."""
         self._release(until=self.now())
         return transfer not in self._counts and self._inner.test(transfer)
 
     def quiet_for(self, flying: Sequence[Transfer]) -> float:
+        """Seconds until the next message is due, if all of these transfers have one held back; and otherwise 0."""
         if self._held and all(transfer in self._counts for transfer in flying):
             return max(self._held[0][0] - self.now(), 0.0)
         return 0.0
 
     def drain(self, flying: Sequence[Transfer]) -> bool:
+        """Post all that is held back, and drain the real transport. Return whether that worked."""
         self._release(until=math.inf)
         return self._inner.drain(flying)
 
@@ -120,6 +126,7 @@ class OffloadedLink(EmulatedLink):
         """The transfers that MPI has delivered before their time."""
 
     def post(self, transfer: Transfer) -> None:
+        """Post a transfer at once, followed by the times at which its messages are to arrive."""
         if transfer not in self._stamps:
             self._stamps[transfer] = _stamps_for(transfer)
         stamps, times = self._stamps[transfer]
@@ -129,6 +136,7 @@ class OffloadedLink(EmulatedLink):
         self._inner.post(stamps)
 
     def test(self, transfer: Transfer) -> bool:
+        """Tell whether MPI has delivered a transfer, and the last of its times of arrival has passed."""
         stamps, times = self._stamps[transfer]
         if not (self._inner.test(transfer) and self._inner.test(stamps)):
             return False
@@ -139,14 +147,16 @@ class OffloadedLink(EmulatedLink):
         return True
 
     def quiet_for(self, flying: Sequence[Transfer]) -> float:
+        """Seconds until the first of these transfers is due, if MPI has delivered them all; and otherwise 0."""
         if not flying or not self._early.issuperset(flying):
             return 0.0
         return max(min(self._stamps[transfer][1].max() for transfer in flying) - self.now(), 0.0)
 
     def count_pollers(self, change: int) -> None:
-        """It needs none."""
+        """Do nothing, as this link advances whether or not a thread polls."""
 
     def drain(self, flying: Sequence[Transfer]) -> bool:
+        """Drain the real transport of these transfers and of their times. Return whether that worked."""
         return self._inner.drain([*flying, *(stamps for stamps, _ in self._stamps.values())])
 
 

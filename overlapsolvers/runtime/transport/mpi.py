@@ -27,6 +27,7 @@ class MpiTransport:
         """Keys of `owned` whose exchange is gone. The garbage collector must not call MPI itself."""
 
     def post(self, transfer: Transfer) -> None:
+        """Start a reduction, or the receives and then the sends of an exchange."""
         if isinstance(transfer, Reduction):
             transfer.requests = [self._comm.Iallreduce(MPI.IN_PLACE, transfer.values, transfer.op)]
             return
@@ -34,15 +35,18 @@ class MpiTransport:
             request.Start()  # one by one, as Startall may start them in any order
 
     def test(self, transfer: Transfer) -> bool:
+        """Let MPI make progress, and tell whether all of a transfer's requests are complete."""
         return MPI.Request.Testall(transfer.requests)
 
     def quiet_for(self, flying: Sequence[Transfer]) -> float:
+        """Return 0, as a real message may arrive at any moment."""
         return 0.0
 
     def count_pollers(self, change: int) -> None:
-        """MPI does not ask."""
+        """Do nothing, as MPI need not know who polls."""
 
     def drain(self, flying: Sequence[Transfer]) -> bool:
+        """Finish these transfers, or cancel what cannot finish. Return whether no request is left."""
         requests = [request for transfer in flying for request in transfer.requests]
         if _settle(requests):
             return True
