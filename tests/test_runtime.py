@@ -53,7 +53,7 @@ def test_who_communicates_and_who_computes(overlap, exchange, interior):
 
 
 def test_under_dynamic_free_threads_take_the_pieces_of_a_busy_one(comm, always_threaded):
-    """The worker is held in its exchange until the others have taken every piece but the one that it then takes."""
+    """The worker is held after its exchange until the others have taken every piece but the one that it then takes."""
     taken, all_but_one, worker_took_one = [], threading.Event(), threading.Event()
 
     def run(part, parts, slot):
@@ -68,8 +68,8 @@ def test_under_dynamic_free_threads_take_the_pieces_of_a_busy_one(comm, always_t
     with ovs.Runtime(threads=2, overlap="dynamic") as runtime, context_of(runtime):
         engine = context_of(runtime).engine
         exchange = Exchange([(comm.rank, np.ones(1))], [(comm.rank, np.zeros(1))])
-        exchange.unpack.append(lambda: all_but_one.wait(20))
         engine.start(exchange, 1)
+        engine.team.submit(1, lambda: all_but_one.wait(20))
         parts = engine.compute(Work("pieces", run, 1))
         engine.finish(exchange)
     assert len(parts) > 2 and parts == list(range(len(parts))) and taken == [0] * (len(parts) - 1) + [1]

@@ -36,6 +36,7 @@ class Multigrid(Solver):
 
     Examples
     --------
+    >>> import numpy as np
     >>> from overlapsolvers import Layout
     >>> solver = Multigrid(Stencil(Layout((20, 9)), center=4.0, lower=-1.0, upper=-1.0))
     >>> solver.shapes, solver.solve(np.ones((20, 9))).converged
