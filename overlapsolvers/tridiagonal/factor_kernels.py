@@ -1,4 +1,4 @@
-"""Factoring a rank's rows without pivoting, and noting where that is not safe. ``kernels.py`` has the solve.
+"""Step 1 of the Thomas algorithm (``thomas.py``): factoring a rank's rows, and noting where that is not safe.
 
 For each row k, with l, d and u its lower, diag and upper::
 
@@ -7,7 +7,7 @@ For each row k, with l, d and u its lower, diag and upper::
 
 The matrix is then L U, where L holds the pivots and U the ratios. Two things can go wrong, and both show on the way.
 
-*Growth.* A pivot that is far larger than d has swallowed it. In a dominant or definite system none is over twice d.
+*Growth.* If a pivot is far larger than d, then d is lost in it. In a dominant or definite system none is over twice d.
 
 *Singularity.* This need not give a small pivot, as round-off can grow from row to row. So two more recurrences follow
 how far an error is amplified, in squares, which need no absolute values::
@@ -16,12 +16,14 @@ how far an error is amplified, in squares, which need no absolute values::
     upwards[k]    = max(1, |ratio[k-1]|^2 upwards[k-1])                      column k of inverse(U)
 
 The sum of their products is a system's *risk*: about the square of its condition number. Growth makes it huge, and a
-coefficient that is not finite makes it NaN. `pivoting` takes over the systems whose risk is too high.
+coefficient that is not finite makes it NaN. ``pivoting.py`` takes over the systems whose risk is too high.
+
+Tiles, and the arguments ``rows``, ``bordered`` and ``carry``, are as in ``kernels.py``.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -32,31 +34,55 @@ from ..jit.intrinsics import row
 from ..jit.simd import LANES, absolute, fma, load, load_first, maximum, prefetch, reals, store, where_greater
 from .kernels import parts_of, tile_at
 
-RATIO, FROM_ABOVE, UPWARDS, SPIKE, WEIGHT, WEIGHTED_SPIKES, WEIGHTED_FROM_ABOVE, RISK = range(8)
-"""The rows of ``carry``, which hold for each system what one row hands to the next.
-
-Bordered rows also have: the spike; the next weight; the sum of weight times spike; and the sum of ``|weight|^2`` times
-from_above, which is to the first unknown what from_above is to the last.
-"""
+# The fields of ``carry``, which hold for each system what row k hands to the next.
+RATIO = 0  # ratio[k]
+FROM_ABOVE = 1  # from_above[k]
+UPWARDS = 2  # upwards[k+1]
+SPIKE = 3  # spike[k]; only bordered rows change this field and the next three
+WEIGHT = 4  # weight[k+1]
+WEIGHTED_SPIKES = 5  # sum(weight spike)
+WEIGHTED_FROM_ABOVE = 6  # sum(|weight|^2 from_above), which is to the first unknown what from_above is to the last
+RISK = 7  # sum(from_above upwards)
+CARRY_FIELDS = 8
 
 MOST_GROWTH = 4.0
-"""Of a pivot over its diagonal entry."""
+"""The largest safe ratio of a pivot to its diagonal entry."""
 MOST_FILL = 8.0
-"""Of a spike, a weight, or the sum of their products. In a system with dominant rows none is over 1."""
+"""The largest safe spike, weight, or sum of their products. In a system with dominant rows none is over 1."""
 
-_AHEAD = 128  # systems
+_AHEAD = 128
+"""How many systems ahead to prefetch."""
+
+
+class FactorArrays(NamedTuple):
+    """What factoring reads and writes. Each array is (outer, row, inner), or (1, row, 1) if all systems share it.
+
+    The given coefficients are copied to those that are kept, unless they are the same arrays. Doing that while
+    factoring saves a pass over memory.
+    """
+
+    given_lower: np.ndarray
+    given_diag: np.ndarray
+    given_upper: np.ndarray
+    lower: np.ndarray
+    diag: np.ndarray
+    upper: np.ndarray
+    inverse_pivot: np.ndarray
+    spike: np.ndarray
+    weight: np.ndarray
 
 
 @inline
-def _strided(array: np.ndarray, outer: int, k: int, inner: int, step: int) -> tuple[Any, int]:
-    """Row k from some system on, and the step to the next system, which is 0 if they all share it."""
+def _strided(array: np.ndarray, outer: int, k: int, inner: int, stride: int) -> tuple[Any, int]:
+    """Row k from some system on, and the stride to the next system, which is 0 if they all share it."""
     if array.shape[0] * array.shape[2] == 1:
         return row(array, (0, k, 0)), 0
-    return row(array, (outer, k, inner)), step
+    return row(array, (outer, k, inner)), stride
 
 
 @inline
 def _differ(given: np.ndarray, kept: np.ndarray) -> bool:
+    """Whether these are two arrays in memory, and not one."""
     return given.ctypes.data != kept.ctypes.data
 
 
@@ -64,13 +90,15 @@ def _differ(given: np.ndarray, kept: np.ndarray) -> bool:
 def _keep(given: np.ndarray, kept: np.ndarray, outer: int, k: int, inner: int, count: int) -> None:
     """Copy a run of entries, unless the two arrays are one."""
     if _differ(given, kept):
-        source, target = row(given, (outer, k, inner)), row(kept, (outer, k, inner))
+        source = row(given, (outer, k, inner))
+        target = row(kept, (outer, k, inner))
         for n in range(count):
             target[n] = source[n]
 
 
 @inline
 def _square(x: Any) -> Any:
+    """``|x|^2``, of a real or a complex number."""
     return (x * x.conjugate()).real
 
 
@@ -95,119 +123,169 @@ def _compile_reciprocal(x):  # type: ignore[no-untyped-def]  # numba compares th
 @kernel
 def factor(
     shape: tuple[int, int, int],
-    given: Any,
-    diag: np.ndarray,
-    factors: Any,
+    arrays: FactorArrays,
     rows: tuple[int, int, int],
     bordered: bool,
     carry: np.ndarray,
     s: int,
     stop: int,
 ) -> None:
-    """Fill in the inverse pivots, spikes and weights of systems ``s`` to ``stop``. Here all arrays have three axes.
-
-    The ``given`` lower, diag and upper are copied on the way, unless they are the arrays that are kept.
-    """
-    lower, upper, inverse, spike, weight = factors
-    first, count, way = rows
-    zero, one, least_own = diag.dtype.type(0).real, diag.dtype.type(1).real, diag.dtype.type(MOST_GROWTH**-2).real
-    limits, parts = np.finfo(one), parts_of(row(carry, (0, 0)))  # of a complex carry, real numbers use one part
-    huge, negligible = limits.max, limits.tiny / limits.eps
+    """Step 1 for systems ``s`` to ``stop``: fill in their inverse pivots, spikes and weights, and add to their risk."""
+    given_lower, given_diag, given_upper, lower, diag, upper, inverse_pivot, spike, weight = arrays
+    first, count, direction = rows
+    # Constants in the coefficients' precision, so that single precision is not widened.
+    zero = diag.dtype.type(0).real
+    one = diag.dtype.type(1).real
+    least_diag_term = diag.dtype.type(MOST_GROWTH**-2).real
+    limits = np.finfo(one)
+    huge = limits.max
+    negligible = limits.tiny / limits.eps
+    parts = parts_of(row(carry, (0, 0)))
     while s < stop:
-        o, i, width, step = tile_at(shape, s, stop)
-        if step > 1:  # each system is contiguous, and so is the tile
-            _keep(given[0], lower, o, 0, i, width * step)
-            _keep(given[1], diag, o, 0, i, width * step)
-            _keep(given[2], upper, o, 0, i, width * step)
-        ratio, risk = row(carry, (RATIO, s)), reals(row(carry, (RISK, s)))
-        from_above, upwards = reals(row(carry, (FROM_ABOVE, s))), reals(row(carry, (UPWARDS, s)))
-        for k in range(first, first + way * count, way):
-            if step == 1:
-                _keep(given[0], lower, o, k, i, width)
-                _keep(given[1], diag, o, k, i, width)
-                _keep(given[2], upper, o, k, i, width)
-            a, da = _strided(lower, o, k, i, step)
-            b, db = _strided(diag, o, k, i, step)
-            c, dc = _strided(upper, o, k, i, step)
-            v, dv = _strided(inverse, o, k, i, step)
+        outer, inner, width, stride = tile_at(shape, s, stop)
+        if stride > 1:  # each system is contiguous, and so is the tile
+            _keep(given_lower, lower, outer, 0, inner, width * stride)
+            _keep(given_diag, diag, outer, 0, inner, width * stride)
+            _keep(given_upper, upper, outer, 0, inner, width * stride)
+        ratio = row(carry, (RATIO, s))
+        # These three are real, so they use only the real parts of a complex carry.
+        risk = reals(row(carry, (RISK, s)))
+        from_above = reals(row(carry, (FROM_ABOVE, s)))
+        upwards = reals(row(carry, (UPWARDS, s)))
+        for k in range(first, first + direction * count, direction):
+            if stride == 1:
+                _keep(given_lower, lower, outer, k, inner, width)
+                _keep(given_diag, diag, outer, k, inner, width)
+                _keep(given_upper, upper, outer, k, inner, width)
+            lower_row, lower_stride = _strided(lower, outer, k, inner, stride)
+            diag_row, diag_stride = _strided(diag, outer, k, inner, stride)
+            upper_row, upper_stride = _strided(upper, outer, k, inner, stride)
+            inverse_row, factor_stride = _strided(inverse_pivot, outer, k, inner, stride)
             for n in range(width):
-                left, middle, right = a[n * da], b[n * db], c[n * dc]
-                v[n * dv] = reciprocal = _reciprocal(middle - left * ratio[n])
-                ratio[n] = right * reciprocal
-                scale, m = _square(reciprocal), parts * n
-                own, back, ahead = scale * _square(middle), scale * _square(left), scale * _square(right)
-                above, up = own + back * from_above[m], upwards[m]
-                from_above[m], upwards[m] = above, max(ahead * up, one)
-                risk[m] += above * up + zero * ahead + (huge if own < least_own else zero)
+                # pivot[k] = d - l ratio[k-1], and ratio[k] = u / pivot[k]
+                lower_k = lower_row[n * lower_stride]
+                diag_k = diag_row[n * diag_stride]
+                upper_k = upper_row[n * upper_stride]
+                inverse_k = _reciprocal(diag_k - lower_k * ratio[n])
+                inverse_row[n * factor_stride] = inverse_k
+                ratio[n] = upper_k * inverse_k
+
+                # The risk. The three terms are |d / pivot|^2, |l / pivot|^2 and |u / pivot|^2.
+                m = parts * n
+                scale = _square(inverse_k)
+                diag_term = scale * _square(diag_k)
+                lower_term = scale * _square(lower_k)
+                upper_term = scale * _square(upper_k)
+                from_above_k = diag_term + lower_term * from_above[m]
+                upwards_k = upwards[m]
+                from_above[m] = from_above_k
+                upwards[m] = max(upper_term * upwards_k, one)
+                nan_unless_finite = zero * upper_term
+                growth_penalty = huge if diag_term < least_diag_term else zero
+                risk[m] += from_above_k * upwards_k + nan_unless_finite + growth_penalty
             if bordered:
-                spikes, weights = _strided(spike, o, k, i, step)[0], _strided(weight, o, k, i, step)[0]
-                f, g = row(carry, (SPIKE, s)), row(carry, (WEIGHT, s))
-                h, w = row(carry, (WEIGHTED_SPIKES, s)), row(carry, (WEIGHTED_FROM_ABOVE, s))
+                spike_row, _ = _strided(spike, outer, k, inner, stride)
+                weight_row, _ = _strided(weight, outer, k, inner, stride)
+                spikes = row(carry, (SPIKE, s))
+                weights = row(carry, (WEIGHT, s))
+                weighted_spikes = row(carry, (WEIGHTED_SPIKES, s))
+                weighted_from_above = row(carry, (WEIGHTED_FROM_ABOVE, s))
                 for n in range(width):
-                    # These decay along the rows, and numbers near underflow are slow.
-                    fill = -a[n * da] * f[n] * v[n * dv]
-                    spikes[n * dv] = f[n] = fill if not abs(fill.real) + abs(fill.imag) < negligible else 0
-                    weights[n * dv] = g[n] = g[n] if not abs(g[n].real) + abs(g[n].imag) < negligible else 0
-                    h[n] += g[n] * f[n]
-                    w[n] += _square(g[n]) * from_above[parts * n]
-                    g[n] *= -ratio[n]
-                    if max(_square(f[n]), _square(g[n]), _square(h[n])) > MOST_FILL**2:
+                    # spike[k] = -l spike[k-1] / pivot[k], and weight[k+1] = -ratio[k] weight[k]. Both decay along the
+                    # rows, and are cut to zero before they underflow, where arithmetic is slow.
+                    at = n * factor_stride
+                    fill = -lower_row[n * lower_stride] * spikes[n] * inverse_row[at]
+                    spike_k = 0 if abs(fill.real) + abs(fill.imag) < negligible else fill
+                    spike_row[at] = spike_k
+                    spikes[n] = spike_k
+                    weight_k = 0 if abs(weights[n].real) + abs(weights[n].imag) < negligible else weights[n]
+                    weight_row[at] = weight_k
+                    weights[n] = weight_k
+                    weighted_spikes[n] += weights[n] * spikes[n]
+                    weighted_from_above[n] += _square(weights[n]) * from_above[parts * n]
+                    weights[n] *= -ratio[n]
+                    if max(_square(spikes[n]), _square(weights[n]), _square(weighted_spikes[n])) > MOST_FILL**2:
                         risk[parts * n] = huge
         s += width
 
 
 @inline
-def _lanes(coefficient: Any, n: int, live: int, plain: bool) -> Any:
-    """Some systems' entries of a row, which are copied on the way to the array that is kept, if that is another."""
-    given, kept, step, copy = coefficient
-    if not (plain or step):
+def _coefficient_row(given: np.ndarray, kept: np.ndarray, outer: int, k: int, inner: int) -> Any:
+    """Row k of a coefficient, as (given, kept, the stride between systems, whether it must be copied)."""
+    given_row, stride = _strided(given, outer, k, inner, 1)
+    kept_row, _ = _strided(kept, outer, k, inner, 1)
+    return given_row, kept_row, stride, _differ(given, kept)
+
+
+@inline
+def _load_and_keep(coefficient: Any, n: int, live: int, all_new: bool) -> Any:
+    """A vector of ``live`` systems' entries of a `_coefficient_row`, which are copied on the way if they must be."""
+    given, kept, stride, copy = coefficient
+    if not (all_new or stride):  # all systems share one value
         return load(given[0], 0)
     prefetch(given, n + _AHEAD)
     values = load_first(given, n, live)
-    if plain or copy:
+    if all_new or copy:
         prefetch(kept, n + _AHEAD)
         store(kept, n, values, live)
     return values
 
 
 @inline
-def _row_of(given: np.ndarray, kept: np.ndarray, outer: int, k: int, inner: int) -> Any:
-    """A coefficient, as `_lanes` takes it."""
-    entries, step = _strided(given, outer, k, inner, 1)
-    return entries, _strided(kept, outer, k, inner, 1)[0], step, _differ(given, kept)
+def _factor_vector(
+    coefficients: Any, factors: Any, carry: Any, n: int, live: int, bordered: bool, all_new: bool
+) -> None:
+    """Step 1 on one row of ``live`` systems from n on, in one SIMD vector.
 
-
-@inline
-def _eliminate(coefficients: Any, factors: Any, carry: Any, n: int, live: int, bordered: bool, plain: bool) -> None:
-    """One row of ``live`` systems from n on. ``plain`` promises that all three coefficients are whole, and new."""
-    real, (inverse, spike, weight) = type(coefficients[0][0][0]), factors
+    ``all_new`` promises that each coefficient has an entry for every system, and must be copied.
+    """
+    lower, diag, upper = coefficients
+    inverse_pivot, spike, weight = factors
+    given_lower, _, _, _ = lower
+    real = type(given_lower[0])
     limits = np.finfo(real(1))
-    one, zero, huge = load(real(1), 0), load(real(0), 0), load(limits.max, 0)
-    left = _lanes(coefficients[0], n, live, plain)
-    middle = _lanes(coefficients[1], n, live, plain)
-    right = _lanes(coefficients[2], n, live, plain)
-    reciprocal = one / (middle - left * load(carry[RATIO], n))
-    ratio, own, back = right * reciprocal, middle * reciprocal, left * reciprocal
-    above, up = fma(back * back, load(carry[FROM_ABOVE], n), own * own), load(carry[UPWARDS], n)
-    risk = fma(above, up, fma(ratio, zero, load(carry[RISK], n)))
-    risk = where_greater(load(real(MOST_GROWTH**-2), 0), own * own, huge, risk)
-    prefetch(inverse, n + _AHEAD)
-    store(inverse, n, reciprocal, live)
+    one = load(real(1), 0)  # of a scalar, `load` fills every lane
+    zero = load(real(0), 0)
+    huge = load(limits.max, 0)
+
+    # pivot[k] = d - l ratio[k-1], and ratio[k] = u / pivot[k]
+    lower_k = _load_and_keep(lower, n, live, all_new)
+    diag_k = _load_and_keep(diag, n, live, all_new)
+    upper_k = _load_and_keep(upper, n, live, all_new)
+    inverse_k = one / (diag_k - lower_k * load(carry[RATIO], n))
+    ratio = upper_k * inverse_k
+
+    # risk += from_above[k] upwards[k]; or it is huge, if the pivot has grown.
+    scaled_diag = diag_k * inverse_k
+    scaled_lower = lower_k * inverse_k
+    from_above = fma(scaled_lower * scaled_lower, load(carry[FROM_ABOVE], n), scaled_diag * scaled_diag)
+    upwards = load(carry[UPWARDS], n)
+    risk = fma(ratio, zero, load(carry[RISK], n))  # which makes it NaN if the ratio is not finite
+    risk = fma(from_above, upwards, risk)
+    risk = where_greater(load(real(MOST_GROWTH**-2), 0), scaled_diag * scaled_diag, huge, risk)
+
+    prefetch(inverse_pivot, n + _AHEAD)
+    store(inverse_pivot, n, inverse_k, live)
     store(carry[RATIO], n, ratio, live)
-    store(carry[FROM_ABOVE], n, above, live)
-    store(carry[UPWARDS], n, maximum(ratio * ratio * up, one), live)
+    store(carry[FROM_ABOVE], n, from_above, live)
+    store(carry[UPWARDS], n, maximum(ratio * ratio * upwards, one), live)
     if bordered:
+        # spike[k] = -l spike[k-1] / pivot[k], and weight[k+1] = -ratio[k] weight[k], cut to zero as in `factor`.
         negligible = load(real(limits.tiny / limits.eps), 0)
-        f, g = (zero - left) * load(carry[SPIKE], n) * reciprocal, load(carry[WEIGHT], n)
-        f, g = where_greater(negligible, absolute(f), zero, f), where_greater(negligible, absolute(g), zero, g)
-        h, next_g = load(carry[WEIGHTED_SPIKES], n) + g * f, zero - g * ratio
-        store(spike, n, f, live)
-        store(weight, n, g, live)
-        store(carry[SPIKE], n, f, live)
-        store(carry[WEIGHT], n, next_g, live)
-        store(carry[WEIGHTED_SPIKES], n, h, live)
-        store(carry[WEIGHTED_FROM_ABOVE], n, fma(g * g, above, load(carry[WEIGHTED_FROM_ABOVE], n)), live)
-        fill = maximum(absolute(f), maximum(absolute(next_g), absolute(h)))
+        spike_k = (zero - lower_k) * load(carry[SPIKE], n) * inverse_k
+        weight_k = load(carry[WEIGHT], n)
+        spike_k = where_greater(negligible, absolute(spike_k), zero, spike_k)
+        weight_k = where_greater(negligible, absolute(weight_k), zero, weight_k)
+        weighted_spikes = load(carry[WEIGHTED_SPIKES], n) + weight_k * spike_k
+        next_weight = zero - weight_k * ratio
+        store(spike, n, spike_k, live)
+        store(weight, n, weight_k, live)
+        store(carry[SPIKE], n, spike_k, live)
+        store(carry[WEIGHT], n, next_weight, live)
+        store(carry[WEIGHTED_SPIKES], n, weighted_spikes, live)
+        weighted_from_above = fma(weight_k * weight_k, from_above, load(carry[WEIGHTED_FROM_ABOVE], n))
+        store(carry[WEIGHTED_FROM_ABOVE], n, weighted_from_above, live)
+        fill = maximum(absolute(spike_k), maximum(absolute(next_weight), absolute(weighted_spikes)))
         risk = where_greater(fill, load(real(MOST_FILL), 0), huge, risk)
     store(carry[RISK], n, risk, live)
 
@@ -215,22 +293,23 @@ def _eliminate(coefficients: Any, factors: Any, carry: Any, n: int, live: int, b
 @kernel
 def factor_side_by_side(
     shape: tuple[int, int, int],
-    given: Any,
-    diag: np.ndarray,
-    factors: Any,
+    arrays: FactorArrays,
     rows: tuple[int, int, int],
     bordered: bool,
     carry: np.ndarray,
     s: int,
     stop: int,
 ) -> None:
-    """`factor` in SIMD, for real systems that lie side by side."""
-    lower, upper, inverse, spike, weight = factors
-    first, count, way = rows
-    plain = not bordered and _differ(given[0], lower) and _differ(given[1], diag) and _differ(given[2], upper)
+    """Step 1 as in `factor`, but in SIMD vectors, for real systems that lie side by side in memory."""
+    given_lower, given_diag, given_upper, lower, diag, upper, inverse_pivot, spike, weight = arrays
+    first, count, direction = rows
+    # An ADI method changes all three coefficients at every time step. That gets a copy of the loop with no branches.
+    branchless = (
+        not bordered and _differ(given_lower, lower) and _differ(given_diag, diag) and _differ(given_upper, upper)
+    )
     while s < stop:
-        o, i, width, _ = tile_at(shape, s, stop)
-        carried = (
+        outer, inner, width, _ = tile_at(shape, s, stop)
+        tile_carry = (
             row(carry, (RATIO, s)),
             row(carry, (FROM_ABOVE, s)),
             row(carry, (UPWARDS, s)),
@@ -240,13 +319,17 @@ def factor_side_by_side(
             row(carry, (WEIGHTED_FROM_ABOVE, s)),
             row(carry, (RISK, s)),
         )
-        # What an ADI method changes at every step gets a copy of the loop that has no branches.
-        whole = width - width % LANES if plain else 0
-        for k in range(first, first + way * count, way):
-            new = _row_of(given[0], lower, o, k, i), _row_of(given[1], diag, o, k, i), _row_of(given[2], upper, o, k, i)
-            made = row(inverse, (o, k, i)), row(spike, (o, k, i)), row(weight, (o, k, i))
-            for n in range(0, whole, LANES):
-                _eliminate(new, made, carried, n, LANES, False, True)
-            for n in range(whole, width, LANES):
-                _eliminate(new, made, carried, n, width - n, bordered, False)
+        branchless_width = width - width % LANES if branchless else 0
+        for k in range(first, first + direction * count, direction):
+            coefficients = (
+                _coefficient_row(given_lower, lower, outer, k, inner),
+                _coefficient_row(given_diag, diag, outer, k, inner),
+                _coefficient_row(given_upper, upper, outer, k, inner),
+            )
+            index = outer, k, inner
+            factors = row(inverse_pivot, index), row(spike, index), row(weight, index)
+            for n in range(0, branchless_width, LANES):
+                _factor_vector(coefficients, factors, tile_carry, n, LANES, False, True)
+            for n in range(branchless_width, width, LANES):
+                _factor_vector(coefficients, factors, tile_carry, n, width - n, bordered, False)
         s += width

@@ -1,17 +1,21 @@
-"""The Thomas algorithm on a rank's rows, across many systems at once.
+"""Steps 2 and 3 of the Thomas algorithm (``thomas.py``), on a rank's rows of many systems at once.
 
-Arrays are (outer, row, inner), and system number s is ``divmod(s, inner)``. A coefficient or factor that is the same in
-all systems has one axis, the row. With pivot[k] = diag[k] - lower[k] upper[k-1] / pivot[k-1]::
+::
 
-    forward:   q[k] = (rhs[k] - lower[k] q[k-1]) / pivot[k]
-    backward:  x[k] = q[k] - upper[k] x[k+1] / pivot[k] - spike[k] z
+    2. forward:   q[k] = (rhs[k] - lower[k] q[k-1]) / pivot[k]
+    3. backward:  x[k] = q[k] - upper[k] x[k+1] / pivot[k] - spike[k] z        the last term only if bordered
 
-``rows`` is (first, count, way): with way = -1 they are taken from the last one back, and the caller swaps lower and
-upper. ``carry`` holds, for each system, what one row hands to the next, and so what one rank hands to the next.
+Each row must wait for the one before it, so SIMD runs across systems. They are taken a *tile* at a time: some
+consecutive systems, which go through all their rows together.
 
-If the first row couples to an unknown z that is found later, the rows are *bordered*. Then ``spike`` is what
-elimination makes of that coupling, and ``weight`` gives the first row's answer without going back to it:
-x[0] = sum of weight[k] q[k], plus multiples of z and of the unknown after the last row.
+The kernels' arguments:
+
+- ``rhs`` and ``x`` are (outer, row, inner), and system number s stands at ``divmod(s, inner)``.
+- ``factors`` is (lower, upper, 1 / pivot, spike, weight). One that all systems share has one axis, the row.
+- ``rows`` is (first, count, direction). With direction -1, the caller has swapped lower and upper.
+- ``carry`` is (2, system): what one row hands to the next, and so what one rank hands to the next.
+
+A function with an empty body is a stub. The ``@overload`` under it chooses its code from the arguments' types.
 """
 
 from __future__ import annotations
@@ -26,15 +30,18 @@ from ..jit.compiling import INLINE, inline, kernel
 from ..jit.intrinsics import row
 from ..jit.simd import LANES, complex_product, load, load_doubled, pair, prefetch, reals, store
 
-_WIDE, _STRIDED = 8192, 8
-"""Systems in a tile: where they lie side by side, and where each is contiguous by itself."""
+_WIDE_TILE = 8192
+"""Systems in a tile, where they lie side by side in memory."""
+_STRIDED_TILE = 8
+"""Systems in a tile, where each is contiguous by itself."""
 _ROWS = 4
-"""Taken together, which keeps the carry in registers and gives the memory several streams to serve."""
+"""Rows that are taken together, which keeps the carry in registers and gives the memory several streams to serve."""
 _AHEAD = 32
+"""How many systems ahead to prefetch."""
 
 
 def _across(array: Any, outer: int, k: int, inner: int) -> Any:
-    """Row k from some system on, or its one value."""
+    """Row k across the systems from (outer, inner) on; or its one value, if they share it."""
 
 
 @overload(_across, jit_options=INLINE)
@@ -59,29 +66,29 @@ def _compile_times(values, at, x):  # type: ignore[no-untyped-def]
 
 @inline
 def tile_at(shape: tuple[int, ...], s: int, stop: int) -> tuple[int, int, int, int]:
-    """The tile that starts at system s: where it is, its width, and the distance between its systems."""
+    """The tile that starts at system s, as (outer, inner, how many systems, the stride from one to the next)."""
     if shape[2] == 1:
-        return s, 0, min(stop - s, _STRIDED), shape[1]
+        return s, 0, min(stop - s, _STRIDED_TILE), shape[1]
     outer, inner = divmod(s, shape[2])
-    return outer, inner, min(stop - s, shape[2] - inner, _WIDE), 1
+    return outer, inner, min(stop - s, shape[2] - inner, _WIDE_TILE), 1
 
 
 def parts_of(x: Any) -> Any:
-    """The real numbers in each entry of a row: 1 or 2."""
+    """How many real numbers make an entry of the row x: 2 if it is complex, and else 1."""
 
 
 @overload(parts_of, jit_options=INLINE)
 def _compile_parts(x):  # type: ignore[no-untyped-def]
-    parts = 1 + isinstance(x.dtype, types.Complex)
+    parts = 2 if isinstance(x.dtype, types.Complex) else 1
     return lambda x: parts
 
 
-def _lanes(values: Any, at: int, vector: Any, x: Any) -> Any:
-    """`_times` for a vector of entries like those of the row x."""
+def _times_vector(values: Any, at: int, vector: Any, x: Any) -> Any:
+    """``values[at:] * vector``, or ``values * vector`` for one value. The row x tells if the vector is complex."""
 
 
-@overload(_lanes, jit_options=INLINE)
-def _compile_lanes(values, at, vector, x):  # type: ignore[no-untyped-def]
+@overload(_times_vector, jit_options=INLINE)
+def _compile_times_vector(values, at, vector, x):  # type: ignore[no-untyped-def]
     if isinstance(values, types.Complex):
         return lambda values, at, vector, x: complex_product(vector, pair(values.real, values.imag))
     if isinstance(values, types.CPointer) and isinstance(values.dtype, types.Complex):
@@ -92,37 +99,46 @@ def _compile_lanes(values, at, vector, x):  # type: ignore[no-untyped-def]
 
 
 @inline
-def _in_vectors(width: int, step: int, parts: int) -> int:
+def _in_vectors(width: int, stride: int, parts: int) -> int:
     """How many of a tile's systems are taken a SIMD vector at a time. The rest go one by one."""
-    return width - width % (LANES // parts) if step == 1 else 0
+    return width - width % (LANES // parts) if stride == 1 else 0
 
 
 @inline
-def _forward_rows(fields: Any, factors: Any, tile: Any, top: int, way: int, count: int, bordered: bool) -> None:
-    """``count`` is a constant, so the loop over the rows unrolls."""
-    (rhs, x, q, total), (lower, _, inverse, _, weight), (o, i, width, step) = fields, factors, tile
+def _forward_rows(fields: Any, factors: Any, tile: Any, top: int, direction: int, count: int, bordered: bool) -> None:
+    """Step 2 on ``count`` rows of a tile, from ``top`` on. ``count`` is a constant, so the loop over rows unrolls."""
+    rhs, x, q, weighted_q = fields
+    lower, _, inverse_pivot, _, weight = factors
+    outer, inner, width, stride = tile
     parts = parts_of(q)
-    whole = _in_vectors(width, step, parts)
-    for n in range(0, whole, LANES // parts):
-        m = parts * n
+    in_vectors = _in_vectors(width, stride, parts)
+    # q[k] = (rhs[k] - lower[k] q[k-1]) / pivot[k], and weighted_q += weight[k] q[k]: first in SIMD vectors,
+    for n in range(0, in_vectors, LANES // parts):
+        m = parts * n  # system n, counted in real numbers
         value = load(reals(q), m)
         for r in range(count):
-            k = top + way * r
-            prefetch(row(rhs, (o, k, i)), n + _AHEAD)
-            prefetch(_across(inverse, o, k, i), n + _AHEAD)
-            value = load(reals(row(rhs, (o, k, i))), m) - _lanes(_across(lower, o, k, i), n, value, q)
-            value = _lanes(_across(inverse, o, k, i), n, value, q)
-            store(reals(row(x, (o, k, i))), m, value, LANES)
+            k = top + direction * r
+            rhs_k = row(rhs, (outer, k, inner))
+            inverse_pivot_k = _across(inverse_pivot, outer, k, inner)
+            prefetch(rhs_k, n + _AHEAD)
+            prefetch(inverse_pivot_k, n + _AHEAD)
+            value = load(reals(rhs_k), m) - _times_vector(_across(lower, outer, k, inner), n, value, q)
+            value = _times_vector(inverse_pivot_k, n, value, q)
+            store(reals(row(x, (outer, k, inner))), m, value, LANES)
             if bordered:
-                store(reals(total), m, load(reals(total), m) + _lanes(_across(weight, o, k, i), n, value, q), LANES)
+                total = load(reals(weighted_q), m) + _times_vector(_across(weight, outer, k, inner), n, value, q)
+                store(reals(weighted_q), m, total, LANES)
         store(reals(q), m, value, LANES)
-    for k in range(top, top + way * count, way):
-        for n in range(whole, width):
-            at = n * step
-            q[n] = row(rhs, (o, k, i))[at] - _times(_across(lower, o, k, i), at, q[n])
-            q[n] = row(x, (o, k, i))[at] = _times(_across(inverse, o, k, i), at, q[n])
+    # and then one system at a time.
+    for k in range(top, top + direction * count, direction):
+        for n in range(in_vectors, width):
+            at = n * stride
+            q[n] = row(rhs, (outer, k, inner))[at] - _times(_across(lower, outer, k, inner), at, q[n])
+            q_k = _times(_across(inverse_pivot, outer, k, inner), at, q[n])
+            q[n] = q_k
+            row(x, (outer, k, inner))[at] = q_k
             if bordered:
-                total[n] += _times(_across(weight, o, k, i), at, q[n])
+                weighted_q[n] += _times(_across(weight, outer, k, inner), at, q[n])
 
 
 @kernel
@@ -136,56 +152,77 @@ def forward(
     s: int,
     stop: int,
 ) -> None:
-    """Put q in ``x``, which may be ``rhs``. ``carry`` has q of the row before, and the weighted sum so far."""
-    first, count, way = rows
+    """Step 2, forward elimination, for systems ``s`` to ``stop``. It puts q in ``x``, which may be ``rhs``.
+
+    ``carry`` has q of the row before, and sum(weight q) so far. Both are brought up to date.
+    """
+    first, count, direction = rows
+    in_groups = count - count % _ROWS
     while s < stop:
-        tile, fields = tile_at(x.shape, s, stop), (rhs, x, row(carry, (0, s)), row(carry, (1, s)))
-        for done in range(0, count - count % _ROWS, _ROWS):
-            _forward_rows(fields, factors, tile, first + way * done, way, _ROWS, bordered)
-        for done in range(count - count % _ROWS, count):
-            _forward_rows(fields, factors, tile, first + way * done, way, 1, bordered)
-        s += tile[2]
+        tile = tile_at(x.shape, s, stop)
+        _, _, width, _ = tile
+        fields = rhs, x, row(carry, (0, s)), row(carry, (1, s))
+        for done in range(0, in_groups, _ROWS):
+            _forward_rows(fields, factors, tile, first + direction * done, direction, _ROWS, bordered)
+        for done in range(in_groups, count):
+            _forward_rows(fields, factors, tile, first + direction * done, direction, 1, bordered)
+        s += width
 
 
 @inline
-def _backward_rows(fields: Any, factors: Any, tile: Any, bottom: int, way: int, count: int, bordered: bool) -> None:
-    (x, after, z), (_, upper, inverse, spike, _), (o, i, width, step) = fields, factors, tile
+def _backward_rows(
+    fields: Any, factors: Any, tile: Any, bottom: int, direction: int, count: int, bordered: bool
+) -> None:
+    """Step 3 on ``count`` rows of a tile, from ``bottom`` back. ``count`` is a constant, as in `_forward_rows`."""
+    x, x_after, z = fields
+    _, upper, inverse_pivot, spike, _ = factors
+    outer, inner, width, stride = tile
     parts = parts_of(z)
-    whole = _in_vectors(width, step, parts)
-    for n in range(0, whole, LANES // parts):
-        m = parts * n
-        value = load(reals(after), m)
+    in_vectors = _in_vectors(width, stride, parts)
+    # x[k] = q[k] - upper[k] x[k+1] / pivot[k] - spike[k] z, where x[k] holds q[k]: first in SIMD vectors,
+    for n in range(0, in_vectors, LANES // parts):
+        m = parts * n  # system n, counted in real numbers
+        value = load(reals(x_after), m)
         for r in range(count):
-            k = bottom - way * r
-            here = reals(row(x, (o, k, i)))
-            prefetch(row(x, (o, k, i)), n + _AHEAD)
-            prefetch(_across(inverse, o, k, i), n + _AHEAD)
-            value = _lanes(_across(inverse, o, k, i), n, _lanes(_across(upper, o, k, i), n, value, z), z)
-            value = load(here, m) - value
+            k = bottom - direction * r
+            x_k = row(x, (outer, k, inner))
+            inverse_pivot_k = _across(inverse_pivot, outer, k, inner)
+            prefetch(x_k, n + _AHEAD)
+            prefetch(inverse_pivot_k, n + _AHEAD)
+            value = _times_vector(_across(upper, outer, k, inner), n, value, z)
+            value = _times_vector(inverse_pivot_k, n, value, z)
+            value = load(reals(x_k), m) - value
             if bordered:
-                value = value - _lanes(_across(spike, o, k, i), n, load(reals(z), m), z)
-            store(here, m, value, LANES)
-        store(reals(after), m, value, LANES)
-    for k in range(bottom, bottom - way * count, -way):
-        for n in range(whole, width):
-            at = n * step
-            after[n] = _times(_across(inverse, o, k, i), at, _times(_across(upper, o, k, i), at, after[n]))
-            after[n] = row(x, (o, k, i))[at] - after[n]
+                value = value - _times_vector(_across(spike, outer, k, inner), n, load(reals(z), m), z)
+            store(reals(x_k), m, value, LANES)
+        store(reals(x_after), m, value, LANES)
+    # and then one system at a time.
+    for k in range(bottom, bottom - direction * count, -direction):
+        for n in range(in_vectors, width):
+            at = n * stride
+            coupling = _times(_across(upper, outer, k, inner), at, x_after[n])
+            x_after[n] = _times(_across(inverse_pivot, outer, k, inner), at, coupling)
+            x_after[n] = row(x, (outer, k, inner))[at] - x_after[n]
             if bordered:
-                after[n] -= _times(_across(spike, o, k, i), at, z[n])
-            row(x, (o, k, i))[at] = after[n]
+                x_after[n] -= _times(_across(spike, outer, k, inner), at, z[n])
+            row(x, (outer, k, inner))[at] = x_after[n]
 
 
 @kernel
 def backward(
     x: np.ndarray, factors: Any, rows: tuple[int, int, int], bordered: bool, carry: np.ndarray, s: int, stop: int
 ) -> None:
-    """Turn q into the solution. ``carry`` has the unknown after the last row, and z."""
-    first, count, way = rows
+    """Step 3, backward substitution, for systems ``s`` to ``stop``. It turns the q in ``x`` into the solution.
+
+    ``carry`` has the unknown after the last row, which is replaced by that of the first row; and z.
+    """
+    first, count, direction = rows
     while s < stop:
-        tile, fields = tile_at(x.shape, s, stop), (x, row(carry, (0, s)), row(carry, (1, s)))
-        for left in range(count, count % _ROWS, -_ROWS):
-            _backward_rows(fields, factors, tile, first + way * (left - 1), way, _ROWS, bordered)
-        for left in range(count % _ROWS, 0, -1):
-            _backward_rows(fields, factors, tile, first + way * (left - 1), way, 1, bordered)
-        s += tile[2]
+        tile = tile_at(x.shape, s, stop)
+        _, _, width, _ = tile
+        fields = x, row(carry, (0, s)), row(carry, (1, s))
+        for remaining in range(count, count % _ROWS, -_ROWS):
+            _backward_rows(fields, factors, tile, first + direction * (remaining - 1), direction, _ROWS, bordered)
+        for remaining in range(count % _ROWS, 0, -1):
+            _backward_rows(fields, factors, tile, first + direction * (remaining - 1), direction, 1, bordered)
+        s += width

@@ -13,25 +13,42 @@ from ..runtime.transport.transfers import Exchange
 
 
 class Lines:
-    """Ranks whose blocks lie one after another along the axis form a *chain*, and share their systems."""
+    """Which ranks hold the rows of this rank's systems. Only `on_any_rank` communicates.
+
+    Ranks whose blocks lie one after another along the axis form a *chain*, and share their systems.
+    """
 
     def __init__(self, partition: Partition, axis: int) -> None:
-        self.partition, self.axis = partition, axis
-        local, table, me = partition.local_shape, partition.table, partition.rank
+        self.partition = partition
+        self.axis = axis
+        local = partition.local_shape
         self.shape = math.prod(local[:axis]), local[axis], math.prod(local[axis + 1 :])
         """This rank's block, as (outer, row, inner)."""
-        lengths = np.diff(table)[..., 0]
-        ranks = np.flatnonzero(lengths.all(axis=1))
+
+        # The ranks whose blocks are not empty, in the order of their first rows.
+        table = partition.table  # (rank, axis, start or stop)
+        extents = table[..., 1] - table[..., 0]
+        ranks = np.flatnonzero(extents.all(axis=1))
         ranks = ranks[np.argsort(table[ranks, axis, 0], kind="stable")]
-        _, group = np.unique(
-            np.delete(table[ranks], axis, 1).reshape(len(ranks), 2 * partition.ndim - 2), axis=0, return_inverse=True
-        )
-        group = group.reshape(-1)
-        self.chain: list[int] = ranks[group == group[ranks == me][0]].tolist() if me in ranks else []
-        self.aligned = bool((np.bincount(group, lengths[ranks, axis]) == partition.shape[axis]).all())
+
+        # Those with the same bounds on all the other axes are in the same chain.
+        other_bounds = np.delete(table[ranks], axis, 1).reshape(len(ranks), 2 * (partition.ndim - 1))
+        _, chain_numbers = np.unique(other_bounds, axis=0, return_inverse=True)
+        chain_numbers = chain_numbers.reshape(-1)
+        self.chain: list[int] = []
+        """The ranks of this rank's chain, in the order of their rows. It is empty if this rank's block is."""
+        if partition.rank in ranks:
+            my_number = chain_numbers[ranks == partition.rank][0]
+            self.chain = ranks[chain_numbers == my_number].tolist()
+
+        rows_of_chains = np.bincount(chain_numbers, weights=extents[ranks, axis])
+        self.aligned = bool((rows_of_chains == partition.shape[axis]).all())
         """Whether every chain holds all the rows of its systems."""
-        self.longest_chain = int(np.bincount(group).max(initial=1))
-        self.most_systems = int(np.delete(lengths[ranks], axis, 1).prod(axis=1).max(initial=1))
+        self.longest_chain = int(np.bincount(chain_numbers).max(initial=1))
+        """The most ranks in any chain."""
+        systems_of_ranks = np.delete(extents[ranks], axis, 1).prod(axis=1)
+        self.most_systems = int(systems_of_ranks.max(initial=1))
+        """The most systems that any rank has rows of."""
 
     def view(self, array: np.ndarray) -> np.ndarray:
         """A coefficient as (outer, row, inner), or as (1, row, 1) if all systems share it."""
@@ -42,26 +59,25 @@ class Lines:
         return np.broadcast_to(array, self.partition.local_shape).reshape(self.shape)
 
     def on_any_rank(self, engine: Engine, flags: np.ndarray) -> np.ndarray:
-        """From a flag for each system, whether any rank of the chain has set it. Each rank combines a share of them."""
-        if len(self.chain) < 2:
+        """From a flag for each system, whether any rank of the chain has set it. Collective over the chain."""
+        chain = self.chain
+        if len(chain) < 2:
             return flags
-        chain, flags = self.chain, flags.copy()
-        shares = list(zip(chain, np.array_split(flags, len(chain)), strict=True))
-        votes = np.zeros((len(chain), len(dict(shares)[engine.rank])), bool)
-        engine.move(Exchange(shares, list(zip(chain, votes, strict=True))))
-        outcome = np.logical_or.reduce(votes)
-        engine.move(Exchange([(rank, outcome) for rank in chain], shares))
+        flags = flags.copy()
+        shares = np.array_split(flags, len(chain))  # views, one for each rank to combine
+        share_messages = list(zip(chain, shares, strict=True))
+        my_share = shares[chain.index(engine.rank)]
+        received = np.zeros((len(chain), len(my_share)), bool)
+        engine.move(Exchange(share_messages, list(zip(chain, received, strict=True))))
+        combined = np.logical_or.reduce(received)
+        engine.move(Exchange([(rank, combined) for rank in chain], share_messages))
         return flags
 
     def name(self, system: int) -> str:
-        """A system of this rank's, by its global indexes."""
+        """What error messages call one of this rank's systems: its global indexes, as in ``system [3, :, 7]``."""
         box = list(self.partition.box)
         del box[self.axis]
-        index = [
-            str(start + n)
-            for (start, _), n in zip(
-                box, np.unravel_index(system, boxes.extents(tuple(box))) if box else (), strict=True
-            )
-        ]
+        local_index = np.unravel_index(system, boxes.extents(tuple(box))) if box else ()
+        index = [str(start + n) for (start, _), n in zip(box, local_index, strict=True)]
         index.insert(self.axis, ":")
         return f"system [{', '.join(index)}]"

@@ -5,13 +5,25 @@ is in range. So every method solves it among the others, and only these few line
 
 The pinned row's equation then follows from the others, weighted by the left null vector. So that row must have one of
 the largest weights: in an upwind scheme they fall exponentially along the flow.
+
+While factoring:
+
+1. `find` the systems whose rows sum to zero.
+2. Estimate their left null vectors, and choose the rows to pin (`Singular`).
+3. Change the diagonal in those rows (`Singular.pinned`).
+4. Find the left null vectors exactly (`Singular.find_range`).
+
+While solving:
+
+5. Take from each right-hand side its part outside the range (`Singular.project`).
+6. Take the mean out of each solution (`Singular.subtract_mean`).
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +40,21 @@ from .lines import Lines
 
 _SHIFT = 2.0**-36
 """Added to a singular matrix's diagonal to find its left null vector: above round-off, and below other eigenvalues."""
+_TINY_SUM = 1e-280
+"""A smaller sum of squares may have lost terms to underflow."""
+_ENTRIES_AT_A_TIME = 2**18
+"""Bounds the temporary arrays of `find`."""
+
+
+class Found(NamedTuple):
+    """The systems whose rows sum to zero."""
+
+    systems: np.ndarray
+    """Those that this rank has rows of, by their local numbers."""
+    first: int
+    """The place of the first of these among those of all ranks."""
+    total: int
+    """How many there are on all ranks."""
 
 
 def _are_zero(lower: np.ndarray, diag: np.ndarray, upper: Any, dtype: np.dtype) -> np.ndarray:
@@ -37,156 +64,202 @@ def _are_zero(lower: np.ndarray, diag: np.ndarray, upper: Any, dtype: np.dtype) 
 
 
 def _size_of_rows(diag: np.ndarray, lower: np.ndarray) -> np.ndarray:
-    """For rows that sum to zero: the diagonal, unless it is small beside the rest of its row. It is never zero."""
+    """A nonzero scale for each row that sums to zero: its diagonal, unless that is small beside its other entries."""
     sizes = np.where(2 * np.abs(diag) >= np.abs(lower), diag, np.abs(lower))
     return np.where(sizes == 0, 1, sizes)
 
 
 def _sum_to_zero(lines: Lines, coefficients: Sequence[np.ndarray], rows: slice, systems: Any) -> Any:
+    """Whether these local ``rows`` all sum to zero, in each of the ``systems``, which index (outer, inner)."""
     partition, axis = lines.partition, lines.axis
     lower, diag, upper = (np.broadcast_to(c, lines.shape)[:, rows].transpose(0, 2, 1)[systems] for c in coefficients)
     k = np.arange(*partition.box[axis])[rows]
-    if not partition.periodic[axis] and k[0] == 0:
-        lower = np.where(k > 0, lower, 0)
-    if not partition.periodic[axis] and k[-1] == partition.shape[axis] - 1:
-        upper = np.where(k < k[-1], upper, 0) if len(k) > 1 else 0
+    if not partition.periodic[axis]:  # the first row's lower and the last row's upper are not in the matrix
+        if k[0] == 0:
+            lower = np.where(k > 0, lower, 0)
+        if k[-1] == partition.shape[axis] - 1:
+            upper = np.where(k < k[-1], upper, 0) if len(k) > 1 else 0
     return _are_zero(lower, diag, upper, diag.dtype).all(axis=-1)
 
 
-def find(engine: Engine, lines: Lines, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, int, int]:
-    """This rank's singular systems, the number of its first among all ranks', and how many there are. Collective."""
-    mine = np.zeros(0, np.int64)
-    if lines.chain:  # one row rules out nearly all
-        mine = np.flatnonzero(_sum_to_zero(lines, coefficients, slice(-1, None), ...))
-    if len(mine):
-        pieces = np.array_split(mine, len(mine) * lines.shape[1] // 2**18 + 1)
-        mine = np.concatenate(
-            [p[_sum_to_zero(lines, coefficients, slice(None), np.divmod(p, lines.shape[2]))] for p in pieces]
-        )
-    if not engine.reduce([len(mine) and lines.chain[-1] == engine.rank])[0]:
-        return mine[:0], 0, 0
-    if lines.chain:
-        ruled_out = np.ones(lines.shape[0] * lines.shape[2], bool)
-        ruled_out[mine] = False
-        mine = np.flatnonzero(~lines.on_any_rank(engine, ruled_out))
-    counts = engine.comm.allgather(len(mine) if lines.chain[:1] == [engine.rank] else 0)
-    return mine, sum(counts[: min(lines.chain[:1], default=0)]), sum(counts)
+def find(engine: Engine, lines: Lines, coefficients: Sequence[np.ndarray]) -> Found | None:
+    """Step 1: the systems whose rows all sum to zero, or None if no rank has any. Collective."""
+    chain = lines.chain
+    outer, rows, inner = lines.shape
+
+    # The candidates are those whose rows on this rank sum to zero. Its last row alone rules out nearly all.
+    candidates = np.zeros(0, np.int64)
+    if chain:
+        candidates = np.flatnonzero(_sum_to_zero(lines, coefficients, slice(-1, None), ...))
+    if len(candidates):
+        confirmed = []
+        for piece in np.array_split(candidates, len(candidates) * rows // _ENTRIES_AT_A_TIME + 1):
+            confirmed.append(piece[_sum_to_zero(lines, coefficients, slice(None), np.divmod(piece, inner))])
+        candidates = np.concatenate(confirmed)
+    ends_a_candidate = len(candidates) > 0 and chain[-1] == engine.rank
+    if not engine.reduce([ends_a_candidate])[0]:
+        return None
+
+    # A system is singular if it is a candidate on every rank of its chain.
+    systems = candidates
+    if chain:
+        ruled_out = np.ones(outer * inner, bool)
+        ruled_out[candidates] = False
+        systems = np.flatnonzero(~lines.on_any_rank(engine, ruled_out))
+
+    # The first rank of each chain counts them.
+    first_rank = chain[0] if chain else 0
+    counts = engine.comm.allgather(len(systems) if engine.rank == first_rank else 0)
+    if not any(counts):
+        return None
+    return Found(systems, first=sum(counts[:first_rank]), total=sum(counts))
 
 
 class Singular:
-    """The singular systems of a batch. The constructor chooses the rows to pin. It and all methods are collective.
+    """The systems whose rows sum to zero. The constructor is step 2, and is collective.
 
-    ``plan`` is a class like `Tridiagonal`, for systems that are known to be regular.
+    ``make_solver`` is called like `Tridiagonal`, for systems that are known to be regular.
     """
 
     def __init__(
         self,
         runtime: Runtime,
         lines: Lines,
-        found: tuple[np.ndarray, int, int],
+        found: Found,
         coefficients: Sequence[np.ndarray],
-        plan: Callable[..., Any],
+        make_solver: Callable[..., Any],
     ) -> None:
         self._runtime = runtime
         self._engine = context_of(runtime).engine
         self._lines = lines
-        self._systems, self._first, self.count = found
+        self._systems, self._first, self.total = found
         outer, inner = np.divmod(self._systems, max(lines.shape[2], 1))
         self._where = outer, slice(None), inner
+        """The index that picks these systems from a block, as (system, row)."""
         self._rows = lines.partition.indices()[lines.axis].ravel()
+        """The global numbers of this rank's rows."""
         self._length = lines.partition.shape[lines.axis]
 
         self._pins = np.full((len(self._systems), 1), self._length - 1)
         """The global row that is pinned in each system."""
         self._transposed = None
-        small, lower, self._diag, upper = self._transpose(coefficients)
-        balanced = _are_zero(lower, self._diag, upper, coefficients[1].dtype)
-        if self._engine.reduce([not balanced.all()])[0]:  # or else columns sum to zero too, and all weights are equal
-            # One step of inverse iteration gives the weights well enough to find the large ones.
-            sizes, irregular = self._sizes, 1 + np.cos(self._rows[:, None]) / 4  # so that no symmetry cancels them
-            self._transposed = plan(
-                small, lower, self._diag + _SHIFT * irregular * sizes, upper, dtype=self._diag.dtype
-            )
-            start = np.broadcast_to(irregular, small.local_shape)
-            weights = np.abs(self._transposed.solve(start) * sizes).T
-            largest = self._over_rows(weights.max(axis=1, initial=0), MPI.MAX)
-            candidates = np.where(weights >= largest / 4, self._rows, 0)
-            self._pins = self._over_rows(candidates.max(axis=1, initial=0), MPI.MAX).astype(int)
+        """The solver of the transposed systems, if they are needed."""
+        layout, lower, self._diag, upper = self._transpose(coefficients)
+        columns_sum_to_zero = _are_zero(lower, self._diag, upper, coefficients[1].dtype).all()
+        if not self._engine.reduce([not columns_sum_to_zero])[0]:
+            return  # all weights are equal, so the last row will do
+
+        # One step of inverse iteration gives the weights well enough to find the large ones.
+        irregular = 1 + np.cos(self._rows[:, None]) / 4  # so that no symmetry cancels them
+        shifted_diag = self._diag + _SHIFT * irregular * self._sizes
+        self._transposed = make_solver(layout, lower, shifted_diag, upper, dtype=self._diag.dtype)
+        start = np.broadcast_to(irregular, layout.local_shape)
+        weights = np.abs(self._transposed.solve(start) * self._sizes).T
+        # Pin the last row that has at least a quarter of the largest weight.
+        largest = self._over_rows(weights.max(axis=1, initial=0), MPI.MAX)
+        candidates = np.where(weights >= largest / 4, self._rows, 0)
+        self._pins = self._over_rows(candidates.max(axis=1, initial=0), MPI.MAX).astype(int)
 
     def _transpose(self, coefficients: Sequence[np.ndarray]) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray]:
-        """A layout of just these systems, as (row, system), and their transposes' lower, diag and upper on it."""
+        """A layout of just these systems, as (row, system), and their transposes' lower, diag and upper. Collective.
+
+        It also sets ``_sizes``, the scale of each row.
+        """
         lines, partition = self._lines, self._lines.partition
         periodic = partition.periodic[lines.axis]
-        small = Layout.from_local(
+        layout = Layout.from_local(
             (partition.slices[lines.axis].start, self._first),
             (lines.shape[1], len(self._systems)),
             periodic=(periodic, False),
             runtime=self._runtime,
         )
-        wide = np.result_type(coefficients[0], np.float64)
-        lower, upper = (np.broadcast_to(c, lines.shape)[self._where].T.astype(wide) for c in coefficients[::2])
-        first, last = (self._rows == 0, self._rows == self._length - 1) if not periodic else (slice(0), slice(0))
-        lower[first] = upper[last] = 0
+        lower, _, upper = coefficients
+        double = np.result_type(lower, np.float64)
+        lower = np.broadcast_to(lower, lines.shape)[self._where].T.astype(double)
+        upper = np.broadcast_to(upper, lines.shape)[self._where].T.astype(double)
+        self._clear_corners(lower, upper)
         diag = -(lower + upper)  # which makes the rows sum to zero in double precision, whatever the caller's was
         self._sizes = _size_of_rows(diag, lower)
-        from_above, from_below = (
-            with_neighbours(self._engine, partition_of(small), upper, 0),
-            with_neighbours(self._engine, partition_of(small), lower, 0),
-        )
-        lower = np.broadcast_to(arrays.window(from_above, 0, 0, len(diag)), diag.shape).copy()
-        upper = np.broadcast_to(arrays.window(from_below, 0, 2, len(diag) + 2), diag.shape).copy()
-        lower[first] = upper[last] = 0
-        return small, lower, diag, upper
+
+        # Row k of the transpose has upper[k-1] for its lower, and lower[k+1] for its upper.
+        padded_upper = with_neighbours(self._engine, partition_of(layout), upper, 0)
+        padded_lower = with_neighbours(self._engine, partition_of(layout), lower, 0)
+        lower = np.broadcast_to(arrays.window(padded_upper, 0, 0, len(diag)), diag.shape).copy()
+        upper = np.broadcast_to(arrays.window(padded_lower, 0, 2, len(diag) + 2), diag.shape).copy()
+        self._clear_corners(lower, upper)
+        return layout, lower, diag, upper
+
+    def _clear_corners(self, lower: np.ndarray, upper: np.ndarray) -> None:
+        """Unless the systems are cyclic, zero the first row's lower and the last row's upper, as (row, system)."""
+        if not self._lines.partition.periodic[self._lines.axis]:
+            lower[self._rows == 0] = 0
+            upper[self._rows == self._length - 1] = 0
 
     def pinned(self, diag: np.ndarray) -> np.ndarray:
-        """The diagonal of the regular systems that stand for these."""
+        """Step 3: the diagonal with the pinned rows' entries enlarged, in a copy if there are any. Not collective."""
         system, row = np.nonzero(self._pins == self._rows)
         if not len(system):
             return diag
         shape = self._lines.shape
         added = self._sizes[row, system]
-        at: tuple[Any, ...]
-        alike = not np.ptp(row) and (added == added[0]).all()
-        if diag.shape[0] * diag.shape[2] == 1 and len(system) == shape[0] * shape[2] and alike:
-            diag, at = diag.copy(), ([0], row[:1], [0])  # all systems still share it
+        is_shared = diag.shape[0] * diag.shape[2] == 1
+        all_are_pinned = len(system) == shape[0] * shape[2]
+        pinned_alike = (row == row[0]).all() and (added == added[0]).all()
+        if is_shared and all_are_pinned and pinned_alike:  # all systems can still share it
+            diag = diag.copy()
+            diag[0, row[:1], 0] += added[:1]
         else:
-            diag, at = np.broadcast_to(diag, shape).copy(), (self._where[0][system], row, self._where[2][system])
-        diag[at] += added[: len(at[0])]
+            outer, _, inner = self._where
+            diag = np.broadcast_to(diag, shape).copy()
+            diag[outer[system], row, inner[system]] += added
         return diag
 
     def find_range(self) -> None:
-        """The range is orthogonal to the solution of the pinned transpose, with a source in the pinned row."""
+        """Step 4: find each system's left null vector, of norm 1, which defines its range. Collective.
+
+        It is the solution of the pinned transpose, with a source in the pinned row.
+        """
         self._weights = np.full((1, 1), self._length**-0.5)
         if self._transposed:
-            source = self._sizes * (self._pins == self._rows).T
+            is_pinned = (self._pins == self._rows).T
+            source = self._sizes * np.where(is_pinned, 1.0, 0.0)
             self._transposed.update(diag=self._diag + source)
             weights = self._transposed.solve(source).T
             self._weights = weights / np.sqrt(self._sums(np.abs(weights) ** 2).real)
         del self._transposed, self._diag, self._sizes
 
     def project(self, context: Context, rhs: np.ndarray, refuse: bool) -> np.ndarray:
-        """The part of these systems' right-hand sides that is in range, to be `put` in their place."""
+        """Step 5: the part of these systems' right-hand sides that is in range, to be `put` in their place. Collective.
+
+        With ``refuse``, it raises if a part outside the range is more than sqrt(eps) of the norm of all of ``rhs``.
+        """
         b = rhs[self._where]
-        outside, squares = self._sums(self._weights * b), self._sums(np.abs(b).astype(float) ** 2).real
-        limit = np.finfo(rhs.dtype).eps
+        outside = self._sums(self._weights * b)
+        squares = self._sums(np.abs(b).astype(float) ** 2).real
+        eps = np.finfo(rhs.dtype).eps
         # A line may be all round-off, so what counts is the norm of the whole. It is taken only when in doubt.
-        out_of_range = (outside != 0) & ~((squares > 1e-280) & (squares < np.inf))
-        if refuse and self._engine.reduce([((np.abs(outside) ** 2 > limit * squares) | out_of_range).any()])[0]:
-            share = np.abs(outside[:, 0]) / self._norm(rhs)
-            with context.checking("Tridiagonal.solve", agree=True):
-                for n in np.flatnonzero(share**2 > limit)[:1]:
-                    raise IncompatibleRHSError(
-                        f"{self._lines.name(self._systems[n])} is singular, as all its rows sum to zero, and "
-                        f"{share[n]:.1e} of the right-hand side's norm lies outside its range: "
-                        "correct it, or plan with incompatible='project'"
-                    )
+        squares_are_reliable = (squares > _TINY_SUM) & (squares < np.inf)
+        cannot_tell = (outside != 0) & ~squares_are_reliable
+        if refuse:
+            in_doubt = (np.abs(outside) ** 2 > eps * squares) | cannot_tell
+            if self._engine.reduce([in_doubt.any()])[0]:
+                fraction = np.abs(outside[:, 0]) / self._norm(rhs)
+                with context.checking("Tridiagonal.solve", agree=True):
+                    incompatible = np.flatnonzero(fraction**2 > eps)
+                    if len(incompatible):
+                        n = incompatible[0]
+                        raise IncompatibleRHSError(
+                            f"{self._lines.name(self._systems[n])} is singular, as all its rows sum to zero, and "
+                            f"{fraction[n]:.1e} of the right-hand side's norm lies outside its range: "
+                            "correct it, or plan with incompatible='project'"
+                        )
         return b - outside * self._weights.conj()
 
     def _norm(self, array: np.ndarray) -> float:
-        """Of the whole array, even if its squares overflow or underflow."""
+        """The 2-norm of a distributed array, even if its squares overflow or underflow. Collective."""
         flat = array.reshape(-1).view(array.real.dtype)
         squares = self._engine.reduce([np.einsum("i,i", flat, flat, dtype=float)])[0]
-        if 1e-280 < squares < np.inf:
+        if _TINY_SUM < squares < np.inf:
             return math.sqrt(squares)
         largest = self._engine.reduce([np.abs(flat).max(initial=0)], MPI.MAX)[0] or 1.0
         return float(largest * np.sqrt(self._engine.reduce([np.square(flat / largest).sum()])[0]))
@@ -195,19 +268,19 @@ class Singular:
         """Write what `project` returned among the other systems' right-hand sides. Not collective."""
         x[self._where] = values
 
-    def center(self, x: np.ndarray) -> None:
-        """Take the mean out of each solution."""
+    def subtract_mean(self, x: np.ndarray) -> None:
+        """Step 6: take the mean out of each of these systems' solutions. Collective."""
         values = x[self._where]
         x[self._where] = values - self._sums(values) / self._length
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
-        """Over all the rows of each of this rank's systems, as a column."""
+        """The sum of (system, row) values over all the rows of each system, as a column. Collective."""
         return self._over_rows(values.sum(axis=1, dtype=np.result_type(values, np.float64)), MPI.SUM)
 
     def _over_rows(self, values: np.ndarray, op: MPI.Op) -> np.ndarray:
-        """Combine one number for each system over the ranks that hold its rows. A rank without the system gives 0."""
-        everyones = np.zeros(self.count, np.result_type(values, np.float64))
-        mine = everyones[self._first :][: len(self._systems)]
+        """Reduce one number for each system over the ranks, of which those without the system give 0. Collective."""
+        everyones = np.zeros(self.total, np.result_type(values, np.float64))
+        mine = everyones[self._first : self._first + len(self._systems)]
         mine[:] = values
         self._engine.move(Reduction(everyones, op))
         return mine[:, None]

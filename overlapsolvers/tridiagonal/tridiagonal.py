@@ -1,8 +1,26 @@
-"""`Tridiagonal`: one system along an axis for each position on the others, factored once."""
+"""`Tridiagonal`: one system along an axis for each position on the others, factored once.
+
+The Thomas algorithm is in ``thomas.py``, and the methods that distribute it are in ``a2a.py``, ``shift.py`` and
+``reduced.py``. Their plain twin is ``textbook/tdma.py``. This file chooses a method, and sees to the systems that the
+Thomas algorithm cannot solve by itself. Factoring (`Tridiagonal._factor_views`) is:
+
+1. Find the systems whose rows sum to zero, and choose a row to pin in each (``singular.py``).
+2. Keep the coefficients.
+3. Factor by the method, without pivoting.
+4. Factor again, with pivoting, the systems for which that was not safe (``pivoting.py``).
+
+Solving (`Tridiagonal._solve`) is:
+
+5. Project the singular systems' right-hand sides onto their range.
+6. Solve: with pivoting where that is needed, and else by the method.
+7. Take the mean out of the singular systems' solutions.
+8. Check that the solutions are finite.
+"""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,19 +37,19 @@ from ..options import FixedOptions
 from ..runtime.context import Context
 from ..runtime.runtime import context_of
 from . import singular
-from .a2a import WholeLines
+from .a2a import A2A
 from .lines import Lines
 from .pivoting import Pivoting
 from .reduced import Reduced
-from .rows import Diagonals, too_risky
 from .shift import LAG, Shift
+from .thomas import Diagonals, too_risky
 
 _NAMES = ("lower", "diag", "upper")
-_LEAST_BATCH = 64  # systems: fewer do not repay a step of the pipeline
+_LEAST_BATCH = 64  # systems: fewer do not repay a stage of the pipeline
 
 
 def checked_options(method: Any, incompatible: Any, tuning: Any) -> dict[str, Any]:
-    """For `Tridiagonal`, and for what passes these on to it."""
+    """Check these options of `Tridiagonal`, for it or for a class that passes them on. Not collective."""
     return {
         "method": checks.one_of(method, "method", "auto", "a2a", "shift", "reduced"),
         "incompatible": checks.one_of(incompatible, "incompatible", "raise", "project"),
@@ -106,33 +124,34 @@ class Tridiagonal(FixedOptions):
                 if not -layout.ndim <= checks.whole_number(axis, "axis", -layout.ndim) < layout.ndim:
                     raise ValueError(f"axis must be below {layout.ndim}, not {axis}")
                 self.axis = int(axis) % layout.ndim
-                same.update(options := checked_options(method, incompatible, tuning))
+                options = checked_options(method, incompatible, tuning)
+                same.update(options)
                 self._refuse = incompatible == "raise"
                 given = [checks.numeric(c, name) for c, name in zip((lower, diag, upper), _NAMES, strict=True)]
                 dtype = None if dtype is None else checks.float_dtype(dtype)
                 same.update(layout=partition_of(layout).fingerprint, axis=self.axis, dtype=dtype)
             self.dtype = dtype or working_dtype(context.engine, lower, diag, upper)
-            self._lines = lines = Lines(partition_of(layout), self.axis)
-            self._regrid: dict[np.dtype, tuple[Redistribute, Redistribute]] = {}
+            self._lines = Lines(partition_of(layout), self.axis)
             self._slabs: Layout | None = None
-            if not lines.aligned:  # blocks that do not line up are moved to slabs first
+            self._slab_moves_by_dtype: dict[np.dtype, tuple[Redistribute, Redistribute]] = {}
+            if not self._lines.aligned:  # blocks that do not line up are moved to slabs first
                 self._slabs = Layout(layout.shape, periodic=layout.periodic, runtime=layout.runtime)
-                self._lines = lines = Lines(partition_of(self._slabs), self.axis)
-            ranks = lines.longest_chain
-            pipelined = ranks == 1 or (ranks > 2 and lines.most_systems >= 1024 * ranks)
-            self.method = method if method != "auto" else "shift" if pipelined else "reduced"
+                self._lines = Lines(partition_of(self._slabs), self.axis)
+            self.method = self._chosen_method() if method == "auto" else method
             self.batch = options["tuning"].get("batch") or self._chosen_batch()
             self._solver = self._make_solver(context)
             self._kept: list[np.ndarray] = [np.empty(0)] * 3
+            """The copies of lower, diag and upper."""
             self._singular: singular.Singular | None = None
             self._pivoting: Pivoting | None = None
             self._failure = ""
+            """Why the last factoring failed, if it did."""
             self._factor(context, "Tridiagonal", given)
 
     def update(
         self, lower: ArrayLike | None = None, diag: ArrayLike | None = None, upper: ArrayLike | None = None
     ) -> None:
-        """Replace the coefficients that are given, in the same storage, and factor again.
+        """Replace the coefficients that are given, in the same storage, and factor again. Collective.
 
         After a singular system or a coefficient that is not finite, `solve` raises until an update succeeds.
         """
@@ -140,72 +159,98 @@ class Tridiagonal(FixedOptions):
             self._factor(context, "Tridiagonal.update", [lower, diag, upper])
 
     def solve(self, rhs: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
-        """This rank's block of the solution. ``out`` may be ``rhs``."""
+        """This rank's block of the solution. ``out`` may be ``rhs``. Collective."""
         shape = self.layout.local_shape
         with context_of(self.layout.runtime) as context, np.errstate(all="ignore"):
             with context.checking("Tridiagonal.solve") as same:
                 if self._failure:
                     raise ValueError(f"the last update failed ({self._failure}): call update with good coefficients")
                 data = checks.numeric(rhs, "rhs")
-                dtype = same["rhs's dtype"] = (
-                    np.result_type(self.dtype, np.complex64) if data.dtype.kind == "c" else self.dtype
-                )
+                dtype = np.result_type(self.dtype, np.complex64) if data.dtype.kind == "c" else self.dtype
+                same["rhs's dtype"] = dtype
                 data = checks.clean(data, "rhs", shape, dtype)
                 checks.check_out(out, shape, dtype)
             in_place = out is not None and out.ctypes.data == data.ctypes.data
-            result = arrays.direct(out, shape, dtype, *(() if in_place else (data,)))
+            must_not_overlap = () if in_place else (data,)
+            result = arrays.direct(out, shape, dtype, *must_not_overlap)
             if self._slabs is None:
                 self._solve(context, data, result)
             else:
-                there, back = self._moves(dtype)
-                self._solve(context, moved := there(data), moved)
-                back(moved, result)
+                to_slabs, from_slabs = self._slab_moves(dtype)
+                moved = to_slabs(data)
+                self._solve(context, moved, moved)
+                from_slabs(moved, result)
             return arrays.deliver(result, out)
 
     def _solve(self, context: Context, data: np.ndarray, result: np.ndarray) -> None:
-        rhs, x = data.reshape(self._lines.shape), result.reshape(self._lines.shape)
-        if self._singular:
+        """Steps 5 to 8, on blocks that line up. Collective."""
+        rhs = data.reshape(self._lines.shape)
+        x = result.reshape(self._lines.shape)
+        if self._singular:  # 5
             in_range = self._singular.project(context, rhs, self._refuse)
-            if not np.may_share_memory(rhs, x):
+            if not np.may_share_memory(rhs, x):  # the caller's right-hand side must not change
                 context.engine.copy(rhs, x)
-            self._singular.put(rhs := x, in_range)
-        pivoting = self._pivoting
+            rhs = x
+            self._singular.put(rhs, in_range)
+
+        pivoting = self._pivoting  # 6
         if pivoting:  # first, as x may be rhs
             solutions = pivoting.solve(rhs)
         if self._solver and not (pivoting and pivoting.has_all):
             self._solver.solve(rhs, x)
         if pivoting:
             pivoting.put(x, solutions)
-        if self._singular:
-            self._singular.center(x)
-        # Elimination carries a NaN anywhere in a system to all its rows, so one row tells. Unchecked, it is passed on.
-        with context.checking("Tridiagonal.solve", agree=context.check):
-            if context.check and not (finite := np.isfinite(x[:, :1])).all():
-                system = self._lines.name(int(finite.argmin()))
-                raise NonFiniteError(f"the solution of {system} is not finite: rhs holds a NaN, or is too large")
 
-    def _moves(self, dtype: np.dtype) -> tuple[Redistribute, Redistribute]:
-        if dtype not in self._regrid:
-            ends = self.layout, self._slabs or self.layout
-            self._regrid[dtype] = Redistribute(*ends, dtype=dtype), Redistribute(*ends[::-1], dtype=dtype)
-        return self._regrid[dtype]
+        if self._singular:  # 7
+            self._singular.subtract_mean(x)
+
+        with context.checking("Tridiagonal.solve", agree=context.check):  # 8
+            if context.check:  # or else a NaN is passed on
+                finite = np.isfinite(x[:, :1])  # elimination carries a NaN to all rows of its system, so one row tells
+                if not finite.all():
+                    system = self._lines.name(int(finite.argmin()))
+                    raise NonFiniteError(f"the solution of {system} is not finite: rhs holds a NaN, or is too large")
+
+    def _slab_moves(self, dtype: np.dtype) -> tuple[Redistribute, Redistribute]:
+        """The moves from the caller's layout to slabs and back. Collective when first asked for a dtype."""
+        if dtype not in self._slab_moves_by_dtype:
+            assert self._slabs is not None
+            to_slabs = Redistribute(self.layout, self._slabs, dtype=dtype)
+            from_slabs = Redistribute(self._slabs, self.layout, dtype=dtype)
+            self._slab_moves_by_dtype[dtype] = to_slabs, from_slabs
+        return self._slab_moves_by_dtype[dtype]
+
+    def _chosen_method(self) -> str:
+        """The method that ``"auto"`` stands for."""
+        ranks = self._lines.longest_chain
+        if ranks == 1 or (ranks > 2 and self._lines.most_systems >= 1024 * ranks):
+            return "shift"
+        return "reduced"
 
     def _chosen_batch(self) -> int:
-        """Few batches, as each costs a message; but enough that shift's pipeline fills in a small part of the time."""
-        lines = self._lines
-        count = 8 * LAG * (lines.longest_chain - 1) if self.method == "shift" else 2
-        return max(-(-lines.most_systems // max(count, 1) // 16) * 16, _LEAST_BATCH)
+        """The default number of systems in a batch, which is a multiple of 16.
 
-    def _make_solver(self, context: Context) -> Shift | Reduced | WholeLines | None:
-        lines = self._lines
+        Batches are few, as each costs a message; but enough that shift's pipeline fills in a small part of the time.
+        """
+        stages_to_fill = LAG * (self._lines.longest_chain - 1)
+        batches = max(8 * stages_to_fill, 1) if self.method == "shift" else 2
+        size = 16 * math.ceil(self._lines.most_systems / (16 * batches))
+        return max(size, _LEAST_BATCH)
+
+    def _make_solver(self, context: Context) -> Shift | Reduced | A2A | None:
+        """The method's object, or None if this rank has no part in it."""
+        lines, engine = self._lines, context.engine
         if self.method == "a2a" and all(self.layout.shape):
-            return WholeLines(context.engine, lines.partition, self.axis, self.dtype, self.batch)
+            return A2A(engine, lines.partition, self.axis, self.dtype, self.batch)
         if not lines.chain:
             return None
-        kind = Reduced if self.method == "reduced" and len(lines.chain) > 1 else Shift
-        return kind(context.engine, lines.shape, self.dtype, self.layout.periodic[self.axis], self.batch, lines.chain)
+        cyclic = self.layout.periodic[self.axis]
+        if self.method == "reduced" and len(lines.chain) > 1:
+            return Reduced(engine, lines.shape, self.dtype, cyclic, self.batch, lines.chain)
+        return Shift(engine, lines.shape, self.dtype, cyclic, self.batch, lines.chain)
 
     def _factor(self, context: Context, name: str, given: Sequence[Any]) -> None:
+        """Check lower, diag and upper, where None keeps the old one, and factor. Errors cite ``name``. Collective."""
         lines, engine = self._lines, context.engine
         with context.checking(name) as same:
             checked = {
@@ -217,7 +262,8 @@ class Tridiagonal(FixedOptions):
         views = list(self._kept)
         for n, array in checked.items():
             if self._slabs is not None:
-                array = self._moves(self.dtype)[0](np.broadcast_to(array, self.layout.local_shape))
+                to_slabs, _ = self._slab_moves(self.dtype)
+                array = to_slabs(np.broadcast_to(array, self.layout.local_shape))
             views[n] = lines.view(array)
             if self._kept[n].shape != views[n].shape:
                 self._kept[n] = engine.zeros(views[n].shape, self.dtype)
@@ -232,56 +278,64 @@ class Tridiagonal(FixedOptions):
         self._failure = ""
 
     def _factor_views(self, context: Context, name: str, views: list[np.ndarray], new: list[int]) -> None:
-        """``views`` are lower, diag and upper. Those that are ``new`` are still the caller's arrays."""
-        lines, engine, length = self._lines, context.engine, self.layout.shape[self.axis]
-        self._singular = self._pivoting = None
+        """Steps 1 to 4, on lower, diag and upper. The ``new`` ones are still the caller's arrays. Collective."""
+        lines, engine = self._lines, context.engine
+        length = self.layout.shape[self.axis]
+        self._singular = None
+        self._pivoting = None
 
         # 1. Find the systems whose rows sum to zero.
-        if found := self._find_singular(views):
-            self._singular = singular.Singular(
-                self.layout.runtime, lines, found, views, functools.partial(_Regular, method="reduced")
-            )
+        found = self._find_singular(views)
+        if found:
+            make_solver = functools.partial(_Regular, method="reduced")
+            self._singular = singular.Singular(self.layout.runtime, lines, found, views, make_solver)
 
         # 2. Keep the coefficients. Whole arrays are copied while they are factored, which saves a pass over each.
-        late = not found and self.method != "a2a" and views[0].shape == views[2].shape
+        kernels_may_copy = not found and self.method != "a2a" and views[0].shape == views[2].shape
         for n in new:
-            flags = views[n].flags
-            if not (late and views[n].shape == lines.shape and flags.c_contiguous and flags.aligned):
+            whole = views[n].shape == lines.shape and views[n].flags.c_contiguous and views[n].flags.aligned
+            if not (kernels_may_copy and whole):
                 engine.copy(views[n], self._kept[n])
                 views[n] = self._kept[n]
         lower, diag, upper = self._kept
         if lower.shape != upper.shape:  # fewer kinds of kernel to compile
             lower, upper = (np.require(np.broadcast_to(c, lines.shape), None, ["C", "W"]) for c in (lower, upper))
-        coefficients = [lower, self._singular.pinned(diag) if self._singular else diag, upper]
+        if self._singular:
+            diag = self._singular.pinned(diag)
+        coefficients = [lower, diag, upper]
 
         # 3. Factor without pivoting.
-        shared = not engine.reduce([any(c.shape[0] * c.shape[2] > 1 for c in coefficients)])[0]
+        vary_here = any(c.shape[0] * c.shape[2] > 1 for c in coefficients)
+        shared = not engine.reduce([vary_here])[0]
         risky = np.zeros(0, bool)
         if self._solver:
-            matrix = Diagonals(views if late else coefficients, coefficients, shared)
-            risky = too_risky(self._solver.factor(matrix, length), length)
+            given = views if kernels_may_copy else coefficients
+            risk = self._solver.factor(Diagonals(given, coefficients, shared), length)
+            risky = too_risky(risk, length)
 
         # 4. Factor again, with pivoting, the systems for which that was not safe.
         if engine.reduce([risky.any()])[0]:
-            if isinstance(self._solver, WholeLines):
+            if isinstance(self._solver, A2A):
                 risky = self._solver.flags_of_block(risky)
-            self._pivoting = Pivoting(context, name, lines, risky if lines.chain else risky[:0], coefficients)
+            if not lines.chain:  # an empty block has no systems
+                risky = np.zeros(0, bool)
+            self._pivoting = Pivoting(context, name, lines, risky, coefficients)
 
-        if self._singular:
+        if self._singular:  # for step 5
             self._singular.find_range()
 
-    def _find_singular(self, coefficients: Sequence[np.ndarray]) -> tuple[np.ndarray, int, int] | None:
-        found = singular.find(context_of(self.layout.runtime).engine, self._lines, coefficients)
-        return found if found[2] else None
+    def _find_singular(self, coefficients: Sequence[np.ndarray]) -> singular.Found | None:
+        """The systems whose rows sum to zero, or None if no rank has any. Collective."""
+        return singular.find(context_of(self.layout.runtime).engine, self._lines, coefficients)
 
 
 def singular_systems(solver: Tridiagonal) -> int:
-    """The door from a `Tridiagonal` to how many of its systems, on all ranks, have rows that sum to zero."""
-    return solver._singular.count if solver._singular else 0
+    """How many of a solver's systems, on all ranks, have rows that sum to zero. Not collective."""
+    return solver._singular.total if solver._singular else 0
 
 
 class _Regular(Tridiagonal):
-    """For systems that are known not to be singular."""
+    """A `Tridiagonal` that does not look for rows that sum to zero, for the systems that `Singular` itself solves."""
 
     def _find_singular(self, coefficients: Sequence[np.ndarray]) -> None:
         return None
