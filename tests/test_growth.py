@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import overlapsolvers as ovs
-from overlapsolvers.fft.panels import Panels, Ring
-from overlapsolvers.fft.shelves import Shelves
+from overlapsolvers.fft.panels import BufferPool, Panels
+from overlapsolvers.fft.row_buffer import RowBuffer
 from overlapsolvers.layout.all_to_all import between_blocks
 from overlapsolvers.layout.ghosts import routes
 from overlapsolvers.layout.partition import Partition
@@ -42,8 +42,8 @@ def plan_six_steps(partition):
     def columns(chunk):
         return edges[:-1], edges[1:]
 
-    panels = Panels(vector, (4096, 4096), 2, columns, 1, Ring(np.dtype(float)), "input")
-    Shelves(types.SimpleNamespace(rank=0), [chunk.panel for chunk in panels.chunks], columns, edges, np.empty(0))
+    panels = Panels(vector, (4096, 4096), 2, columns, 1, BufferPool(np.dtype(float)), "input")
+    RowBuffer(types.SimpleNamespace(rank=0), [chunk.panel for chunk in panels.chunks], columns, edges, np.empty(0))
 
 
 def levels(layout):

@@ -1,4 +1,8 @@
-"""`FFT`: the Fourier transform of one long, distributed vector."""
+"""`FFT`: the Fourier transform of one long, distributed vector.
+
+This file checks the arguments and picks one of the two methods in ``methods.py``. Both rest on ``six_step.py``, whose
+plain twin is ``textbook/six_step.py``.
+"""
 
 from __future__ import annotations
 
@@ -81,8 +85,11 @@ class FFT(FixedOptions):
                     raise ValueError(f"layout must have one axis, of 1 to 2**48 points, but has shape {layout.shape}")
                 self.dtype = checks.float_dtype(dtype)
                 transposed = checks.one_of(order, "order", "natural", "transposed") == "transposed"
-                norm = checks.one_of("backward" if norm is None else norm, "norm", "backward", "ortho", "forward")
-                planner, switches = Planner(effort, wisdom), checks.tuning(tuning, "chunk", "tile")
+                if norm is None:
+                    norm = "backward"
+                norm = checks.one_of(norm, "norm", "backward", "ortho", "forward")
+                planner = Planner(effort, wisdom)
+                switches = checks.tuning(tuning, "chunk", "tile")
                 same.update(
                     layout=partition_of(layout).fingerprint,
                     dtype=self.dtype,
@@ -93,47 +100,60 @@ class FFT(FixedOptions):
                 )
             (n,) = layout.shape
             self._method: Direct | Bluestein
-            if shape := factors(n):
+            shape = factors(n)
+            if shape is not None:
                 self._method = Direct(layout, shape, self.dtype, planner, switches, transposed)
             else:
                 self._method = Bluestein(layout, self.dtype, planner, switches)
-        self.method = "six-step" if shape else "bluestein"
-        self.target, self.factors = self._method.target, self._method.shape
-        self._scales = {"backward": (1.0, 1 / n), "ortho": (1 / math.sqrt(n),) * 2, "forward": (1 / n, 1.0)}[norm]
+        self.method = "bluestein" if shape is None else "six-step"
+        self.target = self._method.target
+        self.factors = self._method.shape
+        self._complex_dtype = np.result_type(self.dtype, np.complex64)
+        scales = {"backward": (1.0, 1 / n), "ortho": (1 / math.sqrt(n), 1 / math.sqrt(n)), "forward": (1 / n, 1.0)}
+        self._forward_scale, self._inverse_scale = scales[norm]
         planner.warn()
 
     def forward(self, x: ArrayLike, out: np.ndarray | None = None, overwrite: bool = False) -> np.ndarray:
-        """This rank's block of the spectrum, in `target`.
+        """This rank's block of the spectrum of ``x``, in the layout `target`. Collective.
 
         ``out`` may be ``x``. ``overwrite=True`` lets the transform destroy ``x``, and so do without a third vector.
         """
         return self._transform(x, out, overwrite, inverse=False)
 
     def inverse(self, x: ArrayLike, out: np.ndarray | None = None, overwrite: bool = False) -> np.ndarray:
-        """This rank's block of the vector whose spectrum is ``x``. The options are as for `forward`."""
+        """This rank's block of the vector whose spectrum is ``x``, with options as for `forward`. Collective."""
         return self._transform(x, out, overwrite, inverse=True)
 
     def frequencies(self, d: float = 1.0) -> np.ndarray:
         """The frequency of each entry of this rank's spectrum, for samples ``d`` apart. Not collective."""
         if not checks.real_number(d, "d"):
             raise ValueError("d, the distance between samples, must not be zero")
-        (n,), k = self.layout.shape, self._method.indexes()
-        highest = n // 2 if self.dtype.kind == "f" else (n - 1) // 2
+        (n,) = self.layout.shape
+        k = self._method.indexes()
+        highest = n // 2 if self.dtype.kind == "f" else (n - 1) // 2  # any k above it is a negative frequency
         return np.where(k > highest, k - n, k) * (1 / (n * d))
 
     def _transform(self, x: ArrayLike, out: np.ndarray | None, overwrite: bool, *, inverse: bool) -> np.ndarray:
-        ends = (
-            (self.layout.local_shape, self.dtype),
-            (self.target.local_shape, np.result_type(self.dtype, np.complex64)),
-        )
-        source, target = ends[::-1] if inverse else ends
+        """Check the arrays, choose where the result is written, and run the method. Collective."""
+        if inverse:
+            x_shape, x_dtype = self.target.local_shape, self._complex_dtype
+            out_shape, out_dtype = self.layout.local_shape, self.dtype
+        else:
+            x_shape, x_dtype = self.layout.local_shape, self.dtype
+            out_shape, out_dtype = self.target.local_shape, self._complex_dtype
         with context_of(self.layout.runtime) as context:
             with context.checking("FFT.inverse" if inverse else "FFT.forward"):
-                data = checks.clean(x, "x", *source)
-                checks.check_out(out, *target)
+                data = checks.clean(x, "x", x_shape, x_dtype)
+                checks.check_out(out, out_shape, out_dtype)
             # The six steps have read all their input before they write, so it may overlap the output in any way.
-            in_place = self.method == "six-step" or (out is not None and out.ctypes.data == data.ctypes.data)
-            result = arrays.direct(out, *target, *(() if in_place else (data,)))
-            destroy = bool(overwrite) and data.flags.writeable and not np.may_share_memory(data, result)
-            (self._method.inverse if inverse else self._method.forward)(data, result, self._scales[inverse], destroy)
+            # Bluestein's method writes as it reads, so the two must start at the same address, or else lie apart.
+            if self.method == "six-step" or (out is not None and out.ctypes.data == data.ctypes.data):
+                result = arrays.direct(out, out_shape, out_dtype)
+            else:
+                result = arrays.direct(out, out_shape, out_dtype, data)
+            overwrite = bool(overwrite) and data.flags.writeable and not np.may_share_memory(data, result)
+            if inverse:
+                self._method.inverse(data, result, self._inverse_scale, overwrite)
+            else:
+                self._method.forward(data, result, self._forward_scale, overwrite)
             return arrays.deliver(result, out)

@@ -1,10 +1,22 @@
-"""The two ways to a transform: the six steps on the length itself, or Bluestein's on a longer one."""
+"""The two ways to a transform of length n: `Direct`, by the six steps of ``six_step.py``, or `Bluestein`.
+
+Bluestein's method serves an n without two factors of similar size. As j k = (j^2 + k^2 - (k - j)^2) / 2, the transform
+is a convolution with the chirp c[j] = exp(-pi i j^2 / n)::
+
+    X[k] = c[k]  sum over j of  (x[j] c[j])  conj(c[k - j])
+
+B1. Multiply x by the chirp.
+B2. Pad it with zeros to a length that factors well, and transform it: steps 1 to 5.
+B3. Multiply by the filter, which is the transform of conj(c), made once.
+B4. Transform back: steps 5 to 1.
+B5. Multiply by the chirp.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,42 +24,62 @@ from ..layout.layout import Layout
 from ..runtime.engine import Engine
 from ..runtime.runtime import context_of
 from ..runtime.work import OverRange
-from .panels import Panels
+from .panels import Panels, ceil_divide
 from .plans import Planner
-from .shelves import Shelves
+from .row_buffer import RowBuffer
 from .six_step import SixStep, unit_roots
 
 SHORT = 256
 """Up to this length, any factors will do."""
 
+# How many entries NumPy is given at a time, to keep its temporaries small.
+_CHIRP_PIECE = 2**16
+_PRODUCT_PIECE = 2**14
+
 
 def factors(n: int) -> tuple[int, int] | None:
-    """The two factors of n that are nearest to each other, if they are near enough for rows to stay short."""
+    """The two factors of n that are nearest to each other, or None if they are too far apart for rows to stay short."""
     root = math.isqrt(n)
-    candidates = np.arange(root, 0 if n <= SHORT else max(root // 16, 1), -1)
-    heights = candidates[n % candidates == 0]
-    return (int(heights[0]), n // int(heights[0])) if len(heights) else None
+    too_low = 0 if n <= SHORT else max(root // 16, 1)
+    candidates = np.arange(root, too_low, -1)
+    divisors = candidates[n % candidates == 0]
+    if len(divisors) == 0:
+        return None
+    height = int(divisors[0])
+    return height, n // height
 
 
-def _smooth(least: int) -> int:
+def _next_smooth(least: int) -> int:
     """The smallest product of twos, threes and fives from ``least`` on."""
-    odd = (3**a * 5**b for a in range(least.bit_length()) for b in range(least.bit_length() // 2 + 1))
-    return min(m << (-(-least // m) - 1).bit_length() for m in odd)
+    candidates = []
+    for threes in range(least.bit_length()):
+        for fives in range(least.bit_length() // 2 + 1):
+            product = 3**threes * 5**fives
+            while product < least:
+                product *= 2
+            candidates.append(product)
+    return min(candidates)
 
 
-def _plain(array: np.ndarray) -> np.ndarray:
-    """A contiguous array as real numbers. Kernels run both ways, so they want even their input writable."""
+def _as_reals(array: np.ndarray) -> np.ndarray:
+    """A contiguous array as real numbers. A read-only one is copied, as kernels that run both ways must write."""
     if not array.flags.writeable:
         array = array.copy()
     return array.view(np.finfo(array.dtype).dtype)
 
 
 def _natural_target(layout: Layout, dtype: np.dtype) -> Layout:
-    return layout if dtype.kind == "c" else Layout(layout.shape[0] // 2 + 1, runtime=layout.runtime)
+    """The layout of the spectrum in the order of k. A real vector's has only the frequencies up to n / 2."""
+    if dtype.kind == "c":
+        return layout
+    return Layout(layout.shape[0] // 2 + 1, runtime=layout.runtime)
 
 
 class Direct:
-    """The six steps, or without step 6 if the spectrum is to stay ``transposed``."""
+    """The six steps on a matrix of ``shape``, without step 6 if the spectrum is to stay ``transposed``.
+
+    The constructor is collective. ``target`` is the layout of the spectrum.
+    """
 
     def __init__(
         self,
@@ -60,136 +92,209 @@ class Direct:
     ) -> None:
         self._steps = steps = SixStep(layout.runtime, shape, dtype, planner, tuning)
         self.shape = shape
-        self._vector = steps.vector_panels(layout)
+        self._vector_panels = steps.vector_panels(layout)
+        self._spectrum_panels: list[Panels] | None = None
         if transposed:
-            blocks = np.diff(steps.row_edges) * shape[1]
+            blocks = np.diff(steps.row_edges) * shape[1]  # each rank keeps its whole rows
             self.target = Layout(int(blocks.sum()), blocks=[blocks], runtime=layout.runtime)
         else:
             self.target = _natural_target(layout, dtype)
-        self._spectrum = None if transposed else steps.spectrum_panels(self.target)
+            self._spectrum_panels = steps.spectrum_panels(self.target)
 
     def indexes(self) -> np.ndarray:
-        """The k of each entry of this rank's spectrum."""
-        (place,), (height, width) = self.target.indices(), self.shape
-        return place if self._spectrum else place // width + place % width * height
+        """The k of each entry of this rank's spectrum. Not collective."""
+        (positions,) = self.target.indices()
+        if self._spectrum_panels is not None:
+            return positions
+        height, width = self.shape
+        p, q = np.divmod(positions, width)
+        return p + q * height
 
-    def forward(self, x: np.ndarray, out: np.ndarray, scale: float, destroy: bool) -> None:
+    def forward(self, x: np.ndarray, out: np.ndarray, scale: float, overwrite: bool) -> None:
+        """Set ``out`` to ``scale`` times the transform of ``x``, which ``overwrite`` may destroy. Collective."""
         steps = self._steps
-        filled, emptied = self._shelves(x, out, destroy)
-        steps.columns_forward(_plain(x), self._vector, filled, scale)
-        emptied.take_over(filled)
-        if self._spectrum:
-            steps.rows_forward(_plain(out), self._spectrum, emptied)
+        written, read = self._row_buffers(x, out, overwrite)
+        steps.columns_forward(_as_reals(x), self._vector_panels, written, scale)  # 1 to 4
+        read.copy_from(written)
+        if self._spectrum_panels is not None:
+            steps.rows_forward(_as_reals(out), self._spectrum_panels, read)  # 5, 6
         else:
-            rows = out.reshape(-1, self.shape[1])
-            steps.rows_in_place(emptied, lambda tile, at: np.copyto(rows[at], tile), before=True, after=False)
+            out_rows = out.reshape(-1, self.shape[1])
 
-    def inverse(self, spectrum: np.ndarray, out: np.ndarray, scale: float, destroy: bool) -> None:
+            def store(tile: np.ndarray, which: slice) -> None:
+                np.copyto(out_rows[which], tile)
+
+            steps.rows_in_place(read, store, forward=True, inverse=False)  # 5
+
+    def inverse(self, spectrum: np.ndarray, out: np.ndarray, scale: float, overwrite: bool) -> None:
+        """Set ``out`` to ``scale`` times the inverse of ``spectrum``, which ``overwrite`` may destroy. Collective."""
         steps = self._steps
-        filled, emptied = self._shelves(spectrum, out, destroy)
-        if self._spectrum:
-            steps.rows_backward(_plain(spectrum), self._spectrum, filled)
+        written, read = self._row_buffers(spectrum, out, overwrite)
+        if self._spectrum_panels is not None:
+            steps.rows_inverse(_as_reals(spectrum), self._spectrum_panels, written)  # 6, 5
         else:
-            rows = spectrum.reshape(-1, self.shape[1])
-            steps.rows_in_place(filled, lambda tile, at: np.copyto(tile, rows[at]), before=False, after=True)
-        emptied.take_over(filled)
-        steps.columns_backward(_plain(out), self._vector, emptied, scale)
+            spectrum_rows = spectrum.reshape(-1, self.shape[1])
 
-    def _shelves(self, source: np.ndarray, out: np.ndarray, destroy: bool) -> tuple[Shelves, Shelves]:
-        """What the first pass fills, and what the second one empties.
+            def load(tile: np.ndarray, which: slice) -> None:
+                np.copyto(tile, spectrum_rows[which])
 
-        Both are the plan's own, a third vector, unless the source may be destroyed. Then the first pass fills
-        ``out``, and that is moved to the source, which the pass has finished with.
+            steps.rows_in_place(written, load, forward=False, inverse=True)  # 5
+        read.copy_from(written)
+        steps.columns_inverse(_as_reals(out), self._vector_panels, read, scale)  # 4 to 1
+
+    def _row_buffers(self, source: np.ndarray, out: np.ndarray, overwrite: bool) -> tuple[RowBuffer, RowBuffer]:
+        """The buffer that the first pass writes, and the one that the second pass reads.
+
+        Both are the plan's own, a third vector, unless the source may be overwritten. Then the first pass writes to
+        ``out``, and that is copied to the source, which the pass has finished with.
         """
-        if not destroy:
-            return self._steps.shelves, self._steps.shelves
-        rooms = _plain(out), _plain(source)
-        filled, emptied = (self._steps.shelves_in(room[: min(map(len, rooms))]) for room in rooms)
-        return filled, emptied
+        steps = self._steps
+        if not overwrite:
+            return steps.row_buffer, steps.row_buffer
+        out_reals = _as_reals(out)
+        source_reals = _as_reals(source)
+        length = min(len(out_reals), len(source_reals))
+        return steps.row_buffer_in(out_reals[:length]), steps.row_buffer_in(source_reals[:length])
+
+
+class _Side(NamedTuple):
+    """What Bluestein's method needs for the vector, or for the spectrum."""
+
+    panels: Panels
+    chirp: np.ndarray
+    """For this rank's block."""
 
 
 class Bluestein:
-    """A transform of any length, as a convolution: j k = (j^2 + k^2 - (k - j)^2) / 2.
+    """A transform of any length, by steps B1 to B5. The constructor is collective.
 
-    The convolution is cyclic over a longer, smooth length. Its spectrum stays transposed, and the zeros that pad the
-    vector never travel. The inverse is the adjoint, and so needs the same spectrum.
+    The convolution is cyclic, on a matrix of ``shape``. Its spectrum stays transposed, and the zeros that pad the
+    vector never travel. The inverse is the adjoint: the same steps with conjugate factors, so it needs no second
+    filter. ``target`` is the layout of the spectrum.
     """
 
     def __init__(self, layout: Layout, dtype: np.dtype, planner: Planner, tuning: dict[str, int]) -> None:
-        runtime, (n,) = layout.runtime, layout.shape
-        self._engine, self._real, self._n = context_of(runtime).engine, dtype.kind == "f", n
+        runtime = layout.runtime
+        (n,) = layout.shape
+        self._engine = context_of(runtime).engine
+        self._is_real = dtype.kind == "f"
+        complex_dtype = np.result_type(dtype, np.complex64)
         self.target = target = _natural_target(layout, dtype)
-        waves = np.result_type(dtype, np.complex64)
-        least = n + target.shape[0] - 1
-        height = _smooth(math.isqrt(least - 1) + 1)
-        self.shape = height, _smooth(-(-least // height))
-        self._steps = steps = SixStep(runtime, self.shape, waves, planner, tuning)
+        (frequencies,) = target.shape
 
-        def chirp(own: slice, index: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
-            values = np.empty(own.stop - own.start, waves)
-            for start in range(0, len(values), 2**16):  # in pieces, as the temporaries are many
-                j = index(np.arange(own.start + start, min(own.start + start + 2**16, own.stop)))
-                # j^2 modulo 2n. The products may wrap around 2^64, but their difference is small and so exact.
-                square = (j * j - (j * (j / (2 * n))).astype(np.int64) * (2 * n)) % (2 * n)
-                values[start : start + len(j)] = unit_roots(square, 2 * n)
-            return values
+        # The lags k - j run from 1 - n to frequencies - 1, and no two may coincide in the cyclic convolution.
+        lags = n + frequencies - 1
+        height = _next_smooth(math.isqrt(lags - 1) + 1)  # from the square root on, rounded up
+        width = _next_smooth(ceil_divide(lags, height))
+        length = height * width
+        self.shape = height, width
+        self._steps = steps = SixStep(runtime, self.shape, complex_dtype, planner, tuning)
 
-        length = math.prod(self.shape)
-        whole = Layout(length, runtime=runtime)
-        kernel = chirp(whole.slices[0], lambda j: np.where(j < target.shape[0], j, length - j))
-        steps.columns_forward(
-            _plain(np.conj(kernel, out=kernel)), steps.vector_panels(whole), steps.shelves, 1 / length
-        )
-        del kernel
-        self._filter = np.empty((np.diff(steps.row_edges)[runtime.rank], self.shape[1]), waves)
-        steps.rows_in_place(steps.shelves, lambda tile, at: np.copyto(self._filter[at], tile), before=True, after=False)
-        self._ends = [(steps.vector_panels(layout), chirp(layout.slices[0]))]
-        self._ends += [(steps.vector_panels(target), chirp(target.slices[0]))] if self._real else self._ends
+        def absolute_lag(index: np.ndarray) -> np.ndarray:
+            """Negative lags wrap round to the end. The chirp is even, so their sign does not matter."""
+            return np.where(index < frequencies, index, length - index)
+
+        # The filter includes the 1 / length of B4.
+        padded = Layout(length, runtime=runtime)
+        response = _chirp(n, padded.slices[0], complex_dtype, absolute_lag)
+        np.conj(response, out=response)
+        steps.columns_forward(_as_reals(response), steps.vector_panels(padded), steps.row_buffer, 1 / length)
+        del response  # before the filter, which is as large, is allocated
+        own_rows = np.diff(steps.row_edges)[runtime.rank]
+        self._filter = np.empty((own_rows, width), complex_dtype)
+
+        def store(tile: np.ndarray, which: slice) -> None:
+            np.copyto(self._filter[which], tile)
+
+        steps.rows_in_place(steps.row_buffer, store, forward=True, inverse=False)
+
+        self._vector = _Side(steps.vector_panels(layout), _chirp(n, layout.slices[0], complex_dtype))
+        if self._is_real:
+            self._spectrum = _Side(steps.vector_panels(target), _chirp(n, target.slices[0], complex_dtype))
+        else:
+            self._spectrum = self._vector
+
+        # Where this rank's spectrum has the frequencies that are their own negatives.
+        own = target.slices[0]
+        unpaired = [0, n // 2] if n % 2 == 0 else [0]
+        self._unpaired = [k - own.start for k in unpaired if own.start <= k < own.stop]
 
     def indexes(self) -> np.ndarray:
+        """The k of each entry of this rank's spectrum. Not collective."""
         return self.target.indices()[0]
 
-    def forward(self, x: np.ndarray, out: np.ndarray, scale: float, destroy: bool) -> None:
-        (source, before), (target, after) = self._ends
-        work = np.empty_like(before) if self._real else out
-        _elementwise(self._engine, np.multiply, x, before, work)
-        self._convolve(work, source, out, target, scale)
-        _elementwise(self._engine, np.multiply, out, after, out)
+    def forward(self, x: np.ndarray, out: np.ndarray, scale: float, overwrite: bool) -> None:
+        """Set ``out`` to ``scale`` times the transform of ``x``. ``overwrite`` has no effect. Collective."""
+        source = self._vector
+        target = self._spectrum
+        chirped = np.empty_like(source.chirp) if self._is_real else out
+        _elementwise(self._engine, np.multiply, x, source.chirp, chirped)  # B1
+        self._convolve(chirped, source.panels, out, target.panels, scale)  # B2 to B4
+        _elementwise(self._engine, np.multiply, out, target.chirp, out)  # B5
 
-    def inverse(self, spectrum: np.ndarray, out: np.ndarray, scale: float, destroy: bool) -> None:
-        (target, after), (source, before) = self._ends
-        work = np.empty_like(before) if self._real else out
-        result = np.empty_like(after) if self._real else out
-        _elementwise(self._engine, lambda a, b, c: np.multiply(a, b.conj(), c), spectrum, before, work)
-        if self._real:  # each frequency stands for its negative too, except for 0 and n / 2
+    def inverse(self, spectrum: np.ndarray, out: np.ndarray, scale: float, overwrite: bool) -> None:
+        """Set ``out`` to ``scale`` times the inverse of ``spectrum``. ``overwrite`` has no effect. Collective."""
+        source = self._spectrum
+        target = self._vector
+        chirped = np.empty_like(source.chirp) if self._is_real else out
+        convolved = np.empty_like(target.chirp) if self._is_real else out
+        _elementwise(self._engine, _times_conjugate, spectrum, source.chirp, chirped)  # B1
+        if self._is_real:
+            # Each frequency stands for its negative too, so x is twice the real part of the sum over half of them.
+            # Only 0 and n / 2 count once, and their imaginary parts are ignored, as in NumPy.
             scale *= 2
-            for k in {0, self._n / 2}:
-                if k % 1 == 0 and self.target.slices[0].start <= k < self.target.slices[0].stop:
-                    at = int(k) - self.target.slices[0].start
-                    work[at] = spectrum[at].real / 2 * before[at].conj()
-        self._convolve(work, source, result, target, scale, adjoint=True)
-        part = np.real if self._real else np.asarray
-        _elementwise(self._engine, lambda a, b, c: np.copyto(c, part(a * b.conj())), result, after, out)
+            for at in self._unpaired:
+                chirped[at] = spectrum[at].real / 2 * source.chirp[at].conj()
+        self._convolve(chirped, source.panels, convolved, target.panels, scale, adjoint=True)  # B2 to B4
+        part = np.real if self._is_real else np.asarray
+
+        def remove_chirp(values: np.ndarray, chirp: np.ndarray, result: np.ndarray) -> None:
+            np.copyto(result, part(values * chirp.conj()))
+
+        _elementwise(self._engine, remove_chirp, convolved, target.chirp, out)  # B5
 
     def _convolve(
         self, x: np.ndarray, source: Panels, out: np.ndarray, target: Panels, scale: float, *, adjoint: bool = False
     ) -> None:
-        def multiply(tile: np.ndarray, at: slice) -> None:
+        """Steps B2 to B4, from ``x`` into ``out``, with the conjugate filter if ``adjoint``. Collective."""
+
+        def apply_filter(tile: np.ndarray, which: slice) -> None:
             with np.errstate(all="ignore"):  # a transform passes non-finite data on
-                tile *= self._filter[at].conj() if adjoint else self._filter[at]
+                tile *= self._filter[which].conj() if adjoint else self._filter[which]
 
         steps = self._steps
-        steps.columns_forward(_plain(x), source, steps.shelves, scale)
-        steps.rows_in_place(steps.shelves, multiply, before=True, after=True)
-        steps.columns_backward(_plain(out), target, steps.shelves, 1.0)
+        steps.columns_forward(_as_reals(x), source, steps.row_buffer, scale)  # B2: 1 to 4
+        steps.rows_in_place(steps.row_buffer, apply_filter, forward=True, inverse=True)  # 5, B3, and 5 backwards
+        steps.columns_inverse(_as_reals(out), target, steps.row_buffer, 1.0)  # B4: 4 to 1
 
 
-def _elementwise(engine: Engine, function: Callable[..., Any], *vectors: np.ndarray) -> None:
-    """Call a function on matching pieces of vectors, small enough for its temporaries to stay in cache."""
+def _chirp(n: int, block: slice, dtype: np.dtype, j_of: Callable[[np.ndarray], np.ndarray] | None = None) -> np.ndarray:
+    """exp(-pi i j^2 / n) for the indexes of a block, where j is the index, or else ``j_of(index)``."""
+    period = 2 * n
+    values = np.empty(block.stop - block.start, dtype)
+    for start in range(0, len(values), _CHIRP_PIECE):
+        stop = min(start + _CHIRP_PIECE, len(values))
+        j = np.arange(block.start + start, block.start + stop)
+        if j_of is not None:
+            j = j_of(j)
+        # j^2 modulo the period. The two products may wrap around 2^64, but their difference is small and so exact.
+        rough_quotient = (j * (j / period)).astype(np.int64)
+        square = (j * j - rough_quotient * period) % period
+        values[start:stop] = unit_roots(square, period)
+    return values
+
+
+def _times_conjugate(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    np.multiply(a, b.conj(), out)
+
+
+def _elementwise(engine: Engine, function: Callable[..., Any], a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """Call ``function(a, b, out)`` on matching pieces, small enough for its temporaries to stay in cache."""
 
     def run(first: int, last: int) -> None:
         with np.errstate(all="ignore"):
-            for start in range(first, last, 2**14):
-                function(*(vector[start : min(start + 2**14, last)] for vector in vectors))
+            for start in range(first, last, _PRODUCT_PIECE):
+                stop = min(start + _PRODUCT_PIECE, last)
+                function(a[start:stop], b[start:stop], out[start:stop])
 
-    engine.compute(OverRange("chirp", run, (), len(vectors[0]), cost_each=2))
+    engine.compute(OverRange("chirp", run, (), len(a), cost_each=2))

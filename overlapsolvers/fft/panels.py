@@ -1,4 +1,7 @@
-"""The outer transposes of the six steps: between the caller's blocks and narrow panels of whole columns."""
+"""Steps 1 and 6 of ``six_step.py``, the outer transposes: between the caller's blocks and panels of whole columns.
+
+A panel is all the rows of a few columns. A chunk is one round of the pipeline, in which each rank has one panel.
+"""
 
 from __future__ import annotations
 
@@ -9,19 +12,30 @@ import numpy as np
 
 from ..boxes import span
 from ..layout.partition import Partition
-from ..runtime.transport.transfers import Exchange
+from ..runtime.transport.transfers import Exchange, Message
 from ..runtime.work import Work
 from . import kernels
 
 IN_FLIGHT = 3
-_HUGE_PAGE = 2**21
+"""How many chunks the pipeline holds at once: one more than the exchanges that a chunk waits for."""
 
-Columns = Callable[[int], tuple[np.ndarray, np.ndarray]]
-"""For a chunk, every rank's first and last column."""
+_HUGE_PAGE = 2**21  # bytes
+
+# Which of its two buffers `kernels.pack` copies a range of columns to.
+_PANEL = 0
+_STAGING = 1
+
+ColumnRanges = Callable[[int], tuple[np.ndarray, np.ndarray]]
+"""Given a chunk's number, ``(first, last)``: rank i's panel has the columns in ``range(first[i], last[i])``."""
 
 
-class Ring:
-    """Buffers for the chunks in flight. All steps share them, so that they are few and stay in cache.
+def ceil_divide(a: int, b: int) -> int:
+    """The quotient a / b, rounded up."""
+    return (a + b - 1) // b
+
+
+class BufferPool:
+    """The buffers of the chunks in flight. All steps share them, so that they are few and stay in cache.
 
     They are cut from large arrays, which get huge pages: a transpose steps to a new small page every few rows.
     """
@@ -30,94 +44,141 @@ class Ring:
         self._buffers: dict[tuple[str, int], np.ndarray] = {}
         self._free = np.empty(0, dtype)
 
-    def take(self, name: str, chunk: int, size: int) -> np.ndarray:
+    def buffer(self, name: str, chunk: int, size: int) -> np.ndarray:
+        """A buffer of ``size`` reals. Chunks that are IN_FLIGHT apart get the same memory for a name, if it fits."""
         key = name, chunk % IN_FLIGHT
         if key not in self._buffers or len(self._buffers[key]) < size:
-            room = (size + size // 16 + 47) // 16 * 16  # a little spare, and a whole vector past the end
-            if len(self._free) < room:
-                self._free = self._fresh(room)
-            self._buffers[key], self._free = self._free[:room], self._free[room:]
+            # A little spare for a slightly larger request, and for kernels that load a whole vector past the end.
+            padded = size + size // 16 + 32
+            capacity = 16 * ceil_divide(padded, 16)
+            if len(self._free) < capacity:
+                self._free = self._allocate(capacity)
+            self._buffers[key] = self._free[:capacity]
+            self._free = self._free[capacity:]
         return self._buffers[key][:size]
 
-    def _fresh(self, room: int) -> np.ndarray:
-        nbytes = room * self._free.itemsize
+    def _allocate(self, size: int) -> np.ndarray:
+        """At least ``size`` zeros. Unless they are few, they fill whole huge pages, with some left for later."""
+        dtype = self._free.dtype
+        nbytes = size * dtype.itemsize
         if nbytes < _HUGE_PAGE // 16:
-            return np.zeros(room, self._free.dtype)
+            return np.zeros(size, dtype)
         raw = np.zeros(nbytes + 3 * _HUGE_PAGE, np.uint8)
-        return raw[-raw.ctypes.data % _HUGE_PAGE :][: (nbytes // _HUGE_PAGE + 2) * _HUGE_PAGE].view(self._free.dtype)
+        page_start = -raw.ctypes.data % _HUGE_PAGE
+        pages = nbytes // _HUGE_PAGE + 2
+        return raw[page_start : page_start + pages * _HUGE_PAGE].view(dtype)
 
 
 class _Chunk(NamedTuple):
-    column: int
+    """This rank's part in one chunk."""
+
+    first_column: int
     panel: np.ndarray
-    filled: int
+    padding_start: int
+    """The panel's flat entries from here on lie past the end of the vector."""
     staging: np.ndarray
+    """What this rank's block holds of the other ranks' panels, packed for the messages."""
     table: np.ndarray
-    inward: Exchange
-    outward: Exchange
+    """For `kernels.pack`: where in the panel or in the staging buffer each rank's columns go."""
+    to_panels: Exchange
+    to_blocks: Exchange
 
 
 class Panels:
-    """A vector in any blocks, seen as a matrix of ``shape``, which may be longer: the rest is zero.
+    """The buffers and messages that move a distributed vector into panels, and back. No method communicates.
 
-    A panel is all rows of a few columns. What any block holds of it is one run of the panel, even if the block starts
-    in mid-row, so messages arrive in place. ``parts`` is 2 for complex numbers, and 1 for real ones.
+    The vector, in any blocks, is seen as a matrix of ``shape``, which may be longer: the rest is zero. What a block
+    holds of a panel is one contiguous run of that panel, even if the block starts in mid-row, so messages arrive in
+    place. ``reals_each`` is 2 for complex numbers, and 1 for real ones. The buffers are the pool's of this ``name``.
     """
 
     def __init__(
         self,
         partition: Partition,
         shape: tuple[int, int],
-        parts: int,
-        columns: Columns,
+        reals_each: int,
+        columns: ColumnRanges,
         chunks: int,
-        ring: Ring,
+        pool: BufferPool,
         name: str,
     ) -> None:
         me = partition.rank
-        self._width = parts * shape[1]
-        starts, stops = parts * partition.table[:, 0].T
+        height = shape[0]
+        # Widths and indexes count reals. The arrays of indexes have an entry for each rank.
+        self._width = reals_each * shape[1]
+        length = reals_each * partition.shape[0]
+        starts = reals_each * partition.table[:, 0, 0]
+        stops = reals_each * partition.table[:, 0, 1]
+        remote = np.arange(len(starts)) != me
         self._start = int(starts[me])
-        self._rows = self._start // self._width, -(-int(stops[me]) // self._width)
+        self._first_row = self._start // self._width
+        self._last_row = ceil_divide(int(stops[me]), self._width)
+
         self.chunks: list[_Chunk] = []
         for n in range(chunks):
-            first, last = (parts * ends for ends in columns(n))
-            panel = ring.take(name, n, shape[0] * (last[me] - first[me]))
-            low, high = (self._position(at, first[me], last[me]) for at in (starts, stops))
-            mine = [(rank, panel[low[rank] : high[rank]]) for rank in np.flatnonzero(high > low).tolist() if rank != me]
+            first_columns, last_columns = columns(n)
+            first = reals_each * first_columns
+            last = reals_each * last_columns
 
-            low, high = (self._position(at[me], first, last) for at in (starts, stops))
-            away = np.arange(len(first)) != me
-            sizes = (high - low) * away
+            # What each other rank's block holds of this rank's panel.
+            panel_width = last[me] - first[me]
+            panel = pool.buffer(name, n, height * panel_width)
+            low = self._position(starts, first[me], last[me])
+            high = self._position(stops, first[me], last[me])
+            in_panel: list[Message] = []
+            for rank in np.flatnonzero(remote & (high > low)).tolist():
+                in_panel.append((rank, panel[low[rank] : high[rank]]))
+
+            # What this rank's block holds of each other rank's panel.
+            low = self._position(starts[me], first, last)
+            high = self._position(stops[me], first, last)
+            sizes = np.where(remote, high - low, 0)
             offsets = np.cumsum(sizes) - sizes
-            staging = ring.take(f"{name} staging", n, sizes.sum())
-            theirs = [(rank, staging[offsets[rank] :][: sizes[rank]]) for rank in np.flatnonzero(sizes).tolist()]
+            staging = pool.buffer(f"{name} staging", n, sizes.sum())
+            in_staging: list[Message] = []
+            for rank in np.flatnonzero(sizes).tolist():
+                in_staging.append((rank, staging[offsets[rank] : offsets[rank] + sizes[rank]]))
 
-            table = np.stack([first, last, away, (offsets - low) * away], axis=1)[high > low]
-            filled = self._position(parts * partition.shape[0], first[me], last[me])
-            exchanges = Exchange(theirs, mine), Exchange(mine, theirs)
-            panel = panel.reshape(shape[0], last[me] - first[me])
-            self.chunks.append(_Chunk(int(first[me]) // parts, panel, int(filled), staging, table, *exchanges))
+            # This rank's own columns go straight into its panel.
+            which = np.where(remote, _STAGING, _PANEL)
+            origins = np.where(remote, offsets - low, 0)
+            table = np.stack([first, last, which, origins], axis=1)
+            chunk = _Chunk(
+                first_column=int(first_columns[me]),
+                panel=panel.reshape(height, panel_width),
+                padding_start=int(self._position(length, first[me], last[me])),
+                staging=staging,
+                table=table[high > low],
+                to_panels=Exchange(in_staging, in_panel),
+                to_blocks=Exchange(in_panel, in_staging),
+            )
+            self.chunks.append(chunk)
 
     def _position(self, index: np.ndarray | int, first: np.ndarray, last: np.ndarray) -> np.ndarray:
-        """How many entries of a panel come before this index of the vector."""
-        return index // self._width * (last - first) + np.clip(index % self._width - first, 0, last - first)
+        """How many entries of the panel of columns ``first`` to ``last`` come before this index of the vector."""
+        panel_width = last - first
+        rows_above = index // self._width
+        in_its_row = np.clip(index % self._width - first, 0, panel_width)
+        return rows_above * panel_width + in_its_row
 
     def pack(self, block: np.ndarray, n: int) -> Work:
-        """What comes before the inward exchange."""
+        """Zero the padding of chunk ``n``, and return the work that packs the block for its exchange ``to_panels``."""
         chunk = self.chunks[n]
-        chunk.panel.reshape(-1)[chunk.filled :] = 0
-        return self._work("pack", block, chunk, False)
+        chunk.panel.reshape(-1)[chunk.padding_start :] = 0
+        return self._copying("pack", block, chunk, to_block=False)
 
     def unpack(self, block: np.ndarray, n: int) -> Work:
-        """What comes after the outward exchange."""
-        return self._work("unpack", block, self.chunks[n], True)
+        """The work that copies chunk ``n`` into the block, after its exchange ``to_blocks``."""
+        return self._copying("unpack", block, self.chunks[n], to_block=True)
 
-    def _work(self, name: str, block: np.ndarray, chunk: _Chunk, backwards: bool) -> Work:
-        (top, bottom), buffers = self._rows, (chunk.panel.reshape(-1), chunk.staging)
+    def _copying(self, name: str, block: np.ndarray, chunk: _Chunk, *, to_block: bool) -> Work:
+        """`kernels.pack` as work, in which each thread has a share of the block's rows."""
+        buffers = chunk.panel.reshape(-1), chunk.staging
 
         def run(part: int, parts: int, slot: int) -> None:
-            start, stop = span(bottom - top, part, parts)
-            kernels.pack(block, self._start, self._width, (top + start, top + stop), chunk.table, buffers, backwards)
+            start, stop = span(self._last_row - self._first_row, part, parts)
+            rows = self._first_row + start, self._first_row + stop
+            kernels.pack(block, self._start, self._width, rows, chunk.table, buffers, to_block)
 
-        return Work(name, run, len(chunk.table) and 2 * len(block) / len(self.chunks))
+        cost = 2 * len(block) / len(self.chunks) if len(chunk.table) else 0
+        return Work(name, run, cost)

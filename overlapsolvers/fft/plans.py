@@ -1,4 +1,8 @@
-"""Local FFTW plans, and the wisdom that is kept between runs. No other module imports pyfftw."""
+"""Local FFTW plans, and the wisdom that is kept between runs. No other module imports pyfftw.
+
+A plan is FFTW's choice of algorithm for one transform between two given arrays. Wisdom is FFTW's word for its record
+of the plans that it has measured. It is text, with one section for each precision.
+"""
 
 from __future__ import annotations
 
@@ -23,8 +27,10 @@ from ..runtime.cores import affinity, pin
 
 T = TypeVar("T")
 
-_MOST_WISDOM = 2**24  # bytes
-_ONE_PRECISION = re.compile(rb"\(fftw-\S+ fftw(f|l|)_wisdom.*?^\)", re.DOTALL | re.MULTILINE)
+_MAX_WISDOM_BYTES = 2**24
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_PRECISIONS = (b"", b"f", b"l")  # FFTW's suffixes for double, single and long double, in pyfftw's order
+_WISDOM_SECTION = re.compile(rb"\(fftw-\S+ fftw(?P<precision>f|l|)_wisdom.*?^\)", re.DOTALL | re.MULTILINE)
 
 _planner_lock = threading.RLock()
 _dropped: list[Any] = []
@@ -33,7 +39,7 @@ _dropped: list[Any] = []
 
 @functools.cache
 def _fftw() -> Any:
-    """pyfftw takes a while to import, which programs with no transform need not spend."""
+    """The pyfftw module, imported at first use: that takes a while, which programs with no transform need not spend."""
     mask = affinity()
     import pyfftw
 
@@ -43,7 +49,10 @@ def _fftw() -> Any:
 
 @contextlib.contextmanager
 def _planning() -> Iterator[None]:
-    """FFTW's planner and its wisdom are global, and serve one thread at a time. pyfftw locks only the planning."""
+    """Hold the lock on FFTW's planner and wisdom, and at the end destroy the plans that were dropped meanwhile.
+
+    Both are global, and serve one thread at a time. pyfftw's own lock covers only the making of plans.
+    """
     with _planner_lock:
         try:
             yield
@@ -55,7 +64,7 @@ class _Plan:
     """A transform between two fixed arrays, which runs when it is called. It is made and destroyed under the lock."""
 
     def __init__(self, source: np.ndarray, target: np.ndarray, **options: Any) -> None:
-        self._made: list[Any] = []
+        self._made: list[Any] = []  # a list, so that `__del__` can hand over the only reference, if there is one
         with _planning():
             self._made.append(_fftw().FFTW(source, target, **options))
 
@@ -71,106 +80,144 @@ class _Plan:
 
 
 class Planner:
-    """Makes plans with a given effort. The constructor checks the caller's options."""
+    """Makes FFTW plans with a given effort, and keeps their wisdom in a file. Only `plan` is collective.
+
+    The constructor checks ``effort`` and ``wisdom``, which are the options of `FFT`. ``warnings`` collects the messages
+    that `warn` will issue.
+    """
 
     def __init__(self, effort: Any, wisdom: Any) -> None:
         self.effort = checks.one_of(effort, "effort", "estimate", "measure", "patient")
         if not isinstance(wisdom, bool | str | os.PathLike | None):
             raise TypeError(f"wisdom must be True, False or a file name, not {wisdom!r}")
-        self._named = not isinstance(wisdom, bool | None)
-        self._path = Path(wisdom) if isinstance(wisdom, str | os.PathLike) else _default_path() if wisdom else None
+        self._path_was_given = isinstance(wisdom, str | os.PathLike)
+        self._path: Path | None = None
+        if isinstance(wisdom, str | os.PathLike):
+            self._path = Path(wisdom)
+        elif wisdom:
+            self._path = _default_path()
         self.warnings: list[str] = []
 
     def pair(
-        self, space: np.ndarray, wave: np.ndarray, axes: tuple[int, ...] = (-1,)
-    ) -> tuple[Callable[[], None], ...]:
-        """Functions that transform one array into the other, and back. Neither scales, or keeps its input."""
+        self, signal: np.ndarray, spectrum: np.ndarray, axes: tuple[int, ...] = (-1,)
+    ) -> tuple[Callable[[], None], Callable[[], None]]:
+        """Two functions, which transform ``signal`` into ``spectrum``, and back. Both arrays are set to zero.
+
+        Neither function scales, and each may destroy its input.
+        """
         options = {"axes": axes, "flags": (f"FFTW_{self.effort.upper()}", "FFTW_DESTROY_INPUT"), "threads": 1}
-        forward = _Plan(space, wave, direction="FFTW_FORWARD", **options)
-        backward = _Plan(wave, space, direction="FFTW_BACKWARD", **options)
-        space[...] = wave[...] = 0
+        forward = _Plan(signal, spectrum, direction="FFTW_FORWARD", **options)
+        backward = _Plan(spectrum, signal, direction="FFTW_BACKWARD", **options)
+        signal[...] = 0  # measuring writes to the arrays
+        spectrum[...] = 0
         return forward, backward
 
     def along_last(self, source: np.ndarray, target: np.ndarray, length: int, way: str) -> Callable[[], None]:
-        """A complex transform, "forward" or "backward", of the start of each row. It keeps its input."""
+        """A function that transforms the first ``length`` complex numbers of each row of ``source`` into ``target``.
+
+        ``way`` is "forward" or "backward". The function does not scale, and keeps its input. Both arrays are set to
+        zero.
+        """
         options = {"direction": f"FFTW_{way.upper()}", "flags": (f"FFTW_{self.effort.upper()}",), "threads": 1}
-        made = _Plan(source[..., :length], target[..., :length], **options)
-        source[...] = target[...] = 0
-        return made
+        transform = _Plan(source[..., :length], target[..., :length], **options)
+        source[...] = 0  # measuring writes to the arrays
+        target[...] = 0
+        return transform
 
     def plan(self, context: Context, make: Callable[[], T]) -> T:
-        """Call ``make``, which calls `pair`. Rank 0 measures, and the others take its plans. Collective."""
+        """Return ``make()``, which calls `pair` or `along_last`. Collective.
+
+        Rank 0 measures, and the other ranks plan from its wisdom. Estimated plans use no wisdom.
+        """
         if self.effort == "estimate":
             with _planning(), _without_wisdom():
                 return make()
-        shared = None
         if context.rank == 0:
             with _planning():
                 stored = self._load()
                 made = make()
-                shared = _fftw().export_wisdom(), self.warnings
-            self._save(shared[0], stored)
-        wisdom, self.warnings = context.comm.bcast(shared)
-        if context.rank == 0:
+                wisdom = _fftw().export_wisdom()
+            self._save(wisdom, stored)
+            _, self.warnings = context.comm.bcast((wisdom, self.warnings))
             return made
+        wisdom, self.warnings = context.comm.bcast(None)
         with _planning():
             _fftw().import_wisdom(wisdom)
             return make()
 
     def warn(self) -> None:
-        """Tell the constructor's caller of trouble with wisdom. Do it outside the call, as a warning may raise."""
+        """Issue the collected warnings, at the line that called the solver's constructor.
+
+        Call it after the constructor's collective part, since a warning may be set to raise.
+        """
         for message in self.warnings:
             warnings.warn(message, RuntimeWarning, stacklevel=4)  # past the constructor, and its wrapper
 
     def _load(self) -> bytes:
+        """Give FFTW the file's wisdom, and return its text, or nothing if it is absent or cannot be used.
+
+        Damaged wisdom will be replaced. Any other file is left alone, and then nothing will be saved.
+        """
         if self._path is None or not self._path.exists():
             return b""
         try:
-            if not self._path.is_file() or self._path.stat().st_size > _MOST_WISDOM:
-                raise OSError(f"it is not a file of up to {_MOST_WISDOM} bytes")
-            text = self._path.read_bytes().removeprefix(b"\xef\xbb\xbf").strip()
-            if text[:6] != b"(fftw-"[: len(text)]:
-                raise OSError("it does not hold FFTW wisdom")
-            if _ONE_PRECISION.match(text) and text.split()[0] != _fftw().export_wisdom()[0].split()[0]:
-                raise OSError("its wisdom is from another version of FFTW")
+            text = _read_wisdom(self._path)
         except OSError as error:
             self.warnings.append(f"{self._path} is left as it is, and plans are made anew: {error}")
             self._path = None
             return b""
-        found = {match[1]: match[0] for match in _ONE_PRECISION.finditer(text)}
-        kinds = (b"", b"f", b"l")
-        taken = _fftw().import_wisdom(tuple(found.get(kind, b"") for kind in kinds))
-        if _ONE_PRECISION.sub(b"", text).strip() or not all(
-            ok for kind, ok in zip(kinds, taken, strict=True) if kind in found
-        ):
+        sections = {match["precision"]: match[0] for match in _WISDOM_SECTION.finditer(text)}
+        accepted = _fftw().import_wisdom(tuple(sections.get(precision, b"") for precision in _PRECISIONS))
+        all_accepted = all(ok for precision, ok in zip(_PRECISIONS, accepted, strict=True) if precision in sections)
+        stray_text = _WISDOM_SECTION.sub(b"", text).strip()
+        if stray_text or not all_accepted:
             self.warnings.append(f"the wisdom in {self._path} is damaged, or from another FFTW: plans are made anew")
             return b""
         return text
 
     def _save(self, wisdom: tuple[bytes, ...], stored: bytes) -> None:
+        """Write the wisdom, unless it has the same words as the ``stored`` text. Only a file that was named warns."""
         text = b"".join(wisdom)
         if self._path is None or set(text.split()) == set(stored.split()):
             return
         try:
-            if not self._named:
+            if not self._path_was_given:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
             write_bytes(self._path, text)
         except OSError as error:
-            if self._named:
+            if self._path_was_given:
                 self.warnings.append(f"wisdom was not saved: {error}")
 
 
+def _read_wisdom(path: Path) -> bytes:
+    """The text of a file. It raises OSError unless that is wisdom from this version of FFTW, or the start of some."""
+    if not path.is_file() or path.stat().st_size > _MAX_WISDOM_BYTES:
+        raise OSError(f"it is not a file of up to {_MAX_WISDOM_BYTES} bytes")
+    text = path.read_bytes().removeprefix(_BYTE_ORDER_MARK).strip()
+    opening = b"(fftw-"
+    if not (text.startswith(opening) or opening.startswith(text)):
+        raise OSError("it does not hold FFTW wisdom")
+    if _WISDOM_SECTION.match(text):
+        # The first word of a section names the version.
+        its_version = text.split()[0]
+        our_version = _fftw().export_wisdom()[0].split()[0]
+        if its_version != our_version:
+            raise OSError("its wisdom is from another version of FFTW")
+    return text
+
+
 def _default_path() -> Path:
-    """One file for each kind of CPU and each FFTW, as a cluster's nodes share a home."""
+    """The user's wisdom file: one for each kind of CPU and each FFTW, as a cluster's nodes share a home."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "overlapsolvers")
     with _planning():
-        build = hashlib.sha256(b"".join(text.splitlines()[0] for text in _fftw().export_wisdom() if text)).hexdigest()
+        headers = [section.splitlines()[0] for section in _fftw().export_wisdom() if section]
+    build = hashlib.sha256(b"".join(headers)).hexdigest()
     return folder / f"{get_host_cpu_name()}-{build[:8]}.wisdom"
 
 
 @contextlib.contextmanager
 def _without_wisdom() -> Iterator[None]:
-    """FFTW prefers what it has measured to an estimate, which would make results depend on earlier plans."""
+    """Put FFTW's wisdom aside. FFTW prefers it to an estimate, which would make results depend on earlier plans."""
     kept = _fftw().export_wisdom()
     _fftw().forget_wisdom()
     try:
