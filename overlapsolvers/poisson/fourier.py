@@ -1,10 +1,26 @@
-"""`FourierPoisson`: a direct solver, by FFTs across the planes and tridiagonal solves along z."""
+"""`FourierPoisson`: a direct solver, by FFTs across the planes and tridiagonal solves along z.
+
+A Fourier transform in x and y turns ``-laplacian(u) + s u = f`` into one equation along z for each mode (kx, ky). Times
+the height h[k] of the cells in plane k, it is tridiagonal::
+
+    lower[k] U[k - 1] + (diag[k] + h[k] (s[k] + kx^2 + ky^2)) U[k] + upper[k] U[k + 1] = h[k] F[k]
+
+Here lower, diag and upper are the second difference along z, with its walls. The constructor factors these systems.
+Then a solve is:
+
+1. Add the walls' data to f, as sources in the cells beside them.
+2. If the blocks are not whole planes, move f to slabs, which are.
+3. Multiply each plane by h[k] / (nx ny), and transform it. The divisor is that of the inverse transform.
+4. Solve every mode's tridiagonal system, across the ranks.
+5. Transform each plane back.
+6. If f was moved, move u back to the caller's blocks.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -29,6 +45,15 @@ from ..runtime.work import Work
 from ..tridiagonal.tridiagonal import Tridiagonal, checked_options, singular_systems
 
 _VARIES = "s, and the a and b of a Robin wall, must not vary across a plane"
+
+
+class _PlaneFFT(NamedTuple):
+    """One thread's buffers for a plane and its spectrum, and the FFTW plans between them."""
+
+    signal: np.ndarray
+    spectrum: np.ndarray
+    forward: Callable[[], None]
+    backward: Callable[[], None]
 
 
 class FourierPoisson(FixedOptions):
@@ -79,59 +104,76 @@ class FourierPoisson(FixedOptions):
         tuning: Mapping[str, int] | None = None,
     ) -> None:
         self.layout = checked_layout(layout)
-        runtime, ndim = layout.runtime, layout.ndim
+        runtime = layout.runtime
+        ndim = layout.ndim
         with context_of(runtime) as context:
             with context.checking("FourierPoisson") as same:
                 if ndim == 1:
                     raise ValueError("layout must have two or three axes: for one, use Tridiagonal")
-                view = partition_of(layout).with_periodic((layout.periodic[0], *[True] * (ndim - 1)))
-                self._grid = grid = Grid(view, faces, even=range(1, ndim))
-                self._walls = walls(bc, view, grid)
-                sink = arrays.squeezed(checks.coefficient(s, "s", layout.local_shape))
-                if sink.size > len(sink) or any(arrays.squeezed(wall.loss).size > 1 for wall in self._walls):
+                periodic = (layout.periodic[0],) + (True,) * (ndim - 1)
+                partition = partition_of(layout).with_periodic(periodic)
+                self._grid = grid = Grid(partition, faces, even=range(1, ndim))
+                self._walls = walls(bc, partition, grid)
+                helmholtz = arrays.squeezed(checks.coefficient(s, "s", layout.local_shape))
+                s_varies = helmholtz.size > len(helmholtz)
+                if s_varies or any(arrays.squeezed(wall.loss).size > 1 for wall in self._walls):
                     raise ValueError(_VARIES)
                 planner = Planner(effort, wisdom)
                 dtype = None if dtype is None else checks.real_dtype(dtype)
                 same.update(layout=partition_of(layout).fingerprint, faces=grid.ends, dtype=dtype, effort=effort)
-                same.update(options := checked_options(method, incompatible, tuning))
+                options = checked_options(method, incompatible, tuning)
+                same.update(options)
                 same["wavenumbers"] = checks.one_of(wavenumbers, "wavenumbers", "spectral", "second-order")
             self.dtype = dtype or working_dtype(context.engine, s)
-            lower, diag, upper, self._heights = self._along_z(context, sink)
+            lower, diag, upper, self._heights = self._coefficients_along_z(context, helmholtz)
 
-            self._moves = None
+            # For steps 2 and 6.
+            plane_shape = layout.shape[1:]
             slabs = layout
-            if (partition_of(layout).lengths[:, 1:] != layout.shape[1:]).any():
+            self._to_slabs: Redistribute | None = None
+            self._from_slabs: Redistribute | None = None
+            if (partition_of(layout).lengths[:, 1:] != plane_shape).any():
                 slabs = Layout(layout.shape, runtime=runtime)
-                self._moves = (
-                    Redistribute(layout, slabs, dtype=self.dtype),
-                    Redistribute(slabs, layout, dtype=self.dtype),
-                )
-            own, plane = slabs.slices[0], layout.shape[1:]
-            modes = (*plane[:-1], plane[-1] // 2 + 1)
-            waves = Layout.from_local(
-                (own.start, *[0] * (ndim - 1)), (own.stop - own.start, *modes), periodic=view.periodic, runtime=runtime
-            )
-            lower, diag, upper, heights = (
-                c[own].reshape(-1, *[1] * (ndim - 1)) for c in (lower, diag, upper, self._heights)
-            )
-            diag = diag + heights * _squares(plane, [float(w.flat[0]) for w in grid.widths[1:]], wavenumbers)
-            self._systems = self._factored(context, waves, (lower, diag, upper), options)
-            regular = context.engine.reduce([bool(sink.any()) or any(wall.loss.any() for wall in self._walls)])[0]
-            if singular_systems(self._systems) > (0 if regular else 1):
+                self._to_slabs = Redistribute(layout, slabs, dtype=self.dtype)
+                self._from_slabs = Redistribute(slabs, layout, dtype=self.dtype)
+
+            # For step 4. The transform of a real plane keeps only the modes with kx >= 0.
+            own = slabs.slices[0]
+            modes_shape = (*plane_shape[:-1], plane_shape[-1] // 2 + 1)
+            start = (own.start,) + (0,) * (ndim - 1)
+            local_shape = (own.stop - own.start, *modes_shape)
+            modes = Layout.from_local(start, local_shape, periodic=partition.periodic, runtime=runtime)
+            one_per_plane = (-1,) + (1,) * (ndim - 1)
+            lower = lower[own].reshape(one_per_plane)
+            diag = diag[own].reshape(one_per_plane)
+            upper = upper[own].reshape(one_per_plane)
+            heights = self._heights[own].reshape(one_per_plane)
+            spacings = [float(widths.flat[0]) for widths in grid.widths[1:]]
+            diag = diag + heights * _squared_wavenumbers(plane_shape, spacings, wavenumbers)
+            self._systems = self._factored(context, modes, (lower, diag, upper), options)
+
+            # Without s or a wall that ties u down, the mean mode is singular. Any other is so only by rounding.
+            tied_down_here = bool(helmholtz.any()) or any(wall.loss.any() for wall in self._walls)
+            tied_down = context.engine.reduce([tied_down_here])[0]
+            expected_singular = 0 if tied_down else 1
+            if singular_systems(self._systems) > expected_singular:
                 planner.warnings.append(f"FourierPoisson: {lost_to_rounding(self.dtype)}")
-            self._own, self._scales = own, (heights / math.prod(plane)).astype(self.dtype)
 
+            # For steps 3 and 5.
+            self._scales = (heights / math.prod(plane_shape)).astype(self.dtype)
             complex_dtype = np.result_type(self.dtype, np.complex64)
-            self._spectrum = context.engine.zeros(waves.local_shape, complex_dtype)
+            self._spectrum = context.engine.zeros(modes.local_shape, complex_dtype)
 
-            def planes() -> list[tuple[Any, ...]]:
-                buffers = [
-                    (context.engine.zeros(plane, self.dtype), context.engine.zeros(modes, complex_dtype))
-                    for _ in range(context.engine.slots)
-                ]
-                return [(*pair, *planner.pair(*pair, axes=tuple(range(ndim - 1)))) for pair in buffers]
+            def make_ffts() -> list[_PlaneFFT]:
+                ffts = []
+                for _ in range(context.engine.slots):
+                    signal = context.engine.zeros(plane_shape, self.dtype)
+                    spectrum = context.engine.zeros(modes_shape, complex_dtype)
+                    forward, backward = planner.pair(signal, spectrum, axes=tuple(range(ndim - 1)))
+                    ffts.append(_PlaneFFT(signal, spectrum, forward, backward))
+                return ffts
 
-            self._planes = planner.plan(context, planes)
+            self._ffts = planner.plan(context, make_ffts)
         planner.warn()
 
     def centers(self) -> tuple[np.ndarray, ...]:
@@ -141,42 +183,48 @@ class FourierPoisson(FixedOptions):
     def solve(self, f: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
         """This rank's block of u. ``f`` is a block, or is given like a coefficient, and ``out`` may be ``f``.
 
-        If the problem is singular, u has zero arithmetic mean.
+        If the problem is singular, u has zero arithmetic mean. Collective.
         """
         shape = self.layout.local_shape
         with context_of(self.layout.runtime) as context:
             with context.checking("FourierPoisson.solve"):
                 source = np.broadcast_to(checks.coefficient(f, "f", shape, self.dtype, finite=False), shape)
                 checks.check_out(out, shape, self.dtype)
-            inflows = [wall for wall in self._walls if wall.inflow.any()]
-            if self._moves:
-                source = self._moves[0](self._with_walls(source, 0, inflows) if inflows else source)
-                inflows = []
-            result = np.empty(source.shape, self.dtype) if out is None or self._moves else out
+            walls_to_add = [wall for wall in self._walls if wall.inflow.any()]
+            if self._to_slabs is not None:
+                if walls_to_add:  # their data are in the caller's blocks, so they cannot wait until after the move
+                    source = self._with_walls(source, 0, walls_to_add)  # 1
+                    walls_to_add = []
+                source = self._to_slabs(source)  # 2
+            moved = self._to_slabs is not None
+            result = np.empty(source.shape, self.dtype) if out is None or moved else out
 
-            def forward(k: int, space: np.ndarray, wave: np.ndarray, execute: Any, _: Any) -> None:
-                plane = (
-                    self._with_walls(source[k : k + 1], k, inflows) if k in (0, len(source) - 1) else source[k : k + 1]
-                )
+            def transform(k: int, fft: _PlaneFFT) -> None:
+                planes = source[k : k + 1]
+                if k in (0, len(source) - 1):  # only these may lie beside a wall, so only these are copied
+                    planes = self._with_walls(planes, k, walls_to_add)  # 1
                 with np.errstate(all="ignore"):
-                    np.multiply(plane[0], self._scales[k], out=space)
-                execute()
-                self._spectrum[k] = wave
+                    np.multiply(planes[0], self._scales[k], out=fft.signal)
+                fft.forward()
+                self._spectrum[k] = fft.spectrum
 
-            def backward(k: int, space: np.ndarray, wave: np.ndarray, _: Any, execute: Any) -> None:
-                wave[...] = self._spectrum[k]
-                execute()
-                result[k] = space
+            def transform_back(k: int, fft: _PlaneFFT) -> None:
+                fft.spectrum[...] = self._spectrum[k]
+                fft.backward()
+                result[k] = fft.signal
 
-            context.engine.compute(self._over_planes("fft", forward))
-            self._solve_along_z(context)
-            context.engine.compute(self._over_planes("inverse fft", backward))
-            return self._moves[1](result, out) if self._moves else result
+            context.engine.compute(self._over_planes("fft", transform))  # 3
+            self._solve_along_z(context)  # 4
+            context.engine.compute(self._over_planes("inverse fft", transform_back))  # 5
+            if self._from_slabs is not None:
+                return self._from_slabs(result, out)  # 6
+            return result
 
-    def _factored(self, context: Context, waves: Layout, diagonals: Sequence[np.ndarray], options: Any) -> Tridiagonal:
+    def _factored(self, context: Context, modes: Layout, diagonals: Sequence[np.ndarray], options: Any) -> Tridiagonal:
+        """The factored systems of all modes. Errors are reworded in terms of Poisson's equation. Collective."""
         try:
             with context.checked():
-                return Tridiagonal(waves, *diagonals, dtype=self.dtype, **options)
+                return Tridiagonal(modes, *diagonals, dtype=self.dtype, **options)
         except SingularError as error:
             cause = f"s or a Robin wall is so negative that it resonates, or the grid is too fine for {self.dtype}"
             raise context.agreed(SingularError(f"FourierPoisson: {cause} ({error})")) from None
@@ -185,6 +233,7 @@ class FourierPoisson(FixedOptions):
             raise context.agreed(NonFiniteError(f"FourierPoisson: {cause} ({error})")) from None
 
     def _solve_along_z(self, context: Context) -> None:
+        """Step 4, in place in the spectrum. Errors are reworded in terms of Poisson's equation. Collective."""
         try:
             with context.checked():
                 self._systems.solve(self._spectrum, self._spectrum)
@@ -198,43 +247,63 @@ class FourierPoisson(FixedOptions):
                 )
             ) from None
 
-    def _with_walls(self, planes: np.ndarray, first: int, inflows: list[WallPart]) -> np.ndarray:
-        """Planes of this rank's block from ``first`` on, with the walls' data as sources in the cells beside them."""
+    def _with_walls(self, planes: np.ndarray, first: int, walls_to_add: list[WallPart]) -> np.ndarray:
+        """Step 1 on a copy of ``planes``, which are those of this rank's block from number ``first`` on."""
         planes = planes.copy()
-        for wall in inflows:
-            if 0 <= (k := wall.side * (self.layout.local_shape[0] - 1) - first) < len(planes):
-                planes[k] += wall.inflow[0] / self._heights[-wall.side]
+        for wall in walls_to_add:
+            if wall.side == 0:
+                beside_wall = 0
+                height = self._heights[0]
+            else:
+                beside_wall = self.layout.local_shape[0] - 1
+                height = self._heights[-1]
+            if first <= beside_wall < first + len(planes):
+                planes[beside_wall - first] += wall.inflow[0] / height
         return planes
 
-    def _over_planes(self, name: str, each: Any) -> Work:
+    def _over_planes(self, name: str, each: Callable[[int, _PlaneFFT], None]) -> Work:
+        """Work that calls ``each(k, fft)`` for every plane of this rank's slab. Each thread has its own ``fft``."""
+
         def run(part: int, parts: int, slot: int) -> None:
-            for k in range(*span(len(self._spectrum), part, parts)):
-                each(k, *self._planes[slot])
+            start, stop = span(len(self._spectrum), part, parts)
+            for k in range(start, stop):
+                each(k, self._ffts[slot])
 
         return Work(name, run, 8 * self._spectrum.size)
 
-    def _along_z(self, context: Context, sink: np.ndarray) -> np.ndarray:
-        """For all of z: the three diagonals of the mean mode, each row times its cell's height, and the heights."""
-        layout, grid = self.layout, self._grid
-        bounds = np.full((2, 4, layout.shape[0]), -np.inf)
+    def _coefficients_along_z(self, context: Context, helmholtz: np.ndarray) -> np.ndarray:
+        """Four rows over all of z: the mean mode's lower, diag + h s and upper, and the heights h. Collective."""
+        layout = self.layout
+        grid = self._grid
+        # Each rank fills in its planes, and their negatives. One reduction then gives the largest and the least.
+        both_signs = np.full((2, 4, layout.shape[0]), -np.inf)
         if all(layout.local_shape):
-            cells, heights = layout.local_shape[0], grid.widths[0].ravel()
+            heights = grid.widths[0].ravel()
             to_walls = {wall.side: wall.loss.flat[0] for wall in self._walls}
-            lower, diag, upper = second_difference(1 / grid.gaps(0).ravel(), 0, cells, to_walls)
-            mine = bounds[0, :, layout.slices[0]]
-            mine[0], mine[1], mine[2], mine[3] = lower, diag + sink.ravel() * heights, upper, heights
-            bounds[1, :, layout.slices[0]] = -mine
-        high, low = context.engine.reduce(bounds, MPI.MAX)
-        if not np.array_equal(high, -low):  # ranks that share a plane differ
+            conductances = 1 / grid.gaps(0).ravel()
+            lower, diag, upper = second_difference(conductances, 0, layout.local_shape[0], to_walls)
+            mine = both_signs[0, :, layout.slices[0]]
+            mine[0] = lower
+            mine[1] = diag + helmholtz.ravel() * heights
+            mine[2] = upper
+            mine[3] = heights
+            both_signs[1, :, layout.slices[0]] = -mine
+        largest, minus_least = context.engine.reduce(both_signs, MPI.MAX)
+        if not np.array_equal(largest, -minus_least):  # ranks that share a plane differ
             raise context.agreed(ValueError(f"FourierPoisson: {_VARIES}"))
-        return high
+        return largest
 
 
-def _squares(plane: tuple[int, ...], spacings: list[float], wavenumbers: str) -> np.ndarray:
-    """kx^2 + ky^2 for each mode of a real transform."""
-    frequencies = [*map(np.fft.fftfreq, plane[:-1]), np.fft.rfftfreq(plane[-1])]
-    turn = np.sin if wavenumbers == "second-order" else np.asarray
-    return sum(
-        np.ix_(*((2 * turn(np.pi * cycles) / h) ** 2 for cycles, h in zip(frequencies, spacings, strict=True))),
-        np.zeros(()),
-    )
+def _squared_wavenumbers(plane_shape: tuple[int, ...], spacings: list[float], wavenumbers: str) -> np.ndarray:
+    """kx^2 + ky^2 for each mode of a real plane's transform.
+
+    A mode of c cycles per cell, on cells of width d, has k = 2 pi c / d. To second differences, k = 2 sin(pi c) / d.
+    """
+    frequencies = [np.fft.fftfreq(cells) for cells in plane_shape[:-1]]
+    frequencies.append(np.fft.rfftfreq(plane_shape[-1]))
+    total = np.zeros(())
+    for cycles, spacing in zip(frequencies, spacings, strict=True):
+        half_angle = np.pi * cycles
+        k = 2 * (np.sin(half_angle) if wavenumbers == "second-order" else half_angle) / spacing
+        total = np.add.outer(total, k**2)
+    return total
