@@ -1,10 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 from test_channel import whole
 
 import overlapsolvers as ovs
 from drivers.thermal import nozzle
-from overlapsolvers.flows.thermal import adams
+from overlapsolvers.flows.thermal import adams, kernels
 
 pytestmark = pytest.mark.mpi
 
@@ -67,6 +69,51 @@ def test_the_jet_balances_and_does_not_depend_on_the_ranks(model, solver, shape,
             and abs(now["energy_imbalance"]) < 1e-8
         )
         assert 1 - 1e-6 < now["min_temperature"] < now["max_temperature"] <= 10 and flow.divergence() < 1e-8
+
+
+def test_the_momentum_interior_is_computed_while_the_velocity_is_exchanged(comm, monkeypatch):
+    """The box is periodic, so even a lone rank exchanges halos. On 1 to 4 ranks every block has an interior."""
+    log = []  # of (what happened, at how many points)
+
+    def perturbed(runtime):
+        flow = ovs.ThermalFlow(nx=8, ny=6 * comm.size, nz=18, viscosity=0.01, periodic="xyz", runtime=runtime)
+        flow.perturb(seed=7, rms=0.1)
+        return flow
+
+    def spy_on_engine(flow, verb):
+        method, states = getattr(flow._engine, verb), (flow._gas.now, flow._gas.predicted)
+
+        def spy(transfer, *arguments):
+            arrays = getattr(transfer, "arrays", ())
+            if any(np.shares_memory(array, state.fields) for array in arrays for state in states):
+                log.append((verb, 0))
+            method(transfer, *arguments)
+
+        monkeypatch.setattr(flow._engine, verb, spy)
+
+    def momentum(*arguments, kernel=kernels.momentum):
+        boxes = arguments[-1]
+        log.append(("momentum", int((boxes[:, 1::2] - boxes[:, ::2]).prod(axis=1).sum())))
+        kernel(*arguments)
+
+    with ovs.Runtime(threads=1, overlap="nonblocking") as runtime, ovs.Runtime(threads=1, overlap="original") as plain:
+        flow, blocking = perturbed(runtime), perturbed(plain)
+        blocking.step()
+        for verb in ("start", "drive", "finish"):  # "drive" waits until a transfer is done
+            spy_on_engine(flow, verb)
+        monkeypatch.setattr(kernels, "momentum", momentum)
+        flow.step()
+        np.testing.assert_array_equal(fields(flow), fields(blocking))
+
+    # Only "finish" may wait, and it need not if the messages have already come.
+    pairs = itertools.pairwise([None, *log])
+    events = [event for before, event in pairs if (before, event) != (("finish", 0), ("drive", 0))]
+    nz, ny, nx = flow.layout.local_shape
+    interior = (nz - 4) * (ny - 4) * nx  # the stencil reaches two points each way, and rows are whole
+    assert interior > 0
+    projection = [("start", 0), ("finish", 0)]
+    rates = [("start", 0), *[("momentum", interior)] * 3, ("finish", 0), *[("momentum", nz * ny * nx - interior)] * 3]
+    assert events == (projection + rates) * 2  # for the predictor, and for the corrector
 
 
 @pytest.mark.long
