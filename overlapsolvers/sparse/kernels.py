@@ -1,6 +1,12 @@
-"""Products with compressed rows and with slices, and the passes that build them. Each product returns its ``x . y``."""
+"""Products with a sparse matrix in CSR and in sliced ELLPACK, and the passes that build them.
+
+``starts``, ``columns`` and ``values`` are those of `CsrRows`. Each product ``y = A x`` also returns ``x . y`` over its
+rows, which CG needs next, and which costs no further pass here.
+"""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,18 +14,27 @@ from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import row
 from ..jit.simd import LANES, fma, gather, head, load, prefetch, store, total, widen
 
-LONGEST_BAND = 64
+MAX_DIAGONALS = 64
 """The most diagonals that a slice is searched for."""
-_AHEAD = 1024  # entries of x. In any fair ordering the columns rise with the rows, but too unevenly for the CPU to see
+_PREFETCH_DISTANCE = 1024
+"""In entries of x. In any fair ordering the columns rise with the rows, but too unevenly for the CPU to foresee."""
+
+
+# Setting up.
 
 
 @kernel
-def localise(columns: np.ndarray, shape: tuple[int, ...], box: np.ndarray, out: np.ndarray) -> None:
-    """The places of global C-order indexes in a box of three starts and stops, or -1 outside it."""
-    z0, z1, y0, y1, x0, x1 = box[0], box[1], box[2], box[3], box[4], box[5]
+def global_to_local(columns: np.ndarray, shape: tuple[int, ...], box: np.ndarray, out: np.ndarray) -> None:
+    """Turn C-order indexes into ``shape`` into C-order indexes into a box of it, or -1 if they lie outside.
+
+    ``box`` has the start and the stop along z, along y and along x.
+    """
+    z0, z1 = box[0], box[1]
+    y0, y1 = box[2], box[3]
+    x0, x1 = box[4], box[5]
     plane = shape[1] * shape[2]
     for n in range(len(columns)):
-        if (y1 - y0) * (x1 - x0) == plane:
+        if (y1 - y0) * (x1 - x0) == plane:  # a box of whole planes is one range of indexes, and needs no division
             out[n] = columns[n] - z0 * plane if z0 * plane <= columns[n] < z1 * plane else -1
             continue
         k, rest = divmod(columns[n], plane)
@@ -30,20 +45,28 @@ def localise(columns: np.ndarray, shape: tuple[int, ...], box: np.ndarray, out: 
 
 @kernel
 def examine_rows(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, eps: float, diagonal: np.ndarray, flags: np.ndarray
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, eps: float, diagonal: np.ndarray, boundary: np.ndarray
 ) -> bool:
-    """Find each row's diagonal, and flag those that need a ghost. Returns whether all rows sum to zero."""
-    balanced = True
-    for i in range(len(diagonal)):
-        own = whole = size = 0.0
-        flags[i] = False
+    """Fill in each row's ``diagonal``, and whether it needs a ghost. Returns whether all rows sum to zero.
+
+    A row does so, up to rounding, if ``|sum(a)| <= 4 eps sum(|a|)``.
+    """
+    count = len(diagonal)
+    all_sum_to_zero = True
+    for i in range(count):
+        on_diagonal = row_sum = absolute_sum = 0.0
+        boundary[i] = False
         for n in range(starts[i], starts[i + 1]):
-            own += values[n] * (columns[n] == i)
-            whole, size = whole + values[n], size + abs(values[n])
-            flags[i] |= columns[n] >= len(diagonal)
-        diagonal[i] = own
-        balanced &= abs(whole) <= 4 * eps * size
-    return balanced
+            if columns[n] == i:
+                on_diagonal += values[n]
+            if columns[n] >= count:
+                boundary[i] = True
+            row_sum += values[n]
+            absolute_sum += abs(values[n])
+        diagonal[i] = on_diagonal
+        if not abs(row_sum) <= 4 * eps * absolute_sum:
+            all_sum_to_zero = False
+    return all_sum_to_zero
 
 
 @kernel
@@ -52,36 +75,56 @@ def renumber(
     columns: np.ndarray,
     values: np.ndarray,
     order: np.ndarray,
-    places: np.ndarray,
+    new_index: np.ndarray,
     new: tuple[np.ndarray, ...],
 ) -> None:
-    """Row i of ``new`` is row ``order[i]``, and column j becomes ``places[j]``."""
-    at = new[0][0] = 0
+    """Fill the CSR arrays ``new``: their row i is row ``order[i]``, and column j becomes ``new_index[j]``."""
+    new_starts, new_columns, new_values = new
+    new_starts[0] = 0
+    filled = 0
     for i in range(len(order)):
         for n in range(starts[order[i]], starts[order[i] + 1]):
-            new[1][at], new[2][at] = places[columns[n]], values[n]
-            at += 1
-        new[0][i + 1] = at
+            new_columns[filled] = new_index[columns[n]]
+            new_values[filled] = values[n]
+            filled += 1
+        new_starts[i + 1] = filled
+
+
+# Packing and unpacking.
 
 
 @kernel
-def take(source: np.ndarray, places: np.ndarray, target: np.ndarray, start: int, stop: int) -> None:
+def take(source: np.ndarray, indexes: np.ndarray, target: np.ndarray, start: int, stop: int) -> None:
+    """Gather: ``target[n] = source[indexes[n]]``, for n from ``start`` to ``stop``."""
     for n in range(start, stop):
-        target[n] = source[places[n]]
+        target[n] = source[indexes[n]]
 
 
 @kernel
-def put(source: np.ndarray, places: np.ndarray, target: np.ndarray, start: int, stop: int) -> None:
+def put(source: np.ndarray, indexes: np.ndarray, target: np.ndarray, start: int, stop: int) -> None:
+    """Scatter: ``target[indexes[n]] = source[n]``, for n from ``start`` to ``stop``."""
     for n in range(start, stop):
-        target[places[n]] = source[n]
+        target[indexes[n]] = source[n]
+
+
+# CSR.
 
 
 @inline
-def _row(x: np.ndarray, y: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray, i: int) -> float:
-    result, ends = y.dtype.type(0), row(starts, i)
-    entry, column, source = row(values, ends[0]), row(columns, ends[0]), row(x, 0)
-    for n in range(np.int64(ends[1]) - np.int64(ends[0])):
-        result += entry[n] * source[column[n]]
+def _multiply_row(
+    x: np.ndarray, y: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray, i: int
+) -> float:
+    """``y[i] = sum(values[n] x[columns[n]])`` over row i. Returns ``x[i] y[i]``.
+
+    The arrays are read through bare pointers (`row`), which spares each access the test for a negative index.
+    """
+    result = y.dtype.type(0)
+    bounds = row(starts, i)
+    row_values = row(values, bounds[0])
+    row_columns = row(columns, bounds[0])
+    source = row(x, 0)
+    for n in range(np.int64(bounds[1]) - np.int64(bounds[0])):
+        result += row_values[n] * source[row_columns[n]]
     row(y, i)[0] = result
     return np.float64(result) * source[i]
 
@@ -90,9 +133,10 @@ def _row(x: np.ndarray, y: np.ndarray, starts: np.ndarray, columns: np.ndarray, 
 def multiply_rows(
     x: np.ndarray, y: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray, start: int, stop: int
 ) -> float:
+    """``y = A x`` on rows ``start`` to ``stop``. Returns their part of ``x . y``."""
     dot = 0.0
     for i in range(start, stop):
-        dot += _row(x, y, starts, columns, values, i)
+        dot += _multiply_row(x, y, starts, columns, values, i)
     return dot
 
 
@@ -108,99 +152,159 @@ def multiply_flagged(
     start: int,
     stop: int,
 ) -> float:
+    """``y = A x`` on those of rows ``start`` to ``stop`` whose flag is ``wanted``. Returns their part of ``x . y``."""
     dot = 0.0
     for i in range(start, stop):
         if flags[i] == wanted:
-            dot += _row(x, y, starts, columns, values, i)
+            dot += _multiply_row(x, y, starts, columns, values, i)
     return dot
 
 
+# Sliced ELLPACK. `SlicedEllpack` explains the format.
+
+
+class Slices(NamedTuple):
+    """A matrix in sliced ELLPACK. `multiply_slices` takes the fields one by one, as its calls can be many and tiny."""
+
+    row_count: int
+    slot_starts: np.ndarray
+    """Slice s has the slots from ``slot_starts[s]`` to ``slot_starts[s + 1]``."""
+    slot_columns: np.ndarray
+    """For each slot, a code for its columns.
+
+    A diagonal slot has its first column plus `LANES`, which is positive even if the diagonal begins left of the matrix.
+    A gathered slot has ``-1 - n``, where n is its row of ``gathered_columns``.
+    """
+    gathered_columns: np.ndarray
+    values: np.ndarray
+    """A row for each distinct set of a slot's values."""
+    value_index: np.ndarray
+    """For each slot, its row of ``values``."""
+
+
 @inline
-def _bands(starts: np.ndarray, columns: np.ndarray, first: int, last: int, offsets: np.ndarray) -> tuple[int, int]:
-    """The longest of some rows; and how many diagonals they have, or zero if that is too many to pay."""
-    longest = count = 0
+def _find_diagonals(
+    starts: np.ndarray, columns: np.ndarray, first: int, last: int, offsets: np.ndarray
+) -> tuple[int, int]:
+    """For rows ``first`` to ``last``: the length of the longest, and the number of diagonals that they touch.
+
+    ``offsets`` gets each diagonal's column minus row. The number is zero if storing by diagonals would not pay, as it
+    would take over half as many slots again as the longest row does.
+    """
+    longest = 0
     for i in range(first, last):
         longest = max(longest, int(np.int64(starts[i + 1] - starts[i])))
+    count = 0
     for i in range(first, last):
         for n in range(starts[i], starts[i + 1]):
-            offsets[count], band = columns[n] - i, 0
-            while offsets[band] != offsets[count]:
-                band += 1
-            count += band == count
-            if count > min(longest + longest // 2, LONGEST_BAND):
+            offsets[count] = columns[n] - i  # a sentinel after the known diagonals, at which the search must end
+            found = 0
+            while offsets[found] != offsets[count]:
+                found += 1
+            if found == count:  # it is a new one
+                count += 1
+            if count > min(longest + longest // 2, MAX_DIAGONALS):
                 return longest, 0
     return longest, count
 
 
 @kernel
-def measure_slices(starts: np.ndarray, columns: np.ndarray, offsets: np.ndarray, slots: np.ndarray) -> int:
-    """Fill in where each slice's slots start. Returns how many slots need a column for each row."""
-    scattered = slots[0] = 0
-    for s in range(len(slots) - 1):
-        longest, bands = _bands(starts, columns, LANES * s, min(LANES * (s + 1), len(starts) - 1), offsets)
-        slots[s + 1] = slots[s] + (bands or longest)
-        scattered += 0 if bands else longest
-    return scattered
+def count_slots(starts: np.ndarray, columns: np.ndarray, offsets: np.ndarray, slot_starts: np.ndarray) -> int:
+    """Fill in the ``slot_starts`` of `Slices`, and return how many slots are gathered. ``offsets`` is scratch."""
+    gathered = 0
+    slot_starts[0] = 0
+    for s in range(len(slot_starts) - 1):
+        first = LANES * s
+        last = min(first + LANES, len(starts) - 1)
+        longest, diagonals = _find_diagonals(starts, columns, first, last, offsets)
+        if diagonals:
+            slot_starts[s + 1] = slot_starts[s] + diagonals
+        else:
+            slot_starts[s + 1] = slot_starts[s] + longest
+            gathered += longest
+    return gathered
 
 
 @kernel
-def fill_slices(
+def fill_slots(
     starts: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
     offsets: np.ndarray,
-    slots: np.ndarray,
-    sources: np.ndarray,
-    scattered: np.ndarray,
-    table: np.ndarray,
+    slot_starts: np.ndarray,
+    slot_columns: np.ndarray,
+    gathered_columns: np.ndarray,
+    slot_values: np.ndarray,
 ) -> None:
-    """``table`` and ``scattered`` start as zeros."""
-    used = 0
-    for s in range(len(slots) - 1):
-        first, base = LANES * s, np.int64(slots[s])
+    """Fill in the columns of `Slices`, and a row of ``slot_values`` for every slot. ``offsets`` is scratch.
+
+    ``gathered_columns`` and ``slot_values`` must start as zeros, which stay where a row has no entry.
+    """
+    gathered = 0
+    for s in range(len(slot_starts) - 1):
+        first = LANES * s
         last = min(first + LANES, len(starts) - 1)
-        longest, bands = _bands(starts, columns, first, last, offsets)
-        for slot in range(bands or longest):
-            sources[base + slot] = first + offsets[slot] + LANES if bands else -1 - used - slot
-        for i in range(first, last):
-            for n in range(starts[i], starts[i + 1]):
-                slot = 0 if bands else int(np.int64(n - starts[i]))
-                while bands and offsets[slot] != columns[n] - i:
-                    slot += 1
-                table[base + slot, i - first] += values[n]
-                if not bands:
-                    scattered[used + slot, i - first] = columns[n]
-        used += 0 if bands else longest
+        base = np.int64(slot_starts[s])
+        longest, diagonals = _find_diagonals(starts, columns, first, last, offsets)
+        if diagonals:  # an entry goes to the slot of its diagonal
+            for slot in range(diagonals):
+                slot_columns[base + slot] = first + offsets[slot] + LANES
+            for i in range(first, last):
+                for n in range(starts[i], starts[i + 1]):
+                    slot = 0
+                    while offsets[slot] != columns[n] - i:
+                        slot += 1
+                    slot_values[base + slot, i - first] += values[n]
+        else:  # a row's entries go to the slots in their order
+            for slot in range(longest):
+                slot_columns[base + slot] = -1 - (gathered + slot)
+            for i in range(first, last):
+                for n in range(starts[i], starts[i + 1]):
+                    slot = int(np.int64(n - starts[i]))
+                    slot_values[base + slot, i - first] += values[n]
+                    gathered_columns[gathered + slot, i - first] = columns[n]
+            gathered += longest
 
 
 @kernel
 def multiply_slices(
     x: np.ndarray,
     y: np.ndarray,
-    rows: int,
-    slots: np.ndarray,
-    sources: np.ndarray,
-    scattered: np.ndarray,
-    table: np.ndarray,
-    index: np.ndarray,
+    row_count: int,
+    slot_starts: np.ndarray,
+    slot_columns: np.ndarray,
+    gathered_columns: np.ndarray,
+    values: np.ndarray,
+    value_index: np.ndarray,
     chosen: np.ndarray,
     start: int,
     stop: int,
 ) -> float:
-    dot, zero, source = load(0.0, 0), load(y.dtype.type(0), 0), row(x, 0)
+    """``y = A x`` on the slices ``chosen[start:stop]`` of a matrix in `Slices`. Returns their part of ``x . y``.
+
+    Each lane of a vector is one row:  ``y[the slice's rows] = sum over its slots of (values) x[the slot's columns]``.
+    ``row(a, i)[0]`` is ``a[i]``, without the test for a negative index.
+    """
+    dot = load(0.0, 0)
+    zero = load(y.dtype.type(0), 0)
+    source = row(x, 0)
     for n in range(start, stop):
-        s, result = np.int64(row(chosen, n)[0]), zero
-        ends = row(slots, s)
-        for slot in range(np.int64(ends[0]), np.int64(ends[1])):
-            at = row(sources, slot)[0]
-            if at >= 0:
-                operand = load(source, at - LANES)
+        s = np.int64(row(chosen, n)[0])
+        bounds = row(slot_starts, s)
+        result = zero
+        for slot in range(np.int64(bounds[0]), np.int64(bounds[1])):
+            code = row(slot_columns, slot)[0]
+            if code >= 0:  # a diagonal
+                operand = load(source, code - LANES)
             else:
-                columns = row(scattered, (-1 - at, 0))
+                columns = row(gathered_columns, (-1 - code, 0))
                 operand = gather(source, columns)
                 for lane in range(0, LANES, 2):
-                    prefetch(source, columns[lane] + _AHEAD)
-            result = fma(load(row(table, (row(index, slot)[0], 0)), 0), operand, result)
-        store(row(y, 0), LANES * s, result, rows - LANES * s)
-        dot = dot + head(widen(result) * widen(load(source, LANES * s)), rows - LANES * s)
+                    prefetch(source, columns[lane] + _PREFETCH_DISTANCE)
+            entries = load(row(values, (row(value_index, slot)[0], 0)), 0)
+            result = fma(entries, operand, result)
+        first_row = LANES * s
+        rows_left = row_count - first_row  # the last slice may not be full
+        store(row(y, 0), first_row, result, rows_left)
+        dot = dot + head(widen(result) * widen(load(source, first_row)), rows_left)
     return total(dot)

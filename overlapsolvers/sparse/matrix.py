@@ -12,7 +12,7 @@ from ..layout.precision import working_dtype
 from ..linalg.operator import Matrix
 from ..runtime.runtime import context_of
 from .operator import SparseOperator
-from .rows import checked
+from .rows import checked_rows
 from .variants import VARIANTS
 
 
@@ -28,10 +28,10 @@ class SparseMatrix(Matrix):
         This rank's rows, in the C order of its block, with ``indptr``, ``indices`` and ``data`` as in SciPy. A column
         is a global index in C order. Entries may be unsorted, and duplicates add up. They are copied.
     variant : {"auto", "original", "contiguous", "branch", "reordered"}
-        How a product meets its exchange. ``"original"`` exchanges through buffers, and then takes all rows.
-        ``"contiguous"`` receives straight into the vector's tail. ``"branch"`` hides the exchange behind the rows
-        that need no ghost, which it finds by a flag; ``"reordered"`` numbers them first. ``"auto"`` hides it too, and
-        stores the rows in slices for SIMD.
+        How a product is combined with its halo exchange. ``"original"`` exchanges through buffers, and then multiplies
+        all rows. ``"contiguous"`` receives straight into the end of the vector. ``"branch"`` hides the exchange behind
+        the rows that need no ghost, which it finds by a flag; ``"reordered"`` numbers them first. ``"auto"`` hides it
+        too, and stores the rows in a sliced ELLPACK format, for SIMD.
     ordering : {"natural", "cuthill-mckee"}
         Of each rank's rows. The second needs SciPy.
     dtype : {float64, float32}, optional
@@ -69,16 +69,17 @@ class SparseMatrix(Matrix):
             with context.checking("SparseMatrix") as same:
                 self.variant = checks.one_of(variant, "variant", *VARIANTS)
                 self.ordering = checks.one_of(ordering, "ordering", "natural", "cuthill-mckee")
-                given, dtype = checked(rows, partition_of(layout)), None if dtype is None else checks.real_dtype(dtype)
+                given = checked_rows(rows, partition_of(layout))
+                dtype = None if dtype is None else checks.real_dtype(dtype)
                 same.update(layout=partition_of(layout).fingerprint, variant=variant, ordering=ordering, dtype=dtype)
             self.dtype = dtype or working_dtype(context.engine, given.values)
             self._operator = SparseOperator(partition_of(layout), self.dtype, self.variant, self.ordering)
             self._operator.store(context, "SparseMatrix", given)
 
     def update(self, rows: Any) -> None:
-        """Replace the entries, which may lie elsewhere. Solvers built on this matrix follow at their next call."""
+        """Replace the entries, in any sparsity pattern. Solvers on this matrix use them from their next call."""
         with context_of(self.layout.runtime) as context:
             with context.checking("SparseMatrix.update"):
-                given = checked(rows, partition_of(self.layout))
+                given = checked_rows(rows, partition_of(self.layout))
             self._operator.store(context, "SparseMatrix.update", given)
             self._multiply = None  # which holds the old entries

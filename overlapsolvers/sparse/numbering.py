@@ -1,12 +1,17 @@
 """Local numbering, and the tables of what each neighbour imports and exports.
 
-A vector holds this rank's own entries, and then a tail of ghosts: the other ranks' entries that its rows need.
+A vector holds this rank's own entries, and then its ghosts: the other ranks' entries that its rows need. A local index
+counts through both. `Numbering` builds the tables in four steps:
+
+1. Find the ghosts: the distinct columns that lie outside this rank's block.
+2. Find the rank that owns each. That is the import table.
+3. Give each ghost its local index.
+4. Tell each owner which of its entries this rank imports. What the others tell this rank is its export table.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 
 import numpy as np
@@ -21,79 +26,111 @@ from ..runtime.work import OverRange
 from . import kernels
 
 
-def _places(partition: Partition, rank: int, columns: np.ndarray) -> np.ndarray:
-    """Where global indexes are in a rank's block, or -1."""
-    spare = 3 - partition.ndim
-    box, places = np.ravel([*partition.box_of(rank), *[(0, 1)] * spare]), np.empty(len(columns), np.int32)
-    kernels.localise(arrays.frozen(columns), (*partition.shape, *[1] * spare), box, places)
-    return places
+def _indexes_in_block(partition: Partition, rank: int, columns: np.ndarray) -> np.ndarray:
+    """For each global index, its index in a rank's block, or -1 if it lies outside."""
+    missing_axes = 3 - partition.ndim  # the kernel wants three, so add axes of length one
+    shape = tuple(partition.shape) + (1,) * missing_axes
+    box = np.ravel(list(partition.box_of(rank)) + [(0, 1)] * missing_axes)
+    indexes = np.empty(len(columns), np.int32)
+    kernels.global_to_local(arrays.frozen(columns), shape, box, indexes)
+    return indexes
 
 
 class Numbering(VectorSpace):
-    """Collective. If the tail is ``by_neighbour``, messages land in it; otherwise it is in global order."""
+    """The vectors of a matrix whose rows have these global ``columns``. Making one is collective.
+
+    If ``by_neighbour``, the ghosts are grouped by their owner, so a message lands straight in the vector. Otherwise
+    they are in global order, and are unpacked from a buffer.
+    """
 
     def __init__(
         self, engine: Engine, partition: Partition, dtype: np.dtype, columns: np.ndarray, *, by_neighbour: bool
     ) -> None:
         super().__init__(engine, partition, dtype)
         self.count = count = math.prod(partition.local_shape)
+        """How many entries this rank owns."""
         self.order: np.ndarray | None = None
-        """The caller's row at each place, if the rows are renumbered."""
-        local = _places(partition, partition.rank, columns)
-        foreign = np.flatnonzero(local < 0)
-        ghosts, which = np.unique(columns[foreign], return_inverse=True)
+        """The caller's row at each local index, if the rows are renumbered."""
+
+        # 1. Find the ghosts.
+        local = _indexes_in_block(partition, partition.rank, columns)
+        outside = np.flatnonzero(local < 0)
+        ghosts, ghost_of_entry = np.unique(columns[outside], return_inverse=True)
         self.shape = (count + len(ghosts),)
 
-        self._imports, wanted = self._find_owners(ghosts)
-        arrivals = np.concatenate([np.zeros(0, int), *self._imports.values()])
-        local[foreign] = count + (np.argsort(arrivals)[which] if by_neighbour else which)
-        self.columns = local.view(np.uint32)
-        self._scatter = None if by_neighbour else (count + arrivals).astype(np.uint32)
+        # 2. Find their owners.
+        self._imports, requests = self._find_owners(ghosts)
+        arrival_order = np.concatenate([np.zeros(0, int), *self._imports.values()])  # the ghosts, message by message
 
-        counts = np.zeros((2, partition.size), np.int64)
-        counts[0, list(wanted)] = [len(places) for places in wanted.values()]
-        engine.comm.Alltoall(counts[0], counts[1])
-        self._exports = {rank: int(counts[1, rank]) for rank in np.flatnonzero(counts[1]).tolist()}
-        self._gather = np.empty(counts[1].sum(), np.uint32)
-        self.engine.move(Exchange(list(wanted.items()), _parts(self._gather, self._exports)))
+        # 3. Number them.
+        self._unpack_indexes: np.ndarray | None = None
+        if by_neighbour:
+            position_of_ghost = np.argsort(arrival_order)
+            local[outside] = count + position_of_ghost[ghost_of_entry]
+        else:
+            local[outside] = count + ghost_of_entry
+            self._unpack_indexes = (count + arrival_order).astype(np.uint32)
+        self.columns = local.view(np.uint32)
+        """The given columns, as local indexes."""
+
+        # 4. Tell the owners how many entries to send, and then which.
+        import_counts = np.zeros(partition.size, np.int64)
+        for rank, indexes in requests.items():
+            import_counts[rank] = len(indexes)
+        export_counts = np.zeros(partition.size, np.int64)
+        engine.comm.Alltoall(import_counts, export_counts)
+        self._export_counts = {rank: int(export_counts[rank]) for rank in np.flatnonzero(export_counts).tolist()}
+        self._export_indexes = np.empty(export_counts.sum(), np.uint32)
+        self.engine.move(Exchange(list(requests.items()), _messages(self._export_indexes, self._export_counts)))
 
     def _find_owners(self, ghosts: np.ndarray) -> tuple[dict[int, np.ndarray], dict[int, np.ndarray]]:
-        """For each neighbour: which ghosts it owns, and where they are in its block."""
-        imports, wanted, left = {}, {}, np.arange(len(ghosts))
-        if len(ghosts):
-            around = boxes.as_box(
-                (axis.min(), axis.max() + 1) for axis in np.unravel_index(ghosts, self.partition.shape)
-            )
-            for rank, _ in self.partition.owners(around):
-                places = _places(self.partition, rank, ghosts[left])
-                if (theirs := places >= 0).any():
-                    imports[rank], wanted[rank], left = left[theirs], places[theirs], left[~theirs]
-        return imports, wanted
+        """For each neighbour: which of the ghosts it owns, and their indexes in its block."""
+        imports: dict[int, np.ndarray] = {}
+        requests: dict[int, np.ndarray] = {}
+        if len(ghosts) == 0:
+            return imports, requests
+        coordinates = np.unravel_index(ghosts, self.partition.shape)
+        bounding_box = boxes.as_box((axis.min(), axis.max() + 1) for axis in coordinates)
+        remaining = np.arange(len(ghosts))
+        for rank, _ in self.partition.owners(bounding_box):
+            indexes = _indexes_in_block(self.partition, rank, ghosts[remaining])
+            owned = indexes >= 0
+            if owned.any():
+                imports[rank] = remaining[owned]
+                requests[rank] = indexes[owned]
+                remaining = remaining[~owned]
+        return imports, requests
 
     def reorder(self, order: np.ndarray) -> np.ndarray:
-        """Put the caller's row ``order[i]`` at place i. Returns every entry's new place."""
-        places = np.arange(self.shape[0], dtype=np.uint32)
-        places[order] = places[: self.count].copy()
-        self.order, self._gather = order, places[self._gather]
-        return places
+        """Give the caller's row ``order[i]`` the local index i, and return every entry's new index. Not collective."""
+        new_index = np.arange(self.shape[0], dtype=np.uint32)  # the ghosts keep theirs
+        new_index[order] = np.arange(self.count, dtype=np.uint32)
+        self.order = order
+        self._export_indexes = new_index[self._export_indexes]
+        return new_index
 
     def exchange(self, vector: np.ndarray) -> Exchange:
-        """What fills a vector's tail."""
-        outgoing = np.empty(len(self._gather), self.dtype)
-        incoming = vector[self.count :] if self._scatter is None else np.empty(len(self._scatter), self.dtype)
-        sizes = {rank: len(ghosts) for rank, ghosts in self._imports.items()}
-        exchange = Exchange(_parts(outgoing, self._exports), _parts(incoming, sizes))
-        exchange.pack.append(
-            functools.partial(kernels.take, arrays.frozen(vector), self._gather, outgoing, 0, len(outgoing))
-        )
-        if self._scatter is not None:
-            exchange.unpack.append(functools.partial(kernels.put, incoming, self._scatter, vector, 0, len(incoming)))
+        """The halo exchange that fills a vector's ghosts. Making it is not collective."""
+        outgoing = np.empty(len(self._export_indexes), self.dtype)
+        if self._unpack_indexes is None:
+            incoming = vector[self.count :]
+        else:
+            incoming = np.empty(len(self._unpack_indexes), self.dtype)
+        import_counts = {rank: len(ghosts) for rank, ghosts in self._imports.items()}
+        exchange = Exchange(_messages(outgoing, self._export_counts), _messages(incoming, import_counts))
+        pack = functools.partial(kernels.take, arrays.frozen(vector), self._export_indexes, outgoing, 0, len(outgoing))
+        exchange.pack.append(pack)
+        if self._unpack_indexes is not None:
+            unpack = functools.partial(kernels.put, incoming, self._unpack_indexes, vector, 0, len(incoming))
+            exchange.unpack.append(unpack)
         return exchange
 
     def ghosts(self, stored: np.ndarray) -> list[np.ndarray]:
+        """The ghosts of a vector, as a list of one view, or of none. Not collective."""
         return [stored[self.count :]] if len(stored) > self.count else []
 
     def copy_in(self, block: np.ndarray, stored: np.ndarray) -> float:
+        """Copy the caller's block into a vector, in local order, and return its sum of squares. Not collective."""
         flat = arrays.frozen(block).reshape(-1)
         if self.order is None:
             self.engine.copy(flat, stored[: self.count])
@@ -102,6 +139,7 @@ class Numbering(VectorSpace):
         return sum_of_squares(flat)
 
     def copy_out(self, stored: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """A vector's own entries as a block in the caller's order, in ``out`` if given. Not collective."""
         block = arrays.direct(out, self.partition.local_shape, self.dtype)
         if self.order is None:
             self.engine.copy(stored[: self.count], block.reshape(-1))
@@ -110,6 +148,11 @@ class Numbering(VectorSpace):
         return arrays.deliver(block, out)
 
 
-def _parts(buffer: np.ndarray, sizes: dict[int, int]) -> list[tuple[int, np.ndarray]]:
-    ends = itertools.pairwise(itertools.accumulate(sizes.values(), initial=0))
-    return [(rank, buffer[start:stop]) for rank, (start, stop) in zip(sizes, ends, strict=True)]
+def _messages(buffer: np.ndarray, counts: dict[int, int]) -> list[tuple[int, np.ndarray]]:
+    """Cut a buffer into consecutive pieces, one for each rank in ``counts``."""
+    messages = []
+    start = 0
+    for rank, count in counts.items():
+        messages.append((rank, buffer[start : start + count]))
+        start += count
+    return messages

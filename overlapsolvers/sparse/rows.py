@@ -12,30 +12,35 @@ from ..layout import arrays
 from ..layout.partition import Partition
 from . import kernels
 
-MOST_ENTRIES = 2**31 - 64
+MAX_ENTRIES = 2**31 - 64
 """On one rank, as local indexes have 32 bits."""
 
 
-class Rows(NamedTuple):
+class CsrRows(NamedTuple):
+    """Compressed sparse rows: row i has ``values[n]`` in ``columns[n]``, for ``starts[i] <= n < starts[i + 1]``."""
+
     starts: np.ndarray
     columns: np.ndarray
     values: np.ndarray
 
-    def reordered(self, order: np.ndarray, places: np.ndarray) -> Rows:
-        """Row i is row ``order[i]``, and column j becomes ``places[j]``."""
-        new = Rows(*(np.empty(array.shape, array.dtype) for array in self))
-        kernels.renumber(*self, order, places, tuple(new))
+    def reordered(self, order: np.ndarray, new_index: np.ndarray) -> CsrRows:
+        """A copy whose row i is row ``order[i]``, and in which column j has become ``new_index[j]``."""
+        new = CsrRows(*(np.empty(array.shape, array.dtype) for array in self))
+        kernels.renumber(*self, order, new_index, tuple(new))
         return new
 
 
-def checked(rows: Any, partition: Partition) -> Rows:
-    """The caller's arrays, with 64-bit global columns. They may be views of the caller's."""
+def checked_rows(rows: Any, partition: Partition) -> CsrRows:
+    """The caller's CSR matrix, checked, with 64-bit global columns. The arrays may be views of the caller's."""
     if getattr(rows, "format", "csr") != "csr" and hasattr(rows, "tocsr"):
         rows = rows.tocsr()  # SciPy's CSC has the same attributes, and means the transpose
     if not all(hasattr(rows, name) for name in ("indptr", "indices", "data")):
         raise TypeError(f"rows must have indptr, indices and data, as SciPy's CSR does, but is a {type(rows).__name__}")
-    count, width = math.prod(partition.local_shape), math.prod(partition.shape)
-    starts, columns, values = (checks.numeric(getattr(rows, n), f"rows.{n}") for n in ("indptr", "indices", "data"))
+    count = math.prod(partition.local_shape)
+    width = math.prod(partition.shape)
+    starts = checks.numeric(rows.indptr, "rows.indptr")
+    columns = checks.numeric(rows.indices, "rows.indices")
+    values = checks.numeric(rows.data, "rows.data")
     if any(array.ndim != 1 for array in (starts, columns, values)):
         raise ValueError("rows.indptr, rows.indices and rows.data must each have one axis")
     if any(array.dtype.kind not in "iu" and array.size for array in (starts, columns)):
@@ -47,26 +52,31 @@ def checked(rows: Any, partition: Partition) -> Rows:
             f"rows has shape {getattr(rows, 'shape', (len(starts) - 1, '?'))}, but must be this rank's {count} rows "
             f"of {width} columns: in one dimension, matrix[layout.slices[0]]"
         )
-    if starts[0] or (starts[1:] < starts[:-1]).any() or starts[-1] > min(len(columns), len(values)):
+    if starts[0] != 0 or (starts[1:] < starts[:-1]).any() or starts[-1] > min(len(columns), len(values)):
         raise ValueError("rows.indptr must start at 0, never fall, and end within rows.indices and rows.data")
-    if max(count, int(starts[-1])) > MOST_ENTRIES:
-        raise ValueError(f"rows has more than {MOST_ENTRIES} entries on one rank: use more ranks")
-    columns, values = columns[: starts[-1]], values[: starts[-1]]
+    if max(count, int(starts[-1])) > MAX_ENTRIES:
+        raise ValueError(f"rows has more than {MAX_ENTRIES} entries on one rank: use more ranks")
+    columns = columns[: starts[-1]]
+    values = values[: starts[-1]]
     if columns.size and not 0 <= columns.min() <= columns.max() < width:
         raise ValueError(
             f"rows.indices runs from {columns.min()} to {columns.max()}, but columns are global, from 0 to {width - 1}"
         )
-    return Rows(starts.astype(np.uint32), arrays.frozen(np.require(columns, np.int64, ["C", "A"])), values)
+    return CsrRows(starts.astype(np.uint32), arrays.frozen(np.require(columns, np.int64, ["C", "A"])), values)
 
 
-def cuthill_mckee(rows: Rows) -> np.ndarray:
-    """The rows in order of their distance, in the graph, from one of least degree."""
+def cuthill_mckee(rows: CsrRows) -> np.ndarray:
+    """The Cuthill-McKee order of the rows, which narrows the band: breadth first, from a row of least degree."""
     try:
         from scipy.sparse import csgraph, csr_array
     except ImportError:
         raise ValueError("ordering='cuthill-mckee' needs SciPy: pip install scipy") from None
-    if not (count := len(rows.starts) - 1):
+    count = len(rows.starts) - 1
+    if count == 0:
         return np.zeros(0, np.uint32)
-    own = np.minimum(rows.columns, count).astype(np.int32)
-    graph = csr_array((np.ones(len(own), bool), own, rows.starts.astype(np.int32)), (count, count + 1))[:, :count]
-    return csgraph.reverse_cuthill_mckee(graph)[::-1].astype(np.uint32)
+    # Only this rank's own columns count. All ghosts go into one extra column, which is then cut off.
+    columns = np.minimum(rows.columns, count).astype(np.int32)
+    edges = np.ones(len(columns), bool)
+    graph = csr_array((edges, columns, rows.starts.astype(np.int32)), (count, count + 1))[:, :count]
+    reverse_order = csgraph.reverse_cuthill_mckee(graph)
+    return reverse_order[::-1].astype(np.uint32)

@@ -1,10 +1,18 @@
-"""The ways of taking a product: the lecture's four, on compressed rows, and slices.
+"""The ways of taking a product ``y = A x``: Nakajima's four on CSR (see `SparseMatrix`), and sliced ELLPACK.
 
-Each returns the work that hides the exchange, if there is any, and the work that follows it.
+A boundary row needs a ghost, and an interior row needs none. A product is:
+
+1. Start the exchange of x's ghosts.
+2. Multiply the interior rows, while the ghosts travel.
+3. Wait for the ghosts.
+4. Multiply the boundary rows.
+
+`Product` runs the steps, and a variant gives it the work of steps 2 and 4. Nothing here is collective.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,78 +21,104 @@ from ..jit.simd import LANES
 from ..linalg.space import distinct_vectors
 from ..runtime.work import OverRange, Work
 from . import kernels
-from .rows import Rows
+from .rows import CsrRows
 
 Works = tuple[Work | None, Work]
+"""The work of step 2, if there is any, and that of step 4."""
 
 
 class AllAtOnce:
-    """Original and contiguous: exchange, and then all rows. They differ in their `Numbering`."""
+    """The variants "original" and "contiguous", which hide nothing. They differ in their `Numbering`."""
 
-    def __init__(self, rows: Rows, boundary: np.ndarray) -> None:
-        self._rows, self._boundary, self._count = rows, boundary, len(boundary)
-        self._each = 1 + len(rows.values) / max(self._count, 1) / 2
+    def __init__(self, rows: CsrRows, boundary: np.ndarray) -> None:
+        self._rows = rows
+        self._boundary = boundary
+        self._count = len(boundary)
+        entries_per_row = len(rows.values) / max(self._count, 1)
+        self._row_cost = 1 + entries_per_row / 2
 
     def works(self, x: np.ndarray, y: np.ndarray) -> Works:
-        return None, OverRange(
-            "all rows", kernels.multiply_rows, (x, y, *self._rows), self._count, cost_each=self._each
-        )
+        """The work of ``y = A x``: nothing in step 2, and all rows in step 4."""
+        arguments = x, y, *self._rows
+        return None, OverRange("all rows", kernels.multiply_rows, arguments, self._count, cost_each=self._row_cost)
 
 
 class Branch(AllAtOnce):
-    """Post; all rows, skipping those flagged as boundary; wait; all rows again, skipping the others."""
+    """The variant "branch", which leaves the rows in their order, and tests a flag for each."""
 
     def works(self, x: np.ndarray, y: np.ndarray) -> Works:
-        arguments, kernel = (x, y, *self._rows, self._boundary), kernels.multiply_flagged
-        return (
-            OverRange("interior", kernel, (*arguments, False), self._count, cost_each=self._each),
-            OverRange("boundary", kernel, (*arguments, True), self._count, cost_each=1),
-        )
-
-
-class Reordered(AllAtOnce):
-    """The interior rows are numbered first: post; interior; wait; boundary."""
-
-    def works(self, x: np.ndarray, y: np.ndarray) -> Works:
-        inner = self._count - int(self._boundary.sum())
-        arguments, kernel = (x, y, *self._rows), kernels.multiply_rows
-        return (
-            OverRange("interior", kernel, arguments, inner, cost_each=self._each),
-            OverRange("boundary", kernel, arguments, self._count, start=inner, cost_each=self._each),
-        )
-
-
-class Sliced:
-    """Eight rows at a time, for SIMD, in as few bytes as the matrix allows.
-
-    A slice is a run of slots, and a slot holds one entry of each of its rows. Where the rows have few diagonals, a
-    slot is a diagonal, and its source is the first of eight columns in a row (plus 8, to be positive). Otherwise its
-    source is negative, and points to eight scattered columns. Slots with equal values share them.
-    """
-
-    def __init__(self, rows: Rows, boundary: np.ndarray) -> None:
-        count = len(boundary)
-        slots, offsets = np.empty(-(-count // LANES) + 1, np.uint32), np.empty(kernels.LONGEST_BAND + 2, np.int64)
-        scattered = np.zeros((kernels.measure_slices(rows.starts, rows.columns, offsets, slots), LANES), np.uint32)
-        sources, values = np.empty(slots[-1], np.int32), np.zeros((slots[-1], LANES), rows.values.dtype)
-        kernels.fill_slices(*rows, offsets, slots, sources, scattered, values)
-        self._arguments = count, slots, sources, scattered, *distinct_vectors(values)
-        waits = np.pad(boundary, (0, -count % LANES)).reshape(-1, LANES).any(axis=1)
-        self._chosen = [np.flatnonzero(waits == wanted).astype(np.uint32) for wanted in (False, True)]
-        self._each = 2 * (1 + len(sources) / max(len(slots) - 1, 1))
-
-    def works(self, x: np.ndarray, y: np.ndarray) -> Works:
-        interior, boundary = (
-            OverRange(
-                name, kernels.multiply_slices, (x, y, *self._arguments, chosen), len(chosen), cost_each=self._each
-            )
-            for name, chosen in zip(("interior", "boundary"), self._chosen, strict=True)
-        )
+        """The work of ``y = A x``: two passes over all rows, which skip first the boundary and then the interior."""
+        kernel = kernels.multiply_flagged
+        arguments = x, y, *self._rows, self._boundary
+        interior = OverRange("interior", kernel, (*arguments, False), self._count, cost_each=self._row_cost)
+        boundary = OverRange("boundary", kernel, (*arguments, True), self._count, cost_each=1)
         return interior, boundary
 
 
-VARIANTS: dict[str, Callable[[Rows, np.ndarray], AllAtOnce | Sliced]] = {
-    "auto": Sliced,
+class Reordered(AllAtOnce):
+    """The variant "reordered", whose interior rows have been numbered first, so that it needs no flags."""
+
+    def works(self, x: np.ndarray, y: np.ndarray) -> Works:
+        """The work of ``y = A x``: the range of the interior rows, and then that of the boundary rows."""
+        kernel = kernels.multiply_rows
+        arguments = x, y, *self._rows
+        first_boundary = self._count - int(np.count_nonzero(self._boundary))
+        interior = OverRange("interior", kernel, arguments, first_boundary, cost_each=self._row_cost)
+        boundary = OverRange("boundary", kernel, arguments, self._count, start=first_boundary, cost_each=self._row_cost)
+        return interior, boundary
+
+
+class SlicedEllpack:
+    """The variant "auto": a sliced ELLPACK format, which multiplies eight rows at a time with SIMD.
+
+    A slice is eight consecutive rows. It is stored as a run of slots, and a slot holds one entry of each of the eight,
+    or a zero where a row has none. A product is limited by the bytes that it reads, and two things save some:
+
+    - If a slice's entries lie on few diagonals, each slot is one diagonal. Its eight columns are then consecutive, so
+      only the first is stored, and x is loaded as a whole vector. In other slices, slot n has the nth entry of each
+      row, as in plain ELLPACK, and x is gathered from eight stored columns.
+    - Slots with the same eight values share one copy of them.
+
+    `kernels.Slices` has the arrays.
+    """
+
+    def __init__(self, rows: CsrRows, boundary: np.ndarray) -> None:
+        row_count = len(boundary)
+        slice_count = math.ceil(row_count / LANES)
+
+        # Count the slots, fill them, and drop the values that repeat.
+        offsets = np.empty(kernels.MAX_DIAGONALS + 2, np.int64)  # scratch
+        slot_starts = np.empty(slice_count + 1, np.uint32)
+        gathered_count = kernels.count_slots(rows.starts, rows.columns, offsets, slot_starts)
+        slot_count = int(slot_starts[-1])
+        slot_columns = np.empty(slot_count, np.int32)
+        gathered_columns = np.zeros((gathered_count, LANES), np.uint32)
+        values = np.zeros((slot_count, LANES), rows.values.dtype)
+        kernels.fill_slots(*rows, offsets, slot_starts, slot_columns, gathered_columns, values)
+        distinct_values, value_index = distinct_vectors(values)
+        self._slices = kernels.Slices(
+            row_count, slot_starts, slot_columns, gathered_columns, distinct_values, value_index
+        )
+
+        # A slice belongs to the boundary if any of its rows does.
+        padded = np.pad(boundary, (0, slice_count * LANES - row_count))
+        needs_ghost = padded.reshape(slice_count, LANES).any(axis=1)
+        self._interior = np.flatnonzero(~needs_ghost).astype(np.uint32)
+        self._boundary = np.flatnonzero(needs_ghost).astype(np.uint32)
+        self._slice_cost = 2 * (1 + slot_count / max(slice_count, 1))
+
+    def works(self, x: np.ndarray, y: np.ndarray) -> Works:
+        """The work of ``y = A x``: the interior slices, and then the boundary slices."""
+
+        def work(name: str, chosen: np.ndarray) -> Work:
+            arguments = x, y, *self._slices, chosen
+            return OverRange(name, kernels.multiply_slices, arguments, len(chosen), cost_each=self._slice_cost)
+
+        return work("interior", self._interior), work("boundary", self._boundary)
+
+
+VARIANTS: dict[str, Callable[[CsrRows, np.ndarray], AllAtOnce | SlicedEllpack]] = {
+    "auto": SlicedEllpack,
     "original": AllAtOnce,
     "contiguous": AllAtOnce,
     "branch": Branch,
