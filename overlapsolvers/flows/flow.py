@@ -1,4 +1,13 @@
-"""`Flow`: what every flow code does in the same way: steps, the run loop, checkpoints and snapshots."""
+"""`Flow`: what every flow code does in the same way: steps, the run loop, checkpoints and snapshots.
+
+A flow code provides its time step, its stability limits and its arrays. `Flow.run` then repeats:
+
+1. Stop, if one of the run's limits has been reached.
+2. Choose dt, and take a step.
+3. Write a snapshot, if one is due.
+4. Call the callback and read the clock. The ranks pool the answers, so that all stop or save after the same step.
+5. Write the checkpoint and the results, if they are due. They are also written at the end.
+"""
 
 from __future__ import annotations
 
@@ -47,18 +56,22 @@ class Flow(FixedOptions, abc.ABC):
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
-        self.time, self.steps, self.last_dt = 0.0, 0, 0.0
+        self.time = 0.0
+        self.steps = 0
+        self.last_dt = 0.0
         self.timings: dict[str, float] = collections.defaultdict(float)
-        self._blown_up = ""
-        self._home: Path | None = None
+        self._blow_up_message = ""
+        """Empty, until the flow has blown up."""
+        self._own_folder: Path | None = None
         """The output folder that this flow was loaded from, or has run in."""
         self._may_replace: dict[Path, Callable[[Path], bool]] = {}
-        """For the snapshot that `run` is writing, which files may give way to it."""
+        """For the snapshot that `run` is writing, a test of whether it may replace a file."""
 
     # What a flow code provides.
 
     @abc.abstractmethod
-    def _advance(self, dt: float) -> None: ...
+    def _advance(self, dt: float) -> None:
+        """Take the fields one step on. The caller moves the clock."""
 
     @abc.abstractmethod
     def _limits(self) -> dict[str, float]:
@@ -66,14 +79,15 @@ class Flow(FixedOptions, abc.ABC):
 
     @abc.abstractmethod
     def _check_health(self) -> None:
-        """Call `_blow_up` if the present fields call for it."""
+        """Raise the error from `_blow_up` if the present fields have blown up."""
 
     @abc.abstractmethod
-    def _arrays(self) -> checkpoint.Arrays: ...
+    def _arrays(self) -> checkpoint.Arrays:
+        """The arrays of a checkpoint. They must be views of the flow's own, as `load` fills them in place."""
 
     @abc.abstractmethod
     def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
-        """What a snapshot shows."""
+        """The name, and this rank's block, of each field of a snapshot."""
 
     def _check_results(self, folder: Path) -> None:
         """Raise if `_write_results` would replace a file that no flow wrote. Not collective."""
@@ -100,14 +114,16 @@ class Flow(FixedOptions, abc.ABC):
     def step(self, dt: float | None = None) -> float:
         """Take one step, and return its size: ``dt``, or else the constructor's, or else `stable_dt`."""
         with self._call("step", dt=lambda: dt is None or checks.positive_number(dt, "dt")):
-            dt = self._chosen(dt)
+            dt = self._step_size(dt)
             self._advance(dt)
-            self.time, self.steps, self.last_dt = self.time + dt, self.steps + 1, dt
+            self.time += dt
+            self.steps += 1
+            self.last_dt = dt
             self._after_step()
         return dt
 
     def _after_step(self) -> None:
-        """What is done with the new fields."""
+        """Work on the new fields once the clock has moved, for example to sample them. By default nothing."""
 
     def run(
         self,
@@ -134,8 +150,8 @@ class Flow(FixedOptions, abc.ABC):
             Gets ``checkpoint`` and the results every ``checkpoint_seconds`` and at the end, and ``snapshots`` every
             ``snapshot_every`` steps.
         overwrite : bool
-            Allows an ``output`` that is not empty: an earlier run's checkpoint, results and snapshots give way, and
-            other files stay. A folder that this flow was loaded from, or has run in, needs no leave.
+            Allows an ``output`` that is not empty: an earlier run's checkpoint, results and snapshots are replaced,
+            and other files stay. A folder that this flow was loaded from, or has run in, is always allowed.
         callback : function of the flow, optional
             Called on every rank after every step. True from any rank stops all.
         """
@@ -147,7 +163,7 @@ class Flow(FixedOptions, abc.ABC):
                 raise TypeError(f"callback must be a function of the flow, not {callback!r}")
             if snapshot_every is not None and output is None:
                 raise ValueError("snapshot_every needs an output folder")
-            return (
+            return (  # what the ranks must agree on; True stands for an argument that was left out
                 steps is None or checks.whole_number(steps, "steps"),
                 until is None or checks.finite_number(until, "until"),
                 wall_seconds is None or checks.positive_number(wall_seconds, "wall_seconds"),
@@ -161,37 +177,66 @@ class Flow(FixedOptions, abc.ABC):
             with self._call("run", arguments=check) as context:
                 folder = None if output is None else Path(output).absolute()
                 if folder:
-                    ours = folder.resolve() == self._home
-                    if ours and not overwrite:
-                        context.on_root(self._name("run"), lambda: self._check_results(folder))
-                    claim = folders.claimed(folder, ours=ours, overwrite=overwrite, snapshots=bool(snapshot_every))
-                    context.on_root(self._name("run"), lambda: held.enter_context(claim))
-                    self._home = folder.resolve()
-            began = saved = time.monotonic()
-            last = math.inf if steps is None else self.steps + int(steps)
-            asked = late = False
+                    self._lock_output(context, held, folder, overwrite=overwrite, snapshots=bool(snapshot_every))
+            began = last_saved = time.monotonic()
+            last_step = math.inf if steps is None else self.steps + int(steps)
+            stop_asked = out_of_time = False
             while True:
-                left = math.inf if until is None else until - self.time
-                ends = {"callback": asked, "steps": self.steps >= last, "until": left <= 1e-9 * self.last_dt}
-                if reason := next((name for name, met in (ends | {"wall_seconds": late}).items() if met), ""):
+                # 1. Stop?
+                time_left = math.inf if until is None else until - self.time
+                if stop_asked:
+                    reason = "callback"
                     break
+                if self.steps >= last_step:
+                    reason = "steps"
+                    break
+                if time_left <= 1e-9 * self.last_dt:
+                    reason = "until"
+                    break
+                if out_of_time:
+                    reason = "wall_seconds"
+                    break
+
+                # 2. Step. The last two share the time that is left, as one tiny step is bad for a multistep method.
                 with self._call("run"):
-                    size = self._chosen(dt)
-                    if left <= 2 * size:  # equal shares of it, as a multistep method dislikes one tiny step
-                        size = left if left <= (1 + 1e-6) * size else left / 2
+                    size = self._step_size(dt)
+                    if time_left <= (1 + 1e-6) * size:
+                        size = time_left
+                    elif time_left <= 2 * size:
+                        size = time_left / 2
                     self.step(size)
+
+                # 3. Snapshot.
                 if folder and snapshot_every and self.steps % int(snapshot_every) == 0:
                     self._snapshot_of_run(folders.snapshot_name(folder, self.steps), overwrite)
-                wish, now = bool(callback and callback(self)), time.monotonic()
-                flags = [wish, now - began >= (wall_seconds or math.inf), now - saved >= checkpoint_seconds]
+
+                # 4. Each of these holds for all ranks if it holds for any.
+                stop_asked = bool(callback and callback(self))
+                now = time.monotonic()
+                out_of_time = now - began >= (wall_seconds or math.inf)
+                save_due = now - last_saved >= checkpoint_seconds
                 with context_of(self.layout.runtime) as context:
-                    asked, late, due = map(bool, context.engine.reduce(flags))
-                if folder and due:
-                    self._write(folder, overwrite)
-                    saved = time.monotonic()
+                    votes = context.engine.reduce([stop_asked, out_of_time, save_due])
+                    stop_asked, out_of_time, save_due = map(bool, votes)
+
+                # 5. Checkpoint.
+                if folder and save_due:
+                    self._write_output(folder, overwrite)
+                    last_saved = time.monotonic()
             if folder:
-                self._write(folder, overwrite)
+                self._write_output(folder, overwrite)
         return reason
+
+    def _lock_output(
+        self, context: Context, held: contextlib.ExitStack, folder: Path, *, overwrite: bool, snapshots: bool
+    ) -> None:
+        """Check and prepare a run's output folder, and keep other jobs out of it until ``held`` is closed."""
+        ours = folder.resolve() == self._own_folder
+        if ours and not overwrite:
+            context.on_root(self._name("run"), lambda: self._check_results(folder))
+        lock = folders.locked(folder, ours=ours, overwrite=overwrite, snapshots=snapshots)
+        context.on_root(self._name("run"), lambda: held.enter_context(lock))
+        self._own_folder = folder.resolve()
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint: a folder, which takes the place of an earlier one whole or not at all."""
@@ -204,21 +249,31 @@ class Flow(FixedOptions, abc.ABC):
     @classmethod
     def load(cls, path: PathLike, runtime: Runtime | None = None, **changes: Any) -> Self:
         """The flow that `save` wrote, on any number of ranks. ``changes`` replace arguments other than the grid's."""
-        runtime, name = runtime_or_default(runtime), cls._name("load")
+        runtime = runtime_or_default(runtime)
+        name = cls._name("load")
+        parameters = inspect.signature(cls).parameters
         with context_of(runtime) as context:
             with context.checking(name, agree=True) as same:
                 same["path"] = folder = Path(checks.file_name(path))
                 same["changes"] = changes
-                for key in changes.keys() & cls._GRID_OPTIONS:
-                    raise ValueError(f"{key} cannot be changed: make a new flow, and set its fields from this one's")
-                for key in changes.keys() - inspect.signature(cls).parameters.keys():
-                    raise TypeError(f"{key} is not an argument of {cls._kind()}")
+                of_grid = sorted(changes.keys() & cls._GRID_OPTIONS)
+                if of_grid:
+                    raise ValueError(
+                        f"{of_grid[0]} cannot be changed: make a new flow, and set its fields from this one's"
+                    )
+                unknown = sorted(changes.keys() - parameters.keys())
+                if unknown:
+                    raise TypeError(f"{unknown[0]} is not an argument of {cls._kind()}")
+
+            # Read the manifest. A damaged one must not make us allocate a huge grid.
             manifest = context.on_root(name, lambda: checkpoint.read_manifest(folder, cls._SCHEMA))
             damaged = f"{name}: {folder / checkpoint.MANIFEST} is damaged"
             options = manifest["options"] | changes
             sizes = [options.get(key) for key in ("nx", "ny", "nz")]
             if all(type(n) is int for n in sizes) and math.prod(sizes) > manifest["bytes"]:
                 raise context.agreed(ValueError(f"{damaged}, or its arrays are: they are too short for its grid"))
+
+            # Make a flow with its options, and fill in its numbers and arrays.
             try:
                 with context.checked():
                     flow = cls._rebuilt(options, runtime)
@@ -228,10 +283,10 @@ class Flow(FixedOptions, abc.ABC):
                 setattr(flow, number.attribute, manifest["state"][key])
             checkpoint.fill(context, name, folder, manifest, cls._SCHEMA, flow._arrays())
             # An argument that is younger than the checkpoint had its default then.
-            defaults = {key: argument.default for key, argument in inspect.signature(cls).parameters.items()}
+            defaults = {key: argument.default for key, argument in parameters.items()}
             flow._restored(defaults | manifest["options"])
         if folder.resolve().name in (folders.CHECKPOINT, folders.UNSTABLE):
-            flow._home = folder.resolve().parent
+            flow._own_folder = folder.resolve().parent
         return flow
 
     def snapshot(self, path: PathLike) -> None:
@@ -251,7 +306,7 @@ class Flow(FixedOptions, abc.ABC):
             xdmf.save(context, self._name("snapshot"), Path(path), grid, self._fields(), may_replace)
 
     def _snapshot_of_run(self, path: Path, overwrite: bool) -> None:
-        """The user has not named this snapshot, but it may replace the fields that a killed run left of it."""
+        """Write one of `run`'s snapshots, which may also replace the fields that a killed run left of it."""
         self._may_replace[path] = lambda file: overwrite or xdmf.could_be_field(file, self.layout.shape)
         try:
             self.snapshot(path)
@@ -262,6 +317,7 @@ class Flow(FixedOptions, abc.ABC):
 
     @classmethod
     def _rebuilt(cls, options: dict[str, Any], runtime: Runtime) -> Self:
+        """A new flow from the options of a checkpoint."""
         return cls(**options, runtime=runtime)  # type: ignore[call-arg]
 
     def _restored(self, saved: dict[str, Any]) -> None:
@@ -269,24 +325,30 @@ class Flow(FixedOptions, abc.ABC):
 
     @classmethod
     def _kind(cls) -> str:
+        """The flow's name, in checkpoints and messages."""
         return cls._SCHEMA.flow
 
     @classmethod
     def _name(cls, method: str) -> str:
+        """A method's name in messages, such as "ChannelFlow.run"."""
         return f"{cls._kind()}.{method}"
 
     @contextlib.contextmanager
     def _call(self, method: str, **arguments: Callable[[], object]) -> Iterator[Context]:
-        """Enter a public method. Each check raises, or returns what the ranks must agree on."""
+        """Enter a public method, unless the flow has blown up.
+
+        Each of ``arguments`` is a check, which raises, or returns a value that must be the same on all ranks.
+        """
         with context_of(self.layout.runtime) as context:
-            if self._blown_up:
-                raise context.agreed(BlowUpError(self._blown_up))
+            if self._blow_up_message:
+                raise context.agreed(BlowUpError(self._blow_up_message))
             if arguments:
                 with context.checking(self._name(method)) as same:
                     same.update({key: check() for key, check in arguments.items()})
             yield context
 
     def _checked_velocity(self, context: Context, components: Sequence[Any], staggered: bool) -> list[np.ndarray]:
+        """The u, v and w that were given to ``set_velocity``, as checked arrays."""
         with context.checking(self._name("set_velocity")) as same:
             same["staggered"] = bool(staggered)
             given = [checks.coefficient(c, n, self.layout.local_shape) for c, n in zip(components, "uvw", strict=True)]
@@ -295,18 +357,23 @@ class Flow(FixedOptions, abc.ABC):
         return given
 
     def _perturbing(self, seed: int, rms: float) -> contextlib.AbstractContextManager[Context]:
+        """Enter ``perturb``, and check its arguments."""
         return self._call(
             "perturb", seed=lambda: checks.whole_number(seed, "seed"), rms=lambda: checks.positive_number(rms, "rms")
         )
 
     @contextlib.contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
+        """Add the seconds that the block takes to ``timings[stage]``. Not collective."""
         began = time.perf_counter()
         yield
         self.timings[stage] += time.perf_counter() - began
 
-    def _blow_up(self, sign: str, dt: float, limits: dict[str, float]) -> BlowUpError:
-        """The error to raise on every rank. ``limits`` are those from before the trouble."""
+    def _blow_up(self, symptom: str, dt: float, limits: dict[str, float]) -> BlowUpError:
+        """Mark the flow as blown up, and return the error to raise on every rank.
+
+        ``limits`` are the stability limits from before the trouble began.
+        """
         limit, allowed = min(limits.items(), key=lambda item: item[1])
         if dt > allowed * (1 + 1e-9):
             cause = (
@@ -314,27 +381,36 @@ class Flow(FixedOptions, abc.ABC):
             )
         else:
             cause = "The steps were within the limits, so restart with a smaller cfl, or start again on a finer grid"
-        self._blown_up = f"the flow blew up at t = {self.time:.6g}, step {self.steps}: {sign}. {cause}"
-        return Context.agreed(BlowUpError(self._blown_up))
+        self._blow_up_message = f"the flow blew up at t = {self.time:.6g}, step {self.steps}: {symptom}. {cause}"
+        return Context.agreed(BlowUpError(self._blow_up_message))
 
-    def _chosen(self, dt: float | None) -> float:
-        if math.isinf(size := float(dt or self._options["dt"] or min(self._limits().values()))):
+    def _step_size(self, dt: float | None) -> float:
+        """``dt``, or else the constructor's, or else the largest that is stable."""
+        size = float(dt or self._options["dt"] or min(self._limits().values()))
+        if math.isinf(size):
             raise Context.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
         return size
 
-    def _write(self, folder: Path, overwrite: bool) -> None:
-        """Fields from steps that are known to be unstable may look sound, so they get a checkpoint of their own."""
+    def _write_output(self, folder: Path, overwrite: bool) -> None:
+        """Write a run's checkpoint and results.
+
+        Fields from steps that are known to be unstable may look sound, so they get a checkpoint of their own.
+        """
         with self._call("run") as context:
-            doubtful = self._unstable()
-            self.save(folder / (folders.UNSTABLE if doubtful else folders.CHECKPOINT))
-            if not doubtful:
+            unstable = self._last_step_was_unstable()
+            self.save(folder / (folders.UNSTABLE if unstable else folders.CHECKPOINT))
+            if not unstable:
                 if not overwrite:  # a file may have come since the run began
                     context.on_root(self._name("run"), lambda: self._check_results(folder))
                 self._write_results(folder)
-        if doubtful:
+        if unstable:
             message = f"dt = {self.last_dt:.3g} is unstable, so the checkpoint went to {folder / folders.UNSTABLE}"
             warnings.warn(f"{message}: the limit is {self.stable_dt():.3g}", RuntimeWarning, stacklevel=3)
 
-    def _unstable(self) -> bool:
+    def _last_step_was_unstable(self) -> bool:
         """Whether the last step was past the limits by more than their margins."""
-        return any(self.last_dt > (1.25 if "viscous" in name else 3) * dt for name, dt in self._limits().items())
+        for name, limit in self._limits().items():
+            margin = 1.25 if "viscous" in name else 3
+            if self.last_dt > margin * limit:
+                return True
+        return False

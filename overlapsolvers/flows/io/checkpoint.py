@@ -28,19 +28,21 @@ from ...layout.layout import Layout
 from ...runtime.context import Context
 from .schema import Schema
 
-FORMAT, VERSION = "overlapsolvers checkpoint", 1
+FORMAT = "overlapsolvers checkpoint"
+VERSION = 1
 MANIFEST = "manifest.json"
 JOURNAL = ".overlapsolvers-journal"
 
 Arrays = Mapping[str, tuple[Layout, np.ndarray]]
 """By name: how an array is distributed, and this rank's block of it."""
 
-_MOST_BYTES = 2**24
+_MAX_MANIFEST_BYTES = 2**24
 _ARRAY_FILE = re.compile(r"[a-z0-9_]+\.[0-9a-f]{8}\.npy")
+"""The name of an array's file: its key, and a random tag that is new in each save."""
 
 
 def save(context: Context, name: str, folder: Path, contents: Mapping[str, Any], arrays: Arrays) -> None:
-    """Write a checkpoint, with ``contents`` in its manifest. Collective."""
+    """Write a checkpoint, with ``contents`` in its manifest. ``name`` is the call's, for messages. Collective."""
     old, new = context.on_root(name, lambda: _begin(folder, arrays))  # 1
     try:
         entries = {}
@@ -65,18 +67,20 @@ def check_folder(folder: Path) -> None:
         with open(folder / MANIFEST, "rb") as file:
             if FORMAT.encode() not in file.read(4096):
                 raise FileExistsError(f"{folder} holds a {MANIFEST} that is not a checkpoint's: choose another folder")
-    elif any(_ARRAY_FILE.fullmatch(path.name) is None and path.name[0] != "." for path in folder.iterdir()):
-        raise FileExistsError(f"{folder} holds other files: give a checkpoint a folder of its own")
+        return
+    for path in folder.iterdir():  # a first save that was killed leaves only arrays and hidden files
+        if not (_ARRAY_FILE.fullmatch(path.name) or path.name.startswith(".")):
+            raise FileExistsError(f"{folder} holds other files: give a checkpoint a folder of its own")
 
 
 def _begin(folder: Path, keys: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
     """Make the folder and the journal. Return the names of the arrays' old files, and of their new ones."""
     check_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    mark = secrets.token_hex(4)
-    new = {key: f"{key}.{mark}.npy" for key in keys}
-    old = _in_manifest(folder)
-    still_there = [file for file in _in_journal(folder) if _files_of(folder, [file])]
+    tag = secrets.token_hex(4)
+    new = {key: f"{key}.{tag}.npy" for key in keys}
+    old = _files_in_manifest(folder)
+    still_there = [file for file in _files_in_journal(folder) if _existing_paths(folder, [file])]
     write_text(folder / JOURNAL, "\n".join([*still_there, *old.values(), *new.values()]) + "\n")
     for key in new.keys() & old.keys():  # `Layout.save` keeps the permissions of the file that it finds
         (folder / new[key]).touch()
@@ -86,7 +90,7 @@ def _begin(folder: Path, keys: Iterable[str]) -> tuple[dict[str, str], dict[str,
 
 def _finish(folder: Path, kept: Iterable[str]) -> None:
     """Delete the arrays in the journal that are not ``kept``, and then the journal."""
-    for path in _files_of(folder, set(_in_journal(folder)) - set(kept)):
+    for path in _existing_paths(folder, set(_files_in_journal(folder)) - set(kept)):
         with contextlib.suppress(OSError):
             path.unlink()
     for path in folder.iterdir():
@@ -94,30 +98,32 @@ def _finish(folder: Path, kept: Iterable[str]) -> None:
             path.unlink(missing_ok=True)
 
 
-def _in_manifest(folder: Path) -> dict[str, str]:
+def _files_in_manifest(folder: Path) -> dict[str, str]:
     """The file of each array of the checkpoint that is there. A manifest that cannot be read names none."""
     try:
-        files = {key: entry["file"] for key, entry in _parsed(folder / MANIFEST)["arrays"].items()}
+        files = {key: entry["file"] for key, entry in _read_json(folder / MANIFEST)["arrays"].items()}
         return {key: file for key, file in files.items() if _ARRAY_FILE.fullmatch(file)}
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return {}
 
 
-def _in_journal(folder: Path) -> list[str]:
+def _files_in_journal(folder: Path) -> list[str]:
+    """The array files that the journal lists, if there is one."""
     if not (folder / JOURNAL).exists():
         return []
     return [file for file in (folder / JOURNAL).read_text(errors="replace").split() if _ARRAY_FILE.fullmatch(file)]
 
 
-def _files_of(folder: Path, arrays: Iterable[str]) -> list[Path]:
+def _existing_paths(folder: Path, arrays: Iterable[str]) -> list[Path]:
     """What exists of these array files, whole or half written."""
     paths = list(folder.iterdir())
     return [path for file in arrays for path in paths if path.name == file or is_scratch_of(path.name, file)]
 
 
-def _parsed(path: Path) -> Any:
-    if path.stat().st_size > _MOST_BYTES:
-        raise ValueError(f"{path} is not a checkpoint's manifest: it is over {_MOST_BYTES} bytes")
+def _read_json(path: Path) -> Any:
+    """The contents of a manifest, not yet checked."""
+    if path.stat().st_size > _MAX_MANIFEST_BYTES:
+        raise ValueError(f"{path} is not a checkpoint's manifest: it is over {_MAX_MANIFEST_BYTES} bytes")
     try:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -128,10 +134,12 @@ def read_manifest(folder: Path, schema: Schema) -> dict[str, Any]:
     """The checked manifest, with defaults in its ``state``, and the ``bytes`` that its arrays hold. Not collective."""
     path = folder / MANIFEST
     if not path.is_file():
-        near = (*folder.glob(f"checkpoint*/{MANIFEST}"), *folder.parent.glob(f"checkpoint*/{MANIFEST}"))
-        hint = f": did you mean {min(near).parent}?" if near else ""
+        nearby = (*folder.glob(f"checkpoint*/{MANIFEST}"), *folder.parent.glob(f"checkpoint*/{MANIFEST}"))
+        hint = f": did you mean {min(nearby).parent}?" if nearby else ""
         raise FileNotFoundError(f"{folder} is not a checkpoint, which is a folder that holds {MANIFEST}{hint}")
-    manifest = _parsed(path)
+
+    # Is it a checkpoint of this kind of flow, in this version?
+    manifest = _read_json(path)
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise ValueError(f'{path} is not a checkpoint\'s manifest: its "format" is not "{FORMAT}"')
     if manifest.get("version") != VERSION:
@@ -145,6 +153,7 @@ def read_manifest(folder: Path, schema: Schema) -> dict[str, Any]:
         if not isinstance(manifest.get(key), dict):
             raise ValueError(f'{path} is damaged: it has no "{key}"')
 
+    # Has it every option, number and array that the schema requires?
     for key in schema.options:
         if key not in manifest["options"]:
             unknown = ", ".join(sorted(manifest["options"].keys() - set(schema.options)))
@@ -160,6 +169,7 @@ def read_manifest(folder: Path, schema: Schema) -> dict[str, Any]:
         if key not in manifest["arrays"]:
             raise ValueError(f'{path} is damaged: it names no array "{key}"')
 
+    # Are the arrays' files there?
     manifest["bytes"] = 0
     for key, entry in manifest["arrays"].items():
         if not (isinstance(entry, dict) and _ARRAY_FILE.fullmatch(str(entry.get("file"))) and "checksum" in entry):
@@ -173,7 +183,7 @@ def read_manifest(folder: Path, schema: Schema) -> dict[str, Any]:
 def fill(
     context: Context, name: str, folder: Path, manifest: Mapping[str, Any], schema: Schema, arrays: Arrays
 ) -> None:
-    """Read the arrays of a checkpoint into these. One that the checkpoint is too old for gets its default."""
+    """Read a checkpoint's arrays into ``arrays``. One that it is too old to have gets its default. Collective."""
     for key, (layout, block) in arrays.items():
         entry = manifest["arrays"].get(key)
         if entry is None:
@@ -186,5 +196,7 @@ def fill(
 
 
 def _checksum(context: Context, block: np.ndarray) -> str:
-    """The sum of the 64-bit words, which does not depend on how they are distributed."""
-    return f"{context.comm.allreduce(int(block.view(np.uint64).sum())) % 2**64:016x}"
+    """The sum of an array's 64-bit words, which does not depend on how they are distributed. Collective."""
+    own_sum = int(block.view(np.uint64).sum())
+    checksum = context.comm.allreduce(own_sum) % 2**64
+    return f"{checksum:016x}"

@@ -10,16 +10,23 @@ from pathlib import Path
 
 from . import checkpoint, xdmf
 
-CHECKPOINT, UNSTABLE, SNAPSHOTS = "checkpoint", "checkpoint-unstable", "snapshots"
+# The folders inside it.
+CHECKPOINT = "checkpoint"
+UNSTABLE = "checkpoint-unstable"
+SNAPSHOTS = "snapshots"
 
 
 def snapshot_name(folder: Path, steps: int) -> Path:
+    """The path of the snapshot that a run in ``folder`` writes after so many steps. Not collective."""
     return folder / SNAPSHOTS / f"step-{steps:09d}.xmf"
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, *, ours: bool, overwrite: bool, snapshots: bool) -> Iterator[None]:
-    """Hold a folder for one run. ``ours`` says that what it holds came from this same flow. Not collective."""
+def locked(folder: Path, *, ours: bool, overwrite: bool, snapshots: bool) -> Iterator[None]:
+    """Make and check a run's output folder, and lock it against other jobs. Not collective.
+
+    ``ours`` says that what it holds came from this same flow. Otherwise it must be empty, unless ``overwrite``.
+    """
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(f"the output {folder} is a file, but must be a folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -30,7 +37,7 @@ def claimed(folder: Path, *, ours: bool, overwrite: bool, snapshots: bool) -> It
             raise FileExistsError(f"another job is writing to {folder}: wait for it, or use another folder") from None
         except OSError:  # some network file systems have no locks
             pass
-        if not (ours or overwrite) and any(not path.name.startswith(".") and _holds(path) for path in folder.iterdir()):
+        if not (ours or overwrite) and _is_in_use(folder):
             raise FileExistsError(
                 f"the output folder {folder} is in use: restart from its checkpoint, choose another, or ask to "
                 "overwrite it"
@@ -44,5 +51,11 @@ def claimed(folder: Path, *, ours: bool, overwrite: bool, snapshots: bool) -> It
         yield
 
 
-def _holds(path: Path) -> bool:
-    return not path.is_dir() or bool(os.listdir(path))
+def _is_in_use(folder: Path) -> bool:
+    """Whether a folder holds anything but hidden entries and empty folders."""
+    for path in folder.iterdir():
+        if path.name.startswith("."):
+            continue
+        if not path.is_dir() or os.listdir(path):
+            return True
+    return False

@@ -1,4 +1,12 @@
-"""Snapshots: one ``.npy`` file for each field, and an XDMF file through which ParaView reads them in place."""
+"""Snapshots: one ``.npy`` file for each field, and an XDMF file through which ParaView reads them in place.
+
+A save takes four steps, so that a failure while writing leaves an earlier snapshot whole:
+
+1. Write each field under a scratch name.
+2. Write the XDMF file under a scratch name.
+3. Delete the earlier XDMF file, so that it never names a mix of old and new fields.
+4. Rename the fields, and last the XDMF file.
+"""
 
 from __future__ import annotations
 
@@ -38,42 +46,41 @@ def save(
     fields: Iterable[tuple[str, np.ndarray]],
     may_replace: Callable[[Path], bool],
 ) -> None:
-    """Write a snapshot. It replaces the files of an earlier one, and others if ``may_replace`` them. Collective.
-
-    All files are written under scratch names before any takes its place, so a failure leaves an earlier snapshot whole.
-    """
+    """Write a snapshot. It replaces the files of an earlier one, and others if ``may_replace`` them. Collective."""
     earlier = context.on_root(name, lambda: _fields_of(path))
     ours = [path, *earlier] if earlier else []
-    with contextlib.ExitStack() as waiting:
+    with contextlib.ExitStack() as pending_renames:
 
         def scratch_for(file: Path) -> Path:
             if os.path.lexists(file) and file not in ours and not may_replace(file):
                 raise FileExistsError(f"{file} is in the way of the snapshot {path.name}: move it, or rename that")
-            return waiting.enter_context(replacing(file))
+            return pending_renames.enter_context(replacing(file))
 
         def put_in_place() -> None:
-            headers = {field: file.stat().st_size - 8 * math.prod(grid.layout.shape) for field, file in written.items()}
-            write_text(document, _document(grid, path, headers))
-            Path(os.path.realpath(path)).unlink(missing_ok=True)  # so that it never names a mix of old and new fields
-            waiting.close()  # in reverse order: the XDMF file comes last
+            data_bytes = 8 * math.prod(grid.layout.shape)
+            header_bytes = {field: file.stat().st_size - data_bytes for field, file in written.items()}
+            write_text(document, _document(grid, path, header_bytes))  # 2
+            Path(os.path.realpath(path)).unlink(missing_ok=True)  # 3
+            pending_renames.close()  # 4, in reverse order, so the XDMF file comes last
 
         document = context.on_root(name, functools.partial(scratch_for, path))
         written = {}
         for field, block in fields:
             written[field] = context.on_root(name, functools.partial(scratch_for, _field_file(path, field)))
-            grid.layout.save(written[field], block)
+            grid.layout.save(written[field], block)  # 1
         context.on_root(name, put_in_place)
 
 
 def remove(path: Path) -> None:
     """Delete a snapshot and its fields, if `save` wrote it. Not collective."""
-    if files := _fields_of(path):
+    files = _fields_of(path)
+    if files:
         for file in (path, *files):
             file.unlink(missing_ok=True)
 
 
 def could_be_field(file: Path, shape: tuple[int, ...]) -> bool:
-    """Whether a file is an array of doubles of this shape, as a run that is killed during a snapshot may leave."""
+    """Whether a file holds doubles of this shape, as a run killed during a snapshot may leave. Not collective."""
     try:
         array = np.lib.format.open_memmap(file, mode="r")
     except (ValueError, OSError):
@@ -82,8 +89,9 @@ def could_be_field(file: Path, shape: tuple[int, ...]) -> bool:
 
 
 def _field_file(path: Path, field: str) -> Path:
+    """The ``.npy`` file of one field of the snapshot at ``path``."""
     stem = re.sub(r"[^\w.+-]", "_", path.stem, flags=re.ASCII)  # all that XDMF's readers are sure to take
-    if f"{stem}.xmf" != path.name:
+    if f"{stem}.xmf" != path.name:  # a hash keeps apart the names that were simplified to the same stem
         stem += f"-{zlib.crc32(os.fsencode(path.name)):08x}"
     return path.with_name(f"{stem}-{field}.npy")
 
@@ -97,23 +105,26 @@ def _fields_of(path: Path) -> list[Path]:
     except (ParseError, ValueError, LookupError):
         return []
     named = {attribute.get("Name", ""): attribute.findtext("DataItem") for attribute in attributes}
-    files = {_field_file(path, field): file for field, file in named.items() if field.isidentifier()}
-    return [expected for expected, file in files.items() if expected.name == file]
+    files = []
+    for field, file_name in named.items():
+        if field.isidentifier() and _field_file(path, field).name == file_name:
+            files.append(_field_file(path, field))
+    return files
 
 
-def _document(where: Grid, path: Path, headers: dict[str, int]) -> str:
-    """The XDMF text. ``headers`` has, for each field, the bytes that come before the data in its file."""
-    shape, points, time = where.layout.shape, where.points, where.time
-    extents, doubles = " ".join(map(str, shape)), {"NumberType": "Float", "Precision": "8"}
+def _document(where: Grid, path: Path, header_bytes: dict[str, int]) -> str:
+    """The XDMF text. ``header_bytes`` has, for each field, the bytes that come before the data in its file."""
+    extents = " ".join(map(str, where.layout.shape))
+    doubles = {"NumberType": "Float", "Precision": "8"}
     root = Element("Xdmf", Version="2.0")
     grid = SubElement(SubElement(root, "Domain"), "Grid", Name="flow", GridType="Uniform")
-    SubElement(grid, "Time", Value=repr(time))
+    SubElement(grid, "Time", Value=repr(where.time))
     SubElement(grid, "Topology", TopologyType="3DRectMesh", Dimensions=extents)
     geometry = SubElement(grid, "Geometry", GeometryType="VXVYVZ")
-    for axis in reversed(points):
+    for axis in reversed(where.points):
         item = SubElement(geometry, "DataItem", doubles, Format="XML", Dimensions=str(len(axis)))
         item.text = " ".join(map(repr, axis.tolist()))
-    for field, header in headers.items():
+    for field, header in header_bytes.items():
         attribute = SubElement(grid, "Attribute", Name=field, AttributeType="Scalar", Center="Node")
         options = {"Format": "Binary", "Dimensions": extents, "Endian": sys.byteorder.title(), "Seek": str(header)}
         SubElement(attribute, "DataItem", doubles | options).text = _field_file(path, field).name
