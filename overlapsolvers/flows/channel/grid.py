@@ -1,8 +1,13 @@
 """The channel's grid: Fourier modes in x and y, and this rank's slab of stretched cells in z.
 
-A field is ``[plane, kx, ky]``, with a ghost plane at each end, which is zero beyond a wall. kx runs from zero up, and
-ky from -top to top, and then through a few slots that stay zero, to a whole number of vectors. The Nyquist modes are
-left out. u, v and the pressure lie at the centre of a cell, and w on its lower face.
+A field is indexed ``[plane, kx, ky]``, and the velocity ``[plane, component, kx, ky]``:
+
+- A plane is one layer of cells. This rank's are 1 to ``plane_count``, with a ghost plane at each end, which is zero
+  beyond a wall. u, v and the pressure lie at the centre of a cell, and w on its lower face.
+- kx runs from zero up. The field is real, so the modes of negative kx are the complex conjugates of these.
+- ky runs from its most negative value to its most positive. A few slots that stay zero follow, to fill a SIMD vector.
+
+The Nyquist modes are left out.
 """
 
 from __future__ import annotations
@@ -18,51 +23,80 @@ from .kernels import METRIC
 
 
 class ChannelGrid:
+    """The cells, the wavenumbers, and which planes this rank owns. Only making one is collective."""
+
     def __init__(self, layout: Layout, lx: float, ly: float, stretch: float) -> None:
         nz, ny, nx = layout.shape
-        self.layout, self.own, self.count = layout, layout.slices[0], layout.local_shape[0]
+        self.layout = layout
         self.lengths = lx, ly
+        self.own = layout.slices[0]
+        """This rank's part of an array over all of z."""
+        self.plane_count = layout.local_shape[0]
+        """How many planes this rank owns."""
+
+        # The cells, for all of z.
         uniform = np.linspace(-1, 1, nz + 1)
         self.faces = np.tanh(uniform * math.atanh(stretch)) / stretch if stretch else uniform
         self.faces[[0, -1]] = -1, 1
-        across = Axis(nz, self.faces)
-        self.z = across.centers(0, nz)
-        self.heights = across.widths(0, nz)
-        self.gaps = across.gaps(0, nz)
+        z_axis = Axis(nz, self.faces)
+        self.z = z_axis.centers(0, nz)
+        self.heights = z_axis.widths(0, nz)
+        self.gaps = z_axis.gaps(0, nz)
         """From centre to centre across each face, and at the ends from a centre to the wall."""
+        self.metric = self._whole_metric()[self.own.start : self.own.stop + 2].copy()
+        """A `METRIC` record for each of this rank's planes, ghosts included."""
 
-        self.top = top = (ny - 1) // 2
-        self.modes = (nx + 1) // 2, top // 2 * 4 + 4
+        # The modes of a plane.
+        self.ky_zero = (ny - 1) // 2
+        """The slot of ky = 0. As many negative ky lie before it, and as many positive ones after it."""
+        ky_count = 2 * self.ky_zero + 1
+        ky_slots = 4 * math.ceil(ky_count / 4)  # a SIMD vector holds four complex numbers
+        kx_count = (nx + 1) // 2
+        self.modes = kx_count, ky_slots
+        """The shape of one plane of a field."""
         self.spectral = Layout((nz, *self.modes), runtime=layout.runtime)
-        self.wavenumbers = 2 * np.pi / lx * np.arange(self.modes[0]), 2j * np.pi / ly * (np.arange(self.modes[1]) - top)
+        """How the modes of a field are distributed."""
+        self.kx = 2 * np.pi / lx * np.arange(kx_count)
+        iky = 2j * np.pi / ly * (np.arange(ky_slots) - self.ky_zero)
+        self.ky = iky.imag[:ky_count]
+        self.wavenumbers = self.kx, iky
         """For the kernels: kx, and i ky of every slot."""
-        self.kx, self.ky = self.wavenumbers[0], self.wavenumbers[1].imag[: 2 * top + 1]
-        self.padded = _fast_length(3 * len(self.kx) - 2), 2 * _fast_length(3 * top // 2 + 1)
-        """The points in x and y on which a product has no alias among the modes: the 3/2 rule."""
-        self.metric = self._metric()[self.own.start : self.own.stop + 2].copy()
+        self.padded = _fast_length(3 * kx_count - 2), 2 * _fast_length(3 * self.ky_zero // 2 + 1)
+        """The points in x and y on which a product has no alias among the modes: the 3/2 rule. The second is even."""
 
-        self.planes = GhostedField(partition_of(Layout(nz, runtime=layout.runtime)), [1])
+        # The neighbours.
+        self.halo = GhostedField(partition_of(Layout(nz, runtime=layout.runtime)), [1])
         """The first axis of a field. Its exchanges fill the ghost planes."""
-        self.open_below = int(self.count > 0 and self.own.start > 0)
-        """1 if another rank has planes below this rank's, and else 0; and likewise ``open_above``."""
-        self.open_above = int(self.count > 0 and self.own.stop < nz)
+        self.has_rank_below = self.plane_count > 0 and self.own.start > 0
+        self.has_rank_above = self.plane_count > 0 and self.own.stop < nz
+        self.interior_start = 2 if self.has_rank_below else 1
+        """The first plane that needs nothing from the rank below."""
+        self.interior_stop = self.plane_count if self.has_rank_above else self.plane_count + 1
+        """One past the last plane that needs nothing from the rank above."""
 
-    def _metric(self) -> np.ndarray:
+    def _whole_metric(self) -> np.ndarray:
+        """A `METRIC` record for every plane of the channel, and for one beyond each wall."""
         metric = np.zeros(len(self.z) + 2, METRIC)
-        metric["per_height"][1:-1], metric["height"][1:-1] = 1 / self.heights, self.heights
-        metric["per_gap"][1:] = 1 / self.gaps
-        metric["inner"][2:-1] = 1
+        metric["height"][1:-1] = self.heights
+        metric["inverse_height"][1:-1] = 1 / self.heights
+        metric["inverse_gap"][1:] = 1 / self.gaps
+        metric["not_wall"][2:-1] = 1
         metric["low_weight"][1:-1] = 0.5 - self.gaps[:-1] / (4 * self.heights)
         metric["high_weight"][1:-1] = 0.5 - self.gaps[1:] / (4 * self.heights)
         return metric
 
-    def decay_rate(self) -> float:
-        """A bound on the Laplacian's eigenvalues, from the sums of its rows."""
-        across = 2 * (1 / self.gaps[1:] + 1 / self.gaps[:-1])
-        across[[0, -1]] -= 1 / self.gaps[[0, -1]]
-        return float((across / self.heights).max() + self.kx[-1] ** 2 + self.ky.max() ** 2)
+    def laplacian_bound(self) -> float:
+        """A bound on the size of the Laplacian's eigenvalues: its largest absolute row sum, after Gershgorin."""
+        row_sums = 2 * (1 / self.gaps[1:] + 1 / self.gaps[:-1])
+        row_sums[[0, -1]] -= 1 / self.gaps[[0, -1]]  # a wall counts in the diagonal only
+        return float((row_sums / self.heights).max() + self.kx[-1] ** 2 + self.ky.max() ** 2)
 
 
 def _fast_length(least: int) -> int:
-    """The next power of two times 1, 3, 5 or 9, which FFTW is fastest at."""
-    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 9))
+    """The first length from ``least`` on that is a power of two times 1, 3, 5 or 9, which FFTW is fastest at."""
+    candidates = []
+    for length in (1, 3, 5, 9):
+        while length < least:
+            length *= 2
+        candidates.append(length)
+    return min(candidates)

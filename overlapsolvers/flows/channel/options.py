@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ... import checks
 from ...runtime.runtime import Runtime, context_of
 from ...tridiagonal import tridiagonal
 
+_BYTES_PER_POINT = 64  # about eight fields of doubles
+
 
 def checked_options(given: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
-    """The arguments as plain numbers and strings. Not collective."""
+    """`ChannelFlow`'s arguments as plain numbers and strings. Raises for a bad one. Not collective."""
     options = dict(given)
     for name, least in (("nx", 1), ("ny", 1), ("nz", 2), ("statistics_every", 0)):
         options[name] = checks.whole_number(given[name], name, least)
@@ -26,10 +27,11 @@ def checked_options(given: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
         raise ValueError(f"re_tau must be above zero, not {given['re_tau']}")
     if not 0 <= options["stretch"] < 1:
         raise ValueError(f"stretch must be at least 0 and below 1, not {given['stretch']}")
-    if checks.one_of(given["start"], "start", "turbulent", "laminar", "rest") == "laminar":
+    start = checks.one_of(given["start"], "start", "turbulent", "laminar", "rest")
+    if start == "laminar":
         checks.finite_number(given["re_tau"], "for a laminar start, re_tau")
-    options["tuning"] = tridiagonal.checked_options(given["method"], "raise", given["tuning"])["tuning"] or None
-    context_of(runtime).cores.check_memory(
-        64 * math.prod(options[n] for n in ("nx", "ny", "nz")) // runtime.size, "this grid"
-    )
+    solver_options = tridiagonal.checked_options(given["method"], "raise", given["tuning"])
+    options["tuning"] = solver_options["tuning"] or None
+    points = options["nx"] * options["ny"] * options["nz"]
+    context_of(runtime).cores.check_memory(_BYTES_PER_POINT * points // runtime.size, "this grid")
     return options

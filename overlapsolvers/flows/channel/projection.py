@@ -1,4 +1,12 @@
-"""The fractional step: a tridiagonal system for each pair of wavenumbers, whose gradient takes the divergence away."""
+"""The pressure projection, which takes the divergence out of the velocity: steps 4 to 6 of ``channel.py``.
+
+In Fourier modes, ``-lap(phi) = -div(u)`` falls apart into a tridiagonal system along z for each kx and ky. The row of
+cell k, times its height dz, is::
+
+    (phi[k] - phi[k - 1]) / gap[k] + (phi[k] - phi[k + 1]) / gap[k + 1] + dz (kx^2 + ky^2) phi[k] = inflow[k]
+
+A term that would reach through a wall is left out.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +17,6 @@ import numpy as np
 
 from ...grid.differences import second_difference
 from ...runtime.engine import Engine
-from ...runtime.transport.transfers import Exchange
 from ...runtime.work import OverRange
 from ...tridiagonal.tridiagonal import Tridiagonal
 from . import kernels
@@ -17,49 +24,55 @@ from .grid import ChannelGrid
 
 
 class Projection:
-    """``potential`` is the pressure, with what the convective term leaves to it, times the time step."""
+    """The pressure equation and the correction of ``velocity``, in place. Collective, as are its methods."""
 
     def __init__(
         self, engine: Engine, grid: ChannelGrid, velocity: np.ndarray, method: str, tuning: Mapping[str, int] | None
     ) -> None:
-        self._engine, self._grid, self._velocity = engine, grid, velocity
-        across = second_difference(1 / grid.gaps, 0, len(grid.z), walls={0: 0.0, 1: 0.0})  # no flux through a wall
-        lower, diag, upper, heights = (c[grid.own, None, None] for c in (*across, grid.heights))
-        diag = heights * (grid.kx[:, None] ** 2 + grid.wavenumbers[1].imag ** 2) + diag
-        if grid.count and not grid.open_above:
-            diag[-1, 0, grid.top] *= 2  # pins the mean mode, whose right-hand side always sums to zero
-        self.systems = Tridiagonal(grid.spectral, lower, diag, upper, method=method, tuning=tuning)
-        del diag
-        self.potential = engine.zeros((grid.count + 2, *grid.modes), complex)
-        self._w_from_above = grid.planes.exchange(velocity[:, 2], sides=[+1])
-        self._potential_from_below = grid.planes.exchange(self.potential, sides=[-1])
+        self._engine = engine
+        self._grid = grid
+        self._velocity = velocity
+        self.systems = _pressure_systems(grid, method, tuning)
+        self.potential = engine.zeros((grid.plane_count + 2, *grid.modes), complex)
+        """phi = dt (p + q), where p is the pressure, and q what the convective term leaves to it."""
+        self._w_from_above = grid.halo.exchange(velocity[:, 2], sides=[+1])
+        self._potential_from_below = grid.halo.exchange(self.potential, sides=[-1])
+        self._cost_of_plane = 4 * math.prod(grid.modes)
 
     def find_inflow(self, out: np.ndarray) -> None:
-        """Minus the divergence, times the cell's height."""
-        top = self._grid.count + 1 - self._grid.open_above
-        self._overlapped(self._w_from_above, kernels.inflow, out, (1, top), (top, self._grid.count + 1))
+        """Step 4: set ``out`` to minus the divergence, times the cell's height. The top plane waits for w above it."""
+        grid = self._grid
+        interior = self._work("inflow", kernels.inflow, out, 1, grid.interior_stop)
+        boundary = self._work("inflow", kernels.inflow, out, grid.interior_stop, grid.plane_count + 1)
+        self._engine.overlap(self._w_from_above, interior, boundary)
 
     def solve(self) -> None:
+        """Step 5: replace the inflow, which ``potential`` must hold, by phi."""
         self.systems.solve(self.potential[1:-1], self.potential[1:-1])
 
     def subtract_gradient(self) -> None:
-        bottom, exchange = 1 + self._grid.open_below, self._potential_from_below
-        self._overlapped(
-            exchange, kernels.subtract_gradient, self.potential, (bottom, self._grid.count + 1), (1, bottom)
-        )
+        """Step 6: subtract the gradient of phi from the velocity. The bottom plane waits for phi below it."""
+        grid = self._grid
+        kernel = kernels.subtract_gradient
+        interior = self._work("subtract gradient", kernel, self.potential, grid.interior_start, grid.plane_count + 1)
+        boundary = self._work("subtract gradient", kernel, self.potential, 1, grid.interior_start)
+        self._engine.overlap(self._potential_from_below, interior, boundary)
 
-    def _overlapped(
-        self,
-        exchange: Exchange,
-        kernel: Callable[..., None],
-        field: np.ndarray,
-        interior: tuple[int, int],
-        boundary: tuple[int, int],
-    ) -> None:
-        grid, name = self._grid, kernel.__name__.replace("_", " ")
-        arguments, cost = (self._velocity, field, grid.metric, grid.wavenumbers), 4 * math.prod(grid.modes)
-        works = (
-            OverRange(name, kernel, arguments, stop, start=start, cost_each=cost)
-            for start, stop in (interior, boundary)
-        )
-        self._engine.overlap(exchange, *works)
+    def _work(self, name: str, kernel: Callable[..., None], field: np.ndarray, start: int, stop: int) -> OverRange:
+        """A kernel of the velocity and one more field, over a range of planes."""
+        arguments = self._velocity, field, self._grid.metric, self._grid.wavenumbers
+        return OverRange(name, kernel, arguments, stop, start=start, cost_each=self._cost_of_plane)
+
+
+def _pressure_systems(grid: ChannelGrid, method: str, tuning: Mapping[str, int] | None) -> Tridiagonal:
+    """The solver of the systems above. Collective."""
+    along_z = second_difference(1 / grid.gaps, 0, len(grid.z), walls={0: 0.0, 1: 0.0})  # no flux through a wall
+    lower, diag, upper = (coefficient[grid.own, None, None] for coefficient in along_z)
+    heights = grid.heights[grid.own, None, None]
+    kx, iky = grid.wavenumbers
+    diag = heights * (kx[:, None] ** 2 + iky.imag**2) + diag
+    if grid.plane_count and not grid.has_rank_above:
+        # For kx = ky = 0 the system is singular: phi is known only up to a constant. Its right-hand side always sums
+        # to zero, so a larger diagonal in the top cell just picks the solution that is zero there.
+        diag[-1, 0, grid.ky_zero] *= 2
+    return Tridiagonal(grid.spectral, lower, diag, upper, method=method, tuning=tuning)

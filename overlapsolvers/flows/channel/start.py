@@ -6,40 +6,67 @@ import numpy as np
 
 from .grid import ChannelGrid
 
-_WAVENUMBERS = 4.0, 8.0  # the largest kx and ky of the noise, in half heights
-_SHAPES = 4  # across the channel
+_NOISE_KX = 4.0  # the largest wavenumbers of the noise, in inverse half heights
+_NOISE_KY = 8.0
+_SHAPES = 4  # how many sine waves across the channel the noise is made of
 
 
 def mean_profile(grid: ChannelGrid, start: str, re_tau: float, pressure_gradient: float) -> np.ndarray:
-    """U in every cell: at rest, the steady laminar solution on this grid, or Reichardt's law of the wall."""
+    """U in every cell: at rest, the steady laminar solution on this grid, or Reichardt's law. Not collective."""
     if start == "rest":
         return np.zeros_like(grid.z)
-    if start == "laminar":
+    if start == "laminar":  # dU/dz = -re_tau G z on each face, summed up from the lower wall
         return re_tau * pressure_gradient * np.cumsum(-grid.faces[:-1] * grid.gaps[:-1])
-    plus = min(re_tau, 1e5) * (1 - np.abs(grid.z))
-    return np.log1p(0.41 * plus) / 0.41 + 7.8 * (1 - np.exp(-plus / 11) - plus / 11 * np.exp(-plus / 3))
+    z_plus = min(re_tau, 1e5) * (1 - np.abs(grid.z))  # the distance from the nearer wall, in wall units
+    return np.log1p(0.41 * z_plus) / 0.41 + 7.8 * (1 - np.exp(-z_plus / 11) - z_plus / 11 * np.exp(-z_plus / 3))
+
+
+def _count_noisy(wavenumbers: np.ndarray, largest: float) -> int:
+    """How many positive wavenumbers get noise: those up to ``largest``, but at least two if there are two."""
+    positive = wavenumbers[wavenumbers > 0]
+    return max(int(np.count_nonzero(positive <= largest)), min(len(positive), 2))
+
+
+def _sines(z: np.ndarray) -> np.ndarray:
+    """The first sine waves that vanish at both walls: a row for each z, and a column for each wave."""
+    return np.sin(np.pi / 2 * np.outer(1 + z, np.arange(1, _SHAPES + 1)))
 
 
 def add_noise(grid: ChannelGrid, velocity: np.ndarray, seed: int, rms: float) -> None:
-    """Add large eddies with no divergence, which vanish at the walls. ``rms`` is that of a component, on average."""
-    columns, top = (
-        max(int(((k > 0) & (k <= most)).sum()), min(int((k > 0).sum()), 2))
-        for k, most in zip((grid.kx, grid.ky), _WAVENUMBERS, strict=True)
-    )
-    kx, rows = grid.kx[: columns + 1, None], slice(grid.top - top, grid.top + top + 1)
-    ky = grid.ky[rows]
-    random = np.random.default_rng(seed).standard_normal((2, _SHAPES, len(kx), len(ky), 2)) @ [1, 1j]
-    random[:, :, 0] = (random[:, :, 0] + random[:, :, 0, ::-1].conj()) / np.sqrt(2)  # so that the field is real
-    squares = kx**2 + ky**2
-    random[..., squares == 0], squares = 0, np.where(squares, squares, 1)
+    """Add large eddies with no divergence, which vanish at the walls. Not collective.
 
-    def shapes(z: np.ndarray) -> np.ndarray:
-        return np.sin(np.pi / 2 * np.outer(1 + z, np.arange(1, _SHAPES + 1)))
+    ``rms`` is that of a component, on average. Each mode gets a random w and a random stream function psi, and then::
 
-    w = np.tensordot(shapes(grid.faces) * (1 - grid.faces[:, None] ** 2), random[0], 1)
-    spreading = np.diff(w, axis=0) / grid.heights[:, None, None] / squares
-    swirl = np.tensordot(shapes(grid.z), random[1], 1) / np.sqrt(squares)
-    noise = np.stack([1j * (kx * spreading + ky * swirl), 1j * (ky * spreading - kx * swirl), w[:-1]], axis=1)
-    energy = grid.heights @ (np.abs(noise) ** 2 * np.where(kx, 2, 1)).sum(axis=(1, 2, 3)) / 2
-    if energy:
-        velocity[1:-1, :, : len(kx), rows] += rms * np.sqrt(3 / energy) * noise[grid.own]
+        u = i (kx chi + ky psi),   v = i (ky chi - kx psi),   where  chi = (dw/dz) / (kx^2 + ky^2)
+
+    so that ``i kx u + i ky v + dw/dz = 0``.
+    """
+    # 1. Choose the modes.
+    kx = grid.kx[: _count_noisy(grid.kx, _NOISE_KX) + 1, None]
+    positive_ky = _count_noisy(grid.ky, _NOISE_KY)
+    ky_slots = slice(grid.ky_zero - positive_ky, grid.ky_zero + positive_ky + 1)
+    ky = grid.ky[ky_slots]
+    k_squared = kx**2 + ky**2
+
+    # 2. Draw complex amplitudes, indexed by w or psi, sine wave, kx and ky.
+    real_and_imaginary = np.random.default_rng(seed).standard_normal((2, _SHAPES, len(kx), len(ky), 2))
+    amplitudes = real_and_imaginary @ [1, 1j]
+    at_kx_zero = amplitudes[:, :, 0]  # the field is real if ky and -ky are complex conjugates here
+    amplitudes[:, :, 0] = (at_kx_zero + at_kx_zero[:, :, ::-1].conj()) / np.sqrt(2)
+    is_mean = k_squared == 0
+    amplitudes[..., is_mean] = 0  # the mean profile gets no noise
+    k_squared[is_mean] = 1  # and must not divide by zero
+
+    # 3. Make the velocity. The factor 1 - z^2 makes dw/dz vanish at the walls, and with it u and v.
+    w = np.tensordot(_sines(grid.faces) * (1 - grid.faces[:, None] ** 2), amplitudes[0], 1)
+    chi = np.diff(w, axis=0) / grid.heights[:, None, None] / k_squared
+    psi = np.tensordot(_sines(grid.z), amplitudes[1], 1) / np.sqrt(k_squared)
+    u = 1j * (kx * chi + ky * psi)
+    v = 1j * (ky * chi - kx * psi)
+    noise = np.stack([u, v, w[:-1]], axis=1)
+
+    # 4. Scale it, and add this rank's planes.
+    multiplicity = np.where(kx > 0, 2, 1)  # a mode with kx > 0 stands for its complex conjugate too
+    mean_square = grid.heights @ (np.abs(noise) ** 2 * multiplicity).sum(axis=(1, 2, 3)) / 2
+    if mean_square:
+        velocity[1:-1, :, : len(kx), ky_slots] += rms * np.sqrt(3 / mean_square) * noise[grid.own]

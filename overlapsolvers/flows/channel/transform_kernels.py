@@ -1,10 +1,17 @@
-"""The passes between the FFTs of a plane, which take its modes to the padded grid, and its products back.
+"""The products of the convective term, free of aliasing: step 1 of ``channel.py``. `Products.compute` runs these:
 
-The transform along y comes first, on the kx that are not padding. Along x, two neighbouring lines of real numbers are
-the parts of one complex line, and a few such lines are transformed and multiplied while they are in cache.
+1a. Pad a plane's modes with zeros, to 3/2 as many in ky.
+1b. Transform to points along y. Only the kx that are not padding need it.
+1c. Join the lines of two neighbouring y into one complex line, padded in kx, and transform it to points along x. Its
+    real and imaginary parts are then the two real lines, for the price of one FFT.
+1d. Multiply.
+1e. Transform the products to modes along x, and split each line into its two again.
+1f. Transform to modes along y.
 
-The modes sit in the middle of their padded line, and not at its ends. That flips the sign of every other point in y,
-which a product loses, and `multiply` puts back.
+Steps 1c to 1e take a block of a few lines at a time, which stays in cache.
+
+The modes sit in the middle of their padded line, and not at its ends, so they are contiguous. That flips the sign of
+every other point in y. A product of two fields loses the sign, and `multiply` puts it back.
 
 The convective term is in divergence form, with five products. The sixth, q ~ w w at a cell's centre, is taken from the
 diagonal of the stress, where it is a gradient and so becomes a part of the pressure (Basdevant 1983)::
@@ -14,6 +21,8 @@ diagonal of the stress, where it is a gradient and so becomes a part of the pres
     q = w0 w1 / 2 + (1/2 - gap0 / 4 dz) w0^2 + (1/2 - gap1 / 4 dz) w1^2,   from the cell's two faces
 
 On even cells q is mean(w)^2. On stretched ones these weights are what makes the term conserve energy exactly.
+
+In the kernels, n counts the planes of a stack, c the fields, i the kx, and m the pairs of lines of a block.
 """
 
 from __future__ import annotations
@@ -27,83 +36,120 @@ from ...jit.simd import LANES, absolute, fma, largest, load, maximum, pair, pref
 
 @kernel
 def pad(velocity: np.ndarray, first: int, count: int, padded: np.ndarray, offset: int) -> None:
-    """Put the modes of some planes among zeros."""
+    """Step 1a: copy the modes of ``count`` planes, from ``first`` on, to ``offset`` in the zero lines of ``padded``."""
     for n in range(count):
         for c in range(3):
             for i in range(velocity.shape[2]):
-                source, target = reals(row(velocity, (first + n, c, i, 0))), reals(row(padded, (n, c, i, offset)))
+                source = reals(row(velocity, (first + n, c, i, 0)))
+                target = reals(row(padded, (n, c, i, offset)))
                 for j in range(0, 2 * velocity.shape[3], LANES):
                     store(target, j, load(source, j), LANES)
 
 
 @kernel
-def pair_up(columns: np.ndarray, y: int, lines: np.ndarray, length: int) -> None:
-    """``a + i b`` for all kx, from the half spectra a and b of each pair of lines from ``y`` on."""
+def join_pairs(columns: np.ndarray, y: int, lines: np.ndarray, length: int) -> None:
+    """Step 1c: make one complex line of the half spectra a and b of each pair of real lines, from ``y`` on.
+
+    ``line[kx] = a + i b``,  and as both are spectra of real numbers,  ``line[length - kx] = conj(a) + i conj(b)``
+
+    For kx = 0 the second lands in the spare room after the line, which saves a branch.
+    """
     for n in range(len(lines)):
         for c in range(3):
             for i in range(columns.shape[2]):
                 source = reals(row(columns, (n, c, i, y)))
                 for m in range(lines.shape[2]):
-                    prefetch(source, 4 * m + 8 * columns.shape[3])
-                    ar, ai, br, bi = source[4 * m], source[4 * m + 1], source[4 * m + 2], source[4 * m + 3]
+                    prefetch(source, 4 * m + 8 * columns.shape[3])  # the same y, four kx ahead
+                    a_real = source[4 * m]
+                    a_imag = source[4 * m + 1]
+                    b_real = source[4 * m + 2]
+                    b_imag = source[4 * m + 3]
                     line = row(lines, (n, c, m, 0))
-                    line[i], line[length - i] = complex(ar - bi, ai + br), complex(ar + bi, br - ai)
-            for m in range(lines.shape[2]):
+                    line[i] = complex(a_real - b_imag, a_imag + b_real)
+                    line[length - i] = complex(a_real + b_imag, b_real - a_imag)
+            for m in range(lines.shape[2]):  # at kx = 0, a and b are real
                 lines[n, c, m, 0] = complex(columns[n, c, 0, y + 2 * m].real, columns[n, c, 0, y + 2 * m + 1].real)
 
 
 @kernel
-def part(lines: np.ndarray, length: int, columns: np.ndarray, y: int) -> None:
-    """The reverse of `pair_up`, times two."""
+def split_pairs(lines: np.ndarray, length: int, columns: np.ndarray, y: int) -> None:
+    """Step 1e: from each complex line, recover twice the half spectra a and b of its two real lines.
+
+    With ``p = line[kx]`` and ``q = line[length - kx]``:  ``2 a = p + conj(q)``,  and  ``2 b = -i (p - conj(q))``
+    """
     for n in range(len(lines)):
         for c in range(5):
             for i in range(columns.shape[2]):
-                target, mirror = row(columns, (n, c, i, y)), length - i if i else 0
+                target = row(columns, (n, c, i, y))
+                mirror = length - i if i else 0
                 for m in range(lines.shape[2]):
-                    prefetch(target, 2 * m + 4 * columns.shape[3])
+                    prefetch(target, 2 * m + 4 * columns.shape[3])  # the same y, four kx ahead
                     line = row(lines, (n, c, m, 0))
-                    p, q = line[i], line[mirror]
+                    p = line[i]
+                    q = line[mirror]
                     target[2 * m] = complex(p.real + q.real, p.imag - q.imag)
                     target[2 * m + 1] = complex(p.imag + q.imag, q.real - p.real)
 
 
 @kernel
 def multiply(
-    space: np.ndarray,
+    points: np.ndarray,
     below: np.ndarray,
     products: np.ndarray,
     metric: np.ndarray,
     first: int,
     count: int,
     scale: float,
-    fastest: tuple[float, float],
+    largest_k: tuple[float, float],
     extremes: np.ndarray,
 ) -> None:
-    """The products of the cells below some planes, from plane ``first`` on. ``below`` keeps the last of them.
+    """Step 1d: the five products, times ``scale``, of the cell below each of ``count`` planes from ``first`` on.
 
-    ``extremes`` is raised to the largest speed, and to the fastest turning of a mode.
+    ``points`` has the velocity of these planes, in one block. ``below`` has that of the plane before, and is left with
+    that of the last. While the velocity is at hand, ``extremes`` is raised to the largest of::
+
+        speed = |u| + |v| + |w|          convective rate = |u| max(kx) + |v| max(ky) + |w| / dz
+
+    It is called for every block, too often to pay for a NamedTuple.
     """
-    size = space.shape[2] * space.shape[3] * 2
-    signed, half, speed, rate = pair(scale, -scale), load(0.5, 0), load(extremes[0], 0), load(extremes[1], 0)
-    kx, ky, low = load(fastest[0], 0), load(fastest[1], 0), reals(row(below, (0, 0, 0)))
+    stride = points.shape[2] * points.shape[3] * 2  # the real numbers of one field
+    signed_scale = pair(scale, -scale)  # the imaginary parts are the odd y, whose sign is put back
+    half = load(0.5, 0)
+    speed = load(extremes[0], 0)
+    rate = load(extremes[1], 0)
+    kx = load(largest_k[0], 0)
+    ky = load(largest_k[1], 0)
+    low = reals(row(below, (0, 0, 0)))
     for n in range(count):
-        cell = metric[max(first + n - 1, 0)]
-        high, out = reals(row(space, (n, 0, 0, 0))), reals(row(products, (n, 0, 0, 0)))
-        low_weight, high_weight = load(cell.low_weight, 0), load(cell.high_weight, 0)
-        per_height = load(metric[first + n].per_height, 0)
-        for i in range(0, size, LANES):
-            u, v, w = load(low, i), load(low, i + size), load(low, i + 2 * size)
-            u1, v1, w1 = load(high, i), load(high, i + size), load(high, i + 2 * size)
-            q = fma(fma(half, w1, low_weight * w), w, high_weight * w1 * w1)
-            store(out, i, (u * u - q) * signed, LANES)
-            store(out, i + size, (v * v - q) * signed, LANES)
-            store(out, i + 2 * size, u * v * signed, LANES)
-            store(out, i + 3 * size, (u + u1) * (w1 * half * signed), LANES)
-            store(out, i + 4 * size, (v + v1) * (w1 * half * signed), LANES)
+        cell = metric[max(first + n - 1, 0)]  # the products below the lower ghost plane are never used
+        high = reals(row(points, (n, 0, 0, 0)))
+        out = reals(row(products, (n, 0, 0, 0)))
+        low_weight = load(cell.low_weight, 0)
+        high_weight = load(cell.high_weight, 0)
+        inverse_height = load(metric[first + n].inverse_height, 0)
+        for i in range(0, stride, LANES):
+            u0 = load(low, i)
+            v0 = load(low, i + stride)
+            w0 = load(low, i + 2 * stride)
+            u1 = load(high, i)
+            v1 = load(high, i + stride)
+            w1 = load(high, i + 2 * stride)
+
+            q = fma(fma(half, w1, low_weight * w0), w0, high_weight * w1 * w1)
+            store(out, i, (u0 * u0 - q) * signed_scale, LANES)
+            store(out, i + stride, (v0 * v0 - q) * signed_scale, LANES)
+            store(out, i + 2 * stride, u0 * v0 * signed_scale, LANES)
+            store(out, i + 3 * stride, (u0 + u1) * (w1 * half * signed_scale), LANES)
+            store(out, i + 4 * stride, (v0 + v1) * (w1 * half * signed_scale), LANES)
+
             store(low, i, u1, LANES)
-            store(low, i + size, v1, LANES)
-            store(low, i + 2 * size, w1, LANES)
-            u, v, w = absolute(u1), absolute(v1), absolute(w1)
-            speed = maximum(u + v + w, speed)
-            rate = maximum(fma(u, kx, fma(v, ky, w * per_height)), rate)
-    extremes[0], extremes[1] = largest(speed), largest(rate)
+            store(low, i + stride, v1, LANES)
+            store(low, i + 2 * stride, w1, LANES)
+
+            abs_u = absolute(u1)
+            abs_v = absolute(v1)
+            abs_w = absolute(w1)
+            speed = maximum(abs_u + abs_v + abs_w, speed)
+            rate = maximum(fma(abs_u, kx, fma(abs_v, ky, abs_w * inverse_height)), rate)
+    extremes[0] = largest(speed)
+    extremes[1] = largest(rate)

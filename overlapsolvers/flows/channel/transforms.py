@@ -1,4 +1,4 @@
-"""One thread's buffers and plans for the dealiased products. ``transform_kernels.py`` has the method."""
+"""One thread's buffers and FFT plans for the dealiased products. ``transform_kernels.py`` numbers the steps."""
 
 from __future__ import annotations
 
@@ -16,48 +16,68 @@ _BLOCK_POINTS = 3200  # of a padded plane, whose eight fields then stay in the s
 
 
 def stack_depth(grid: ChannelGrid) -> int:
-    """How many planes are transformed at a time: more than one if they are small."""
-    planes = partition_of(grid.spectral).largest_block // math.prod(grid.spectral.shape[1:]) + 2
-    return -(-planes // -(-planes // max(_BLOCK_POINTS // math.prod(grid.padded), 1)))
+    """How many planes are transformed at a time: more than one if they are small. Not collective."""
+    modes_in_plane = math.prod(grid.spectral.shape[1:])
+    planes = partition_of(grid.spectral).largest_block // modes_in_plane + 2  # of the largest slab, with its ghosts
+    fit_in_cache = max(_BLOCK_POINTS // math.prod(grid.padded), 1)
+    stacks = math.ceil(planes / fit_in_cache)
+    return math.ceil(planes / stacks)  # so that the stacks are about equally full
 
 
 class Products:
-    """Takes planes in rising order, and leaves in ``modes`` the five products of the cell below each."""
+    """Takes stacks of planes in rising order, and finds the five products of the cell below each. Not collective."""
 
     def __init__(self, engine: Engine, grid: ChannelGrid, planner: Planner) -> None:
-        (self._nx, ny), columns, depth = grid.padded, grid.modes[0], stack_depth(grid)
-        self._metric, self._fastest = grid.metric, (float(grid.kx[-1]), float(grid.ky.max()))
-        self._scale = 0.5 / (self._nx * ny)
-        self.offset = ny // 2 - grid.top
+        nx, ny = grid.padded
+        kx_count = grid.modes[0]
+        depth = stack_depth(grid)
+        self._nx = nx
+        self._metric = grid.metric
+        self._largest_k = float(grid.kx[-1]), float(grid.ky.max())
+        self._scale = 0.5 / (nx * ny)  # the FFTs do not normalise, and `split_pairs` doubles
+        self.ky_offset = ny // 2 - grid.ky_zero
         """Where the modes begin in a padded line."""
         self.extremes = np.zeros(2)
+        """The largest speed and convective rate in the planes since the caller last set this to zero."""
 
-        def lines(*shape: int) -> np.ndarray:  # an odd number of cache lines apart, so that they share no set
-            return engine.zeros((depth, *shape[:-1], -(-shape[-1] // 8) * 8 + 4), complex)
+        def buffer(fields: int, lines: int, length: int) -> np.ndarray:
+            # Four complex numbers fill a cache line. Lines an odd number of those apart share no cache set.
+            pitch = 8 * math.ceil(length / 8) + 4
+            return engine.zeros((depth, fields, lines, pitch), complex)
 
-        self._padded, self._columns, self.modes = lines(3, columns, ny), lines(5, columns, ny), lines(5, columns, ny)
+        # Along y: a line for each kx. The velocity has three fields, and the products five.
+        self._padded = buffer(3, kx_count, ny)
+        self._columns = buffer(5, kx_count, ny)
+        self.modes = buffer(5, kx_count, ny)
+        """The result, indexed by plane of the stack, product, kx and padded ky."""
         self._inverse_y = planner.along_last(self._padded, self._columns[:, :3], ny, "backward")
         self._forward_y = planner.along_last(self._columns, self.modes, ny, "forward")
 
-        most = max(_BLOCK_POINTS // (2 * self._nx), 2)
-        pairs = max(n for n in range(1, most + 1) if ny // 2 % n == 0)
-        self._lines_in, self._space = lines(3, pairs, self._nx), lines(3, pairs, self._nx)
-        self._products, self._lines_out = lines(5, pairs, self._nx), lines(5, pairs, self._nx)
-        self._inverse_x = planner.along_last(self._lines_in, self._space, self._nx, "backward")
-        self._forward_x = planner.along_last(self._products, self._lines_out, self._nx, "forward")
-        below = engine.zeros((ny // 2 // pairs, *self._space.shape[1:]), complex)
+        # Along x: a line for each pair of y in a block. The blocks are as large as fit in cache and divide the plane.
+        all_pairs = ny // 2
+        fit_in_cache = max(_BLOCK_POINTS // (2 * nx), 2)
+        pairs = max(n for n in range(1, fit_in_cache + 1) if all_pairs % n == 0)
+        self._lines_in = buffer(3, pairs, nx)
+        self._points = buffer(3, pairs, nx)
+        self._products = buffer(5, pairs, nx)
+        self._lines_out = buffer(5, pairs, nx)
+        self._inverse_x = planner.along_last(self._lines_in, self._points, nx, "backward")
+        self._forward_x = planner.along_last(self._products, self._lines_out, nx, "forward")
+        below = engine.zeros((all_pairs // pairs, *self._points.shape[1:]), complex)
         self._blocks = list(zip(range(0, ny, 2 * pairs), below, strict=True))
+        """For each block: its first y, and the velocity at its points in the last plane that was taken."""
 
-    def take(self, velocity: np.ndarray, first: int, count: int, *, transform_back: bool) -> None:
-        kernels.pad(velocity, first, count, self._padded, self.offset)
-        self._inverse_y()
-        cells = self._metric, first, count, self._scale, self._fastest, self.extremes
+    def compute(self, velocity: np.ndarray, first: int, count: int, *, transform_back: bool) -> None:
+        """Take ``count`` planes from ``first`` on, update ``extremes``, and if ``transform_back``, fill ``modes``."""
+        kernels.pad(velocity, first, count, self._padded, self.ky_offset)  # 1a
+        self._inverse_y()  # 1b
+        same_for_all_blocks = self._metric, first, count, self._scale, self._largest_k, self.extremes
         for y, below in self._blocks:
-            kernels.pair_up(self._columns, y, self._lines_in, self._nx)
+            kernels.join_pairs(self._columns, y, self._lines_in, self._nx)  # 1c
             self._inverse_x()
-            kernels.multiply(self._space, below, self._products, *cells)
+            kernels.multiply(self._points, below, self._products, *same_for_all_blocks)  # 1d
             if transform_back:
-                self._forward_x()
-                kernels.part(self._lines_out, self._nx, self._columns, y)
+                self._forward_x()  # 1e
+                kernels.split_pairs(self._lines_out, self._nx, self._columns, y)
         if transform_back:
-            self._forward_y()
+            self._forward_y()  # 1f

@@ -49,12 +49,12 @@ CHANNEL = Schema(
     state={
         **_CLOCK,
         "history_dt": Number("_history_dt"),  # the step that the history arrays are from; zero if there is none
-        "gradient": Number("_gradient"),  # the pressure gradient that drove the last step
-        "rate": Number("_rate"),  # the fastest turning of a mode, in radians for each unit of time
-        "calm_rate": Number("_calm_rate"),  # the same, when the flow was last seen to be sound
-        "ceiling": Number("_ceiling"),  # the speed that counts as a blow-up
+        "gradient": Number("_pressure_gradient"),  # the pressure gradient that drove the last step
+        "rate": Number("_convective_rate"),  # the Courant number of a step of unit length
+        "calm_rate": Number("_last_stable_rate"),  # the same, when the flow was last seen far from blowing up
+        "ceiling": Number("_blow_up_threshold"),  # the speed that counts as a blow-up
         "samples": Number("_samples", int),  # in the statistics
-        "weight": Number("_weight"),  # the sum of the samples' steps
+        "weight": Number("_total_weight"),  # the sum of the samples' steps
     },
     arrays=("u", "v", "w", "u_history", "v_history", "w_history", "potential", "statistics"),
 )
