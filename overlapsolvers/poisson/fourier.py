@@ -59,7 +59,7 @@ class _PlaneFFT(NamedTuple):
 class FourierPoisson(FixedOptions):
     """``-laplacian(u) + s u = f`` on cell centres, periodic in x and y, with walls and any stretching in z.
 
-    Collective, as is `solve`. A layout of two axes is (z, x).
+    Collective, as is `solve`. A layout of two axes is (z, x), but ``bc`` then calls its walls "y-" and "y+".
 
     Parameters
     ----------
