@@ -90,7 +90,7 @@ def block(value: Any, name: str, shape: tuple[int, ...], *, real: bool = False) 
     return array
 
 
-def clean(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def kernel_block(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """This rank's block as kernels need it: a plain ndarray, contiguous, aligned, and of ``dtype``.
 
     It is copied only if need be, so the result may be the caller's own array.

@@ -123,10 +123,10 @@ def test_later_arguments_numbers_and_arrays_get_their_defaults():
             super().__init__(**options)
             self.dye = np.zeros(self.layout.local_shape)
 
-        def _arrays(self):
-            return super()._arrays() | {"dye": (self.layout, self.dye)}
+        def _checkpoint_arrays(self):
+            return super()._checkpoint_arrays() | {"dye": (self.layout, self.dye)}
 
-        def _restored(self, saved):
+        def _after_load(self, saved):
             self.saved_colour = saved["colour"]
 
     flow = Later.load(RELEASE / "channel/checkpoint")

@@ -143,14 +143,14 @@ class FFT(FixedOptions):
             out_shape, out_dtype = self.target.local_shape, self._complex_dtype
         with context_of(self.layout.runtime) as context:
             with context.checking("FFT.inverse" if inverse else "FFT.forward"):
-                data = checks.clean(x, "x", x_shape, x_dtype)
+                data = checks.kernel_block(x, "x", x_shape, x_dtype)
                 checks.check_out(out, out_shape, out_dtype)
             # The six steps have read all their input before they write, so it may overlap the output in any way.
             # Bluestein's method writes as it reads, so the two must start at the same address, or else lie apart.
             if self.method == "six-step" or (out is not None and out.ctypes.data == data.ctypes.data):
-                result = arrays.direct(out, out_shape, out_dtype)
+                result = arrays.result_array(out, out_shape, out_dtype)
             else:
-                result = arrays.direct(out, out_shape, out_dtype, data)
+                result = arrays.result_array(out, out_shape, out_dtype, data)
             overwrite = bool(overwrite) and data.flags.writeable and not np.may_share_memory(data, result)
             if inverse:
                 self._method.inverse(data, result, self._inverse_scale, overwrite)

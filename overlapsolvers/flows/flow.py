@@ -74,7 +74,7 @@ class Flow(FixedOptions, abc.ABC):
         """Take the fields one step on. The caller moves the clock."""
 
     @abc.abstractmethod
-    def _limits(self) -> dict[str, float]:
+    def _stability_limits(self) -> dict[str, float]:
         """By name, the largest step that each stability limit allows."""
 
     @abc.abstractmethod
@@ -82,11 +82,11 @@ class Flow(FixedOptions, abc.ABC):
         """Raise the error from `_blow_up` if the present fields have blown up."""
 
     @abc.abstractmethod
-    def _arrays(self) -> checkpoint.Arrays:
+    def _checkpoint_arrays(self) -> checkpoint.Arrays:
         """The arrays of a checkpoint. They must be views of the flow's own, as `load` fills them in place."""
 
     @abc.abstractmethod
-    def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
+    def _snapshot_fields(self) -> Iterator[tuple[str, np.ndarray]]:
         """The name, and this rank's block, of each field of a snapshot."""
 
     def _check_results(self, folder: Path) -> None:
@@ -109,7 +109,7 @@ class Flow(FixedOptions, abc.ABC):
     def stable_dt(self) -> float:
         """The step that the convective and viscous limits allow now."""
         with self._call("stable_dt"):
-            return min(self._limits().values())
+            return min(self._stability_limits().values())
 
     def step(self, dt: float | None = None) -> float:
         """Take one step, and return its size: ``dt``, or else the constructor's, or else `stable_dt`."""
@@ -244,7 +244,7 @@ class Flow(FixedOptions, abc.ABC):
             self._check_health()
             state = {key: getattr(self, number.attribute) for key, number in self._SCHEMA.state.items()}
             contents = {"flow": self._kind(), "options": self._options, "state": state}
-            checkpoint.save(context, self._name("save"), Path(path), contents, self._arrays())
+            checkpoint.save(context, self._name("save"), Path(path), contents, self._checkpoint_arrays())
 
     @classmethod
     def load(cls, path: PathLike, runtime: Runtime | None = None, **changes: Any) -> Self:
@@ -275,16 +275,16 @@ class Flow(FixedOptions, abc.ABC):
 
             # Make a flow with its options, and fill in its numbers and arrays.
             try:
-                with context.checked():
-                    flow = cls._rebuilt(options, runtime)
+                with context.as_outermost():
+                    flow = cls._from_options(options, runtime)
             except (TypeError, ValueError) as error:
                 raise context.agreed(ValueError(f"{name}: {error}" if changes else f"{damaged}: {error}")) from None
             for key, number in cls._SCHEMA.state.items():
                 setattr(flow, number.attribute, manifest["state"][key])
-            checkpoint.fill(context, name, folder, manifest, cls._SCHEMA, flow._arrays())
+            checkpoint.fill(context, name, folder, manifest, cls._SCHEMA, flow._checkpoint_arrays())
             # An argument that is younger than the checkpoint had its default then.
             defaults = {key: argument.default for key, argument in parameters.items()}
-            flow._restored(defaults | manifest["options"])
+            flow._after_load(defaults | manifest["options"])
         if folder.resolve().name in (folders.CHECKPOINT, folders.UNSTABLE):
             flow._own_folder = folder.resolve().parent
         return flow
@@ -303,7 +303,7 @@ class Flow(FixedOptions, abc.ABC):
         with self._call("snapshot", path=check) as context:
             grid = xdmf.Grid(self.layout, self._points, self.time)
             may_replace = self._may_replace.get(Path(path), lambda file: file == Path(path))
-            xdmf.save(context, self._name("snapshot"), Path(path), grid, self._fields(), may_replace)
+            xdmf.save(context, self._name("snapshot"), Path(path), grid, self._snapshot_fields(), may_replace)
 
     def _snapshot_of_run(self, path: Path, overwrite: bool) -> None:
         """Write one of `run`'s snapshots, which may also replace the fields that a killed run left of it."""
@@ -316,11 +316,11 @@ class Flow(FixedOptions, abc.ABC):
     # What the flow codes use.
 
     @classmethod
-    def _rebuilt(cls, options: dict[str, Any], runtime: Runtime) -> Self:
+    def _from_options(cls, options: dict[str, Any], runtime: Runtime) -> Self:
         """A new flow from the options of a checkpoint."""
         return cls(**options, runtime=runtime)  # type: ignore[call-arg]
 
-    def _restored(self, saved: dict[str, Any]) -> None:
+    def _after_load(self, saved: dict[str, Any]) -> None:
         """Work out what a checkpoint does not hold from what it does. ``saved`` has its options."""
 
     @classmethod
@@ -386,7 +386,7 @@ class Flow(FixedOptions, abc.ABC):
 
     def _step_size(self, dt: float | None) -> float:
         """``dt``, or else the constructor's, or else the largest that is stable."""
-        size = float(dt or self._options["dt"] or min(self._limits().values()))
+        size = float(dt or self._options["dt"] or min(self._stability_limits().values()))
         if math.isinf(size):
             raise Context.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
         return size
@@ -409,7 +409,7 @@ class Flow(FixedOptions, abc.ABC):
 
     def _last_step_was_unstable(self) -> bool:
         """Whether the last step was past the limits by more than their margins."""
-        for name, limit in self._limits().items():
+        for name, limit in self._stability_limits().items():
             margin = 1.25 if "viscous" in name else 3
             if self.last_dt > margin * limit:
                 return True

@@ -187,7 +187,7 @@ class _Copies:
             if (part, parts) not in self._tables:
                 rows = [_table_row(boxes.cut(copy.box, part, parts), copy.source, copy.target) for copy in self._copies]
                 self._tables[part, parts] = np.array(rows, np.int64)
-            copy_boxes(arrays.frozen(source), target, self._tables[part, parts], self._tile)
+            copy_boxes(arrays.read_only(source), target, self._tables[part, parts], self._tile)
 
         return Work(self.name, run, _COST_PER_POINT * self.size)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 
-def direct(out: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype, *avoid: np.ndarray) -> np.ndarray:
+def result_array(out: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype, *avoid: np.ndarray) -> np.ndarray:
     """The array that kernels are to write a result to: ``out`` if they can, or else a new one. `deliver` goes with it.
 
     They cannot if ``out`` fails `is_clean`, or may overlap one of the arrays in ``avoid``.
@@ -16,7 +16,7 @@ def direct(out: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype, *avo
 
 
 def deliver(result: np.ndarray, out: np.ndarray | None) -> np.ndarray:
-    """Return ``out`` if the caller gave one, and else ``result``, the array from `direct`, which has been filled.
+    """Return ``out`` if the caller gave one, and else ``result``, the array from `result_array`, which has been filled.
 
     If those are different arrays, the result is copied into ``out`` first.
     """
@@ -27,7 +27,7 @@ def deliver(result: np.ndarray, out: np.ndarray | None) -> np.ndarray:
     return out
 
 
-def frozen(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray) -> np.ndarray:
     """A read-only view, so that one compiled kernel serves read-only input too."""
     view = array.view()
     view.flags.writeable = False

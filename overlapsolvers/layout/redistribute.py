@@ -77,13 +77,13 @@ class Redistribute(FixedOptions):
         """
         with context_of(self.source.runtime) as context:
             with context.checking(type(self).__name__):
-                data = checks.clean(block, "block", self.source.local_shape, self.dtype)
+                data = checks.kernel_block(block, "block", self.source.local_shape, self.dtype)
                 checks.check_out(out, self.target.local_shape, self.dtype)
             if len(self._moves) == 2:
                 flat = np.empty(self._flat.local_shape, self.dtype)
                 self._moves[0].run(data, flat)
                 data = flat
-            result = arrays.direct(out, self.target.local_shape, self.dtype, data)
+            result = arrays.result_array(out, self.target.local_shape, self.dtype, data)
             self._moves[-1].run(data, result)
             return arrays.deliver(result, out)
 

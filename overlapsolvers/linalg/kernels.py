@@ -13,6 +13,7 @@ from ..jit.simd import LANES, fma, load, narrow, store, total, widen
 
 @kernel
 def dot(a: np.ndarray, b: np.ndarray, start: int, stop: int) -> float:
+    """``a . b``, over the SIMD vectors from ``start`` to ``stop``."""
     sums = load(0.0, 0)
     for i in range(LANES * start, LANES * stop, LANES):
         sums = fma(widen(load(row(a, 0), i)), widen(load(row(b, 0), i)), sums)
@@ -21,6 +22,7 @@ def dot(a: np.ndarray, b: np.ndarray, start: int, stop: int) -> float:
 
 @kernel
 def axpby(out: np.ndarray, a: float, x: np.ndarray, b: float, y: np.ndarray, start: int, stop: int) -> float:
+    """``out = a x + b y``, over the SIMD vectors from ``start`` to ``stop``. Return ``out . out`` over them."""
     sums = load(0.0, 0)
     for i in range(LANES * start, LANES * stop, LANES):
         values = fma(load(a, 0), widen(load(row(x, 0), i)), load(b, 0) * widen(load(row(y, 0), i)))

@@ -74,7 +74,7 @@ class Matrix(FixedOptions):
         A: Operator = self._operator
         with context_of(self.layout.runtime) as context:
             with context.checking(f"{type(self).__name__} @ x"):
-                block = checks.clean(x, "x", self.layout.local_shape, self.dtype)
+                block = checks.kernel_block(x, "x", self.layout.local_shape, self.dtype)
             if self._multiply is None or self._multiply[0] is not A.space:
                 source, target = A.space.vectors(2)
                 self._multiply = A.space, source, target, A.bind(source, target)
@@ -126,7 +126,7 @@ def checked_function(function: Function) -> Function:
 def call_function(context: Context, function: Function, x: np.ndarray, out: np.ndarray) -> None:
     """Call the user's ``function(x, out)``. If it returns a new block instead of filling ``out``, that is taken."""
     with context.outside():
-        returned = function(arrays.frozen(x), out)
+        returned = function(arrays.read_only(x), out)
     if returned is not out and np.ndim(returned):
         if np.size(returned) != out.size:
             raise ValueError(f"f(x, out) returned shape {np.shape(returned)}, but a block has {out.shape}")

@@ -98,8 +98,8 @@ class Solver(FixedOptions):
             began, before = time.perf_counter(), dict(context.engine.totals)
             with context.checking(f"{self._NAME}.solve") as same:
                 test = StoppingTest(context, dtype, rtol, atol, maxiter, callback, limit=self._default_maxiter())
-                block = checks.clean(b, "b", shape, dtype)
-                guess = None if x0 is None else checks.clean(x0, "x0", shape, dtype)
+                block = checks.kernel_block(b, "b", shape, dtype)
+                guess = None if x0 is None else checks.kernel_block(x0, "x0", shape, dtype)
                 checks.check_out(out, shape, dtype)
                 same.update(test.options(), x0="none" if x0 is None else "a guess")
             self._refresh(context)

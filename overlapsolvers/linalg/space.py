@@ -71,7 +71,7 @@ class VectorSpace:
 
     def copy_out(self, stored: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Copy a stored vector into the block ``out``, or into a new one."""
-        block = arrays.direct(out, self.partition.local_shape, self.dtype)
+        block = arrays.result_array(out, self.partition.local_shape, self.dtype)
         self.engine.copy(stored, block)
         return arrays.deliver(block, out)
 

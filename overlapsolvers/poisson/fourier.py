@@ -223,7 +223,7 @@ class FourierPoisson(FixedOptions):
     def _factored(self, context: Context, modes: Layout, diagonals: Sequence[np.ndarray], options: Any) -> Tridiagonal:
         """The factored systems of all modes. Errors are reworded in terms of Poisson's equation. Collective."""
         try:
-            with context.checked():
+            with context.as_outermost():
                 return Tridiagonal(modes, *diagonals, dtype=self.dtype, **options)
         except SingularError as error:
             cause = f"s or a Robin wall is so negative that it resonates, or the grid is too fine for {self.dtype}"
@@ -235,7 +235,7 @@ class FourierPoisson(FixedOptions):
     def _solve_along_z(self, context: Context) -> None:
         """Step 4, in place in the spectrum. Errors are reworded in terms of Poisson's equation. Collective."""
         try:
-            with context.checked():
+            with context.as_outermost():
                 self._systems.solve(self._spectrum, self._spectrum)
         except NonFiniteError:
             raise context.agreed(NonFiniteError("FourierPoisson.solve: f holds a NaN, or is too large")) from None

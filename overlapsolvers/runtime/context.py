@@ -98,7 +98,7 @@ class Context:
             network.abandon()
 
     @contextmanager
-    def checked(self) -> Iterator[None]:
+    def as_outermost(self) -> Iterator[None]:
         """Have the calls that are made inside this one check and agree, as an outermost one does."""
         outermost = self._outermost
         self._outermost = self.depth + 1
@@ -112,7 +112,7 @@ class Context:
         """Run the user's code in mid-call as if between calls: unpinned, and with its own calls checked."""
         self.engine.rest(failed=False)
         try:
-            with self.checked():
+            with self.as_outermost():
                 yield
         except BaseException as error:
             error._agreed = False  # type: ignore[attr-defined]  # the user's code may differ between ranks

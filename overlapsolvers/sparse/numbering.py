@@ -32,7 +32,7 @@ def _indexes_in_block(partition: Partition, rank: int, columns: np.ndarray) -> n
     shape = tuple(partition.shape) + (1,) * missing_axes
     box = np.ravel(list(partition.box_of(rank)) + [(0, 1)] * missing_axes)
     indexes = np.empty(len(columns), np.int32)
-    kernels.global_to_local(arrays.frozen(columns), shape, box, indexes)
+    kernels.global_to_local(arrays.read_only(columns), shape, box, indexes)
     return indexes
 
 
@@ -118,7 +118,9 @@ class Numbering(VectorSpace):
             incoming = np.empty(len(self._unpack_indexes), self.dtype)
         import_counts = {rank: len(ghosts) for rank, ghosts in self._imports.items()}
         exchange = Exchange(_messages(outgoing, self._export_counts), _messages(incoming, import_counts))
-        pack = functools.partial(kernels.take, arrays.frozen(vector), self._export_indexes, outgoing, 0, len(outgoing))
+        pack = functools.partial(
+            kernels.take, arrays.read_only(vector), self._export_indexes, outgoing, 0, len(outgoing)
+        )
         exchange.pack.append(pack)
         if self._unpack_indexes is not None:
             unpack = functools.partial(kernels.put, incoming, self._unpack_indexes, vector, 0, len(incoming))
@@ -131,7 +133,7 @@ class Numbering(VectorSpace):
 
     def copy_in(self, block: np.ndarray, stored: np.ndarray) -> float:
         """Copy the caller's block into a vector, in local order, and return its sum of squares. Not collective."""
-        flat = arrays.frozen(block).reshape(-1)
+        flat = arrays.read_only(block).reshape(-1)
         if self.order is None:
             self.engine.copy(flat, stored[: self.count])
         else:
@@ -140,7 +142,7 @@ class Numbering(VectorSpace):
 
     def copy_out(self, stored: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """A vector's own entries as a block in the caller's order, in ``out`` if given. Not collective."""
-        block = arrays.direct(out, self.partition.local_shape, self.dtype)
+        block = arrays.result_array(out, self.partition.local_shape, self.dtype)
         if self.order is None:
             self.engine.copy(stored[: self.count], block.reshape(-1))
         else:

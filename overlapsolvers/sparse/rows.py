@@ -62,7 +62,7 @@ def checked_rows(rows: Any, partition: Partition) -> CsrRows:
         raise ValueError(
             f"rows.indices runs from {columns.min()} to {columns.max()}, but columns are global, from 0 to {width - 1}"
         )
-    return CsrRows(starts.astype(np.uint32), arrays.frozen(np.require(columns, np.int64, ["C", "A"])), values)
+    return CsrRows(starts.astype(np.uint32), arrays.read_only(np.require(columns, np.int64, ["C", "A"])), values)
 
 
 def cuthill_mckee(rows: CsrRows) -> np.ndarray:

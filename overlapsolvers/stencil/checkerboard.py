@@ -59,11 +59,11 @@ class Checkerboard(VectorSpace):
 
     def copy_in(self, block: np.ndarray, field: np.ndarray) -> float:
         """Copy a contiguous block of this dtype into a field. Return this rank's sum of squares. Not collective."""
-        return sum(self._copy(kernels.copy_in, arrays.frozen(block).reshape(self.block_shape), field))
+        return sum(self._copy(kernels.copy_in, arrays.read_only(block).reshape(self.block_shape), field))
 
     def copy_out(self, field: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Copy a field into ``out``, or into a new block. Not collective."""
-        block = arrays.direct(out, self.partition.local_shape, self.dtype)
+        block = arrays.result_array(out, self.partition.local_shape, self.dtype)
         self._copy(kernels.copy_out, block.reshape(self.block_shape), field)
         return arrays.deliver(block, out)
 

@@ -118,7 +118,7 @@ class LocalThomas:
             else:  # they are not used, but the kernels need arrays of the right type
                 spike = weight = inverse_pivot
             self._factors = inverse_pivot, spike, weight
-        given_lower, given_diag, given_upper = map(arrays.frozen, matrix.given[:: self._direction])
+        given_lower, given_diag, given_upper = map(arrays.read_only, matrix.given[:: self._direction])
         self._for_factoring = FactorArrays(
             given_lower, given_diag, given_upper, self.lower, self.diag, self.upper, *self._factors
         )
@@ -150,7 +150,7 @@ class LocalThomas:
 
     def forward(self, rhs: np.ndarray, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
         """Step 2 for some systems, which puts q in ``x``. ``carry`` has the latest q, and sum(weight q) so far."""
-        arguments = arrays.frozen(rhs), x, self._for_solving, self._rows, self._bordered, carry
+        arguments = arrays.read_only(rhs), x, self._for_solving, self._rows, self._bordered, carry
         self._compute("forward", systems, kernels.forward, *arguments)
 
     def backward(self, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
@@ -167,7 +167,7 @@ class LocalThomas:
             for first in range(start, stop, at_a_time):
                 last = min(first + at_a_time, stop)
                 carry[0, first:last] = 0  # there is no row before the first
-                kernels.forward(arrays.frozen(rhs), x, *common, first, last)  # 2
+                kernels.forward(arrays.read_only(rhs), x, *common, first, last)  # 2
                 carry[0, first:last] = 0  # nor one after the last
                 kernels.backward(x, *common, first, last)  # 3
 

@@ -168,11 +168,11 @@ class Tridiagonal(FixedOptions):
                 data = checks.numeric(rhs, "rhs")
                 dtype = np.result_type(self.dtype, np.complex64) if data.dtype.kind == "c" else self.dtype
                 same["rhs's dtype"] = dtype
-                data = checks.clean(data, "rhs", shape, dtype)
+                data = checks.kernel_block(data, "rhs", shape, dtype)
                 checks.check_out(out, shape, dtype)
             in_place = out is not None and out.ctypes.data == data.ctypes.data
             must_not_overlap = () if in_place else (data,)
-            result = arrays.direct(out, shape, dtype, *must_not_overlap)
+            result = arrays.result_array(out, shape, dtype, *must_not_overlap)
             if self._slabs is None:
                 self._solve(context, data, result)
             else:

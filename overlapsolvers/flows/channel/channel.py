@@ -148,7 +148,7 @@ class ChannelFlow(Flow):
             dx = options["lx"] / nx
             self._points = grid.z, dy * np.arange(ny), dx * np.arange(nx)
             faces = grid.faces, dy * (np.arange(ny + 1) - 0.5), dx * (np.arange(nx + 1) - 0.5)
-            self.faces = tuple(map(arrays.frozen, faces))
+            self.faces = tuple(map(arrays.read_only, faces))
 
             # The velocity, and what steps it.
             self._viscosity = 1 / options["re_tau"]
@@ -215,7 +215,9 @@ class ChannelFlow(Flow):
             try:
                 self._projection.solve()  # 5
             except NonFiniteError:
-                raise self._blow_up("the velocity is not finite", dt, self._limits(self._last_stable_rate)) from None
+                raise self._blow_up(
+                    "the velocity is not finite", dt, self._stability_limits(self._last_stable_rate)
+                ) from None
 
     def _correct_velocity(self) -> None:
         """Step 6: ``u -= grad(phi)``."""
@@ -242,7 +244,7 @@ class ChannelFlow(Flow):
 
     # Stability.
 
-    def _limits(self, convective_rate: float | None = None) -> dict[str, float]:
+    def _stability_limits(self, convective_rate: float | None = None) -> dict[str, float]:
         """The largest steps that convection, at this rate or else the latest, and viscosity allow. Not collective."""
         convective_rate = convective_rate or self._convective_rate
         rates = {"convective": convective_rate / self._options["cfl"], "viscous": self._viscous_rate}
@@ -255,7 +257,9 @@ class ChannelFlow(Flow):
         gained = abs(self._options["pressure_gradient"]) * min(self.time, self._options["re_tau"] / 2)
         threshold = self._blow_up_threshold + _BLOW_UP_FACTOR * gained
         if not speed <= threshold:  # which also catches a NaN
-            raise self._blow_up(f"the speed has reached {speed:.3g}", dt, self._limits(self._last_stable_rate))
+            raise self._blow_up(
+                f"the speed has reached {speed:.3g}", dt, self._stability_limits(self._last_stable_rate)
+            )
         # A blow-up inflates the rate, so its message compares dt with the limit from well before.
         if self.steps % 100 == 0 and 2 * speed < threshold:
             self._last_stable_rate = self._convective_rate
@@ -389,7 +393,7 @@ class ChannelFlow(Flow):
 
     # Files.
 
-    def _arrays(self) -> Arrays:
+    def _checkpoint_arrays(self) -> Arrays:
         """The modes, without ghost planes and spare slots, and the sums of the statistics."""
         blocks = {name: self._velocity[1:-1, c] for c, name in enumerate("uvw")}
         blocks |= {f"{name}_history": self._momentum.history[:, c] for c, name in enumerate("uvw")}
@@ -399,7 +403,7 @@ class ChannelFlow(Flow):
         stored = {name: (layout, block[..., : len(grid.ky)]) for name, block in blocks.items()}
         return stored | {"statistics": (self._sums.layout, self._sums.rows)}
 
-    def _restored(self, saved: dict[str, Any]) -> None:
+    def _after_load(self, saved: dict[str, Any]) -> None:
         """Drop what the checkpoint knew that no longer holds, if `load` has changed the physics or the sampling."""
         options = self._options
         if options["bulk_velocity"] is None:
@@ -411,7 +415,7 @@ class ChannelFlow(Flow):
         if physics_changed or options["statistics_from"] > saved.get("statistics_from", 0):
             self.reset_statistics()
 
-    def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
+    def _snapshot_fields(self) -> Iterator[tuple[str, np.ndarray]]:
         yield "p", self.pressure()
         self._engine.move(self._momentum.ghosts)
         for c, name in enumerate("uvw"):

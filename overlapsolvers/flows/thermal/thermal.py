@@ -174,7 +174,7 @@ class ThermalFlow(Flow):
             self._least_width = min(float(np.diff(self.faces[axis]).min()) for axis in grid.axes)
             with context.checking("ThermalFlow"):
                 self._gas = Gas(grid, options, sides)
-            with context.checked():
+            with context.as_outermost():
                 self._equation = PressureEquation(grid, sides, solver, options["omega"])
             self._p = grid.zeros()
             self._specific_volume = grid.zeros()
@@ -228,7 +228,7 @@ class ThermalFlow(Flow):
             my_lag = self._equation.lag(self._specific_volume)
             any_bad_density, lag = self._engine.reduce([bad_density, my_lag], MPI.MAX)
             if any_bad_density:
-                raise self._blow_up("the density is no longer positive", dt, self._limits())
+                raise self._blow_up("the density is no longer positive", dt, self._stability_limits())
             if lag > MAX_LAG:
                 self._equation.set_coefficient(self._specific_volume)
 
@@ -251,7 +251,7 @@ class ThermalFlow(Flow):
             try:
                 equation.solve(gas.imbalance, self._options["tolerance"] * speed / self._longest_side)  # 3c
             except NonFiniteError:
-                raise self._blow_up("the velocity is not finite", dt, self._limits()) from None
+                raise self._blow_up("the velocity is not finite", dt, self._stability_limits()) from None
         with self._timed("transport"):
             # 3d. The correction has dt in it already.
             gas.subtract_pressure_gradient(state, equation.correction, equation.coefficient, 1.0, equation.exchange)
@@ -260,10 +260,10 @@ class ThermalFlow(Flow):
         """Find the present state's extremes, or raise `BlowUpError` if they show that the step ``dt`` has failed."""
         extremes = self._gas.extremes(least_density)
         if extremes is None:
-            raise self._blow_up("the density is not positive", dt, self._limits())
+            raise self._blow_up("the density is not positive", dt, self._stability_limits())
         courant = extremes.convective_rate * dt
         if not courant < _BLOW_UP_COURANT:  # a NaN fails too
-            raise self._blow_up(f"the Courant number is {courant:.3g}", dt, self._limits())
+            raise self._blow_up(f"the Courant number is {courant:.3g}", dt, self._stability_limits())
         self._extremes = extremes
 
     def _restart(self) -> None:
@@ -283,7 +283,7 @@ class ThermalFlow(Flow):
 
     # Stability.
 
-    def _limits(self) -> dict[str, float]:
+    def _stability_limits(self) -> dict[str, float]:
         """By name, the largest step that each stability limit allows. Not collective."""
         extremes = self._extremes
         # The buoyant acceleration varies across the gas by |g| times the range of 1 / rho, which is T / P.
@@ -401,20 +401,20 @@ class ThermalFlow(Flow):
 
     # Files.
 
-    def _arrays(self) -> Arrays:
+    def _checkpoint_arrays(self) -> Arrays:
         return stored.arrays(self._grid, self._gas, self._equation, self._p)
 
     @classmethod
-    def _rebuilt(cls, options: dict[str, Any], runtime: Runtime) -> Self:
-        return super()._rebuilt(stored.with_boundaries(options), runtime)
+    def _from_options(cls, options: dict[str, Any], runtime: Runtime) -> Self:
+        return super()._from_options(stored.with_boundaries(options), runtime)
 
-    def _restored(self, saved: dict[str, Any]) -> None:
+    def _after_load(self, saved: dict[str, Any]) -> None:
         least_density = stored.restore(self._grid, self._gas, self._equation, self._p)
         self._update_extremes(least_density, 0.0)
         if any(saved.get(key) != self._options[key] for key in _PHYSICS):
             self._restart()
 
-    def _fields(self) -> Iterator[tuple[str, np.ndarray]]:
+    def _snapshot_fields(self) -> Iterator[tuple[str, np.ndarray]]:
         yield from zip("uvw", self.velocity(), strict=True)
         yield "p", self.pressure()
         yield "temperature", self.temperature()
@@ -427,4 +427,4 @@ def _face_positions(options: Mapping[str, Any], axis: int) -> np.ndarray:
     if positions is None:
         letter = "zyx"[axis]
         positions = np.linspace(0, options[f"l{letter}"], options[f"n{letter}"] + 1)
-    return arrays.frozen(np.array(positions))
+    return arrays.read_only(np.array(positions))
