@@ -8,6 +8,7 @@ DEMOS = Path(__file__).parent.parent / "drivers/demos"
 SHOWS = {
     "progress": r"while a thread waits +\d",
     "heat": r"(?s)(sum of squares [\d.]+)(.*\1){4}",
+    "shallow_water": r"(?s)crest is at r = 0\.3[0-6].*changed by (0e\+00|\de-1[4-9])",
     "red_black": r"omega = 1\.8\d+ takes 1[23]\d\.",
     "pipeline": r"16 batch.*error \de-1\d",
     "six_steps": r"differs from numpy.fft.fft by \de-1\d",

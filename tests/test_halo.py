@@ -1,5 +1,3 @@
-import contextlib
-
 import numba
 import numpy as np
 import pytest
@@ -89,16 +87,93 @@ def test_only_the_first_use_pays_for_agreement(comm):
         assert runtime.totals["transfers"] == before + 1
 
 
-def test_an_unchecked_error_breaks_the_runtime_and_pairs_no_wrong_messages(comm):
+def test_the_same_bad_arguments_on_every_rank_leave_the_runtime_usable():
     with ovs.Runtime() as runtime:
-        halo = ovs.Halo(ovs.Layout(8, runtime=runtime))
-        u = halo.allocate()
+        halo = ovs.Halo(layout := ovs.Layout(8, periodic=True, runtime=runtime))
+        u, v = halo.allocate(), halo.allocate()
         with pytest.raises(ValueError, match="dst must be writable, and have ghosts"):
             halo.apply(add_neighbours, u, u[halo.owned].copy())
         with pytest.raises(TypeError, match="dtype"):
             ovs.Halo(halo.layout, dtype=object)
         halo.exchange(u)
-        with pytest.raises(ValueError, match="an array has shape"):
-            halo.exchange(u[1:])
-        with pytest.raises(RuntimeError, match="broken") if comm.size > 1 else contextlib.nullcontext():
-            halo.exchange(u)
+        for call, words in (
+            (lambda: halo.exchange(u[1:]), "an array has shape"),
+            (lambda: halo.apply(add_neighbours, (u, v), (halo.allocate(), v)), "overlap"),
+            (lambda: halo.apply(add_neighbours, u, v, reduce="mean"), "reduce"),
+        ):
+            with pytest.raises(ValueError, match=words):
+                call()
+        u[halo.owned] = layout.indices()[0]
+        halo.exchange(u)
+        assert u[0] == (layout.slices[0].start - 1) % 8
+
+
+@pytest.mark.mpi(min_size=2)
+def test_an_unchecked_error_on_one_rank_breaks_its_runtime_and_pairs_no_wrong_messages(comm, monkeypatch):
+    monkeypatch.setattr("overlapsolvers.runtime.context.PATIENCE", 0.05)
+    with ovs.Runtime() as runtime:
+        halo = ovs.Halo(ovs.Layout(8, runtime=runtime))
+        halo.exchange(u := halo.allocate())
+        for rank in range(comm.size):  # in turn, so that no rank hears from the later ones in time
+            if comm.rank == rank and rank < comm.size - 1:
+                with pytest.raises(ValueError, match="an array has shape"):
+                    halo.exchange(u[1:])
+                with pytest.raises(RuntimeError, match="broken"):
+                    halo.exchange(u)
+            comm.Barrier()
+
+
+@numba.njit(nogil=True)
+def couple(src, dst, lo, hi):
+    (q, s), (new_q, new_s), largest = src, dst, -np.inf
+    for j in range(lo[0], hi[0]):
+        for i in range(lo[1], hi[1]):
+            new_q[0, j, i] = q[1, j - 2, i] + s[j, i + 1]
+            new_q[1, j, i] = q[0, j + 1, i]
+            new_s[j, i] = s[j + 2, i]
+            largest = max(largest, q[0, j, i])
+    return largest
+
+
+@pytest.mark.parametrize("overlap", MODELS)
+def test_a_system_travels_in_one_exchange(overlap, always_threaded):
+    rng = np.random.default_rng(1)
+    q, s = rng.random((2, 11, 7)) - 2, rng.integers(0, 99, (11, 7))
+    with ovs.Runtime(threads=3, overlap=overlap, check=False) as runtime:
+        layout = random_layout(rng, (11, 7), runtime, True)
+        halo, mine = ovs.Halo(layout, (2, 1)), (..., *layout.slices)
+        assert halo.shape == (layout.local_shape[0] + 4, layout.local_shape[1] + 2)
+        src, dst = ((halo.allocate(components=2), halo.allocate("i4")) for _ in range(2))
+        src[0][..., *halo.owned], src[1][halo.owned] = q[mine], s[mine]
+        before = runtime.totals["transfers"]
+        assert halo.apply(couple, src, dst, reduce="max") == q[0][mine].max(initial=-np.inf)
+        assert runtime.totals["transfers"] - before == all(layout.local_shape)
+    expected = np.array([np.roll(q[1], 2, 0) + np.roll(s, -1, 1), np.roll(q[0], -1, 0)])
+    assert np.array_equal(dst[0][..., *halo.owned], expected[mine])
+    assert np.array_equal(dst[1][halo.owned], np.roll(s, -2, 0)[mine])
+
+
+@numba.njit(nogil=True)
+def extremes(src, dst, lo, hi):
+    return float(lo[0]), np.nan if lo[0] == 1 else 0.0
+
+
+def test_min_is_taken_entry_by_entry_and_keeps_a_nan(comm):
+    halo = ovs.Halo(ovs.Layout(9, blocks=[9] + [0] * (comm.size - 1), periodic=True))
+    found = halo.apply(extremes, halo.allocate(), None, reduce="min")
+    np.testing.assert_equal(found, (1, np.nan) if comm.rank == 0 else np.inf)
+
+
+def test_an_axis_may_have_no_ghosts():
+    whole = np.arange(20.0).reshape(5, 4)
+    halo = ovs.Halo(layout := ovs.Layout((5, 4), periodic=True), (0, 2), corners=True)
+    u = halo.allocate()
+    u[halo.owned] = whole[layout.slices]
+    halo.exchange(u)
+    assert np.array_equal(u, np.pad(whole, [(0, 0), (2, 2)], "wrap")[layout.slices[0]])
+
+
+@pytest.mark.parametrize("width", [(1,), (1, 1, 1), (1, -1), (1, 65), (1, 1.5), 0, "12"])
+def test_bad_widths(width):
+    with pytest.raises((ValueError, TypeError), match="width"):
+        ovs.Halo(ovs.Layout((5, 4)), width)

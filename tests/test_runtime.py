@@ -4,6 +4,7 @@ import math
 import os
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -73,6 +74,27 @@ def test_under_dynamic_free_threads_take_the_pieces_of_a_busy_one(comm, always_t
         parts = engine.compute(Work("pieces", run, 1))
         engine.finish(exchange)
     assert len(parts) > 2 and parts == list(range(len(parts))) and taken == [0] * (len(parts) - 1) + [1]
+
+
+def test_waiting_for_the_workers_share_is_communication(comm, always_threaded, monkeypatch):
+    """On a clock that the test sets, the worker's share ends 5 seconds after the caller has begun to wait."""
+    now = [0.0]
+
+    def run(part, parts, slot):
+        if slot == 1:
+            while not engine._caller_waits:
+                time.sleep(0.001)
+            now[0] += 5
+
+    with ovs.Runtime(threads=2, overlap="schedule") as runtime, context_of(runtime):
+        engine = context_of(runtime).engine
+        engine.start(exchange := Exchange([(comm.rank, np.ones(1))], [(comm.rank, np.zeros(1))]), 1)
+        monkeypatch.setattr("overlapsolvers.runtime.engine.time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+        before = runtime.totals
+        engine.compute(Work("shares", run, 1))
+        added = [runtime.totals[key] - before[key] for key in ("computation", "communication")]
+        engine.finish(exchange)
+    assert added == pytest.approx([0, 5], abs=1e-9)
 
 
 def test_nothing_runs_beside_an_exchange_under_original(comm):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,16 +39,16 @@ class GhostedField:
         self._sends, self._receives = routes(partition, self.widths, corners=corners)
 
     def exchange(
-        self, *arrays: np.ndarray, first_axis: int = 0, sides: Container[int] = (-1, 0, 1), fixed: bool = True
+        self, *arrays: np.ndarray, first_axis: int | None = 0, sides: Container[int] = (-1, 0, 1), fixed: bool = True
     ) -> GhostExchange:
         """Make the exchange that fills the ghosts of these arrays, in one message to each neighbour. Not collective.
 
-        The field's axes start at the arrays' ``first_axis``, and any others travel whole. ``sides`` picks the ghosts
-        below (-1) or above (+1) along the field's first axis. Unless the exchange is ``fixed``, it can be given other
-        arrays like these.
+        The field's axes start at the arrays' ``first_axis``, or for None are their last, and any others travel whole.
+        ``sides`` picks the ghosts below (-1) or above (+1) along the field's first axis. Unless the exchange is
+        ``fixed``, it can be given other arrays like these.
         """
 
-        leading_axes = (slice(None),) * first_axis
+        leading_axes: tuple[Any, ...] = (...,) if first_axis is None else (slice(None),) * first_axis
 
         def pieces(all_routes: list[Route]) -> list[_Piece]:
             found = []

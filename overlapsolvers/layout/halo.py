@@ -33,6 +33,13 @@ from .layout import Layout, checked_layout, partition_of
 
 MAX_WIDTH = 64
 
+_REDUCTIONS: dict[str, tuple[Callable[[Any, Any], Any], float]] = {
+    "sum": (operator.add, 0),
+    "max": (np.maximum, -np.inf),  # which, unlike Python's, never drops a NaN
+    "min": (np.minimum, np.inf),
+}
+"""For each ``reduce``: how two results are combined, and the result of none."""
+
 
 class Halo(FixedOptions):
     """Ghost cells around each rank's block, and their exchange under the overlap model. Collective.
@@ -40,8 +47,8 @@ class Halo(FixedOptions):
     Parameters
     ----------
     layout : Layout
-    width : int
-        Ghost cells on every side, up to 64. Blocks may be thinner than this.
+    width : int, or one for each axis
+        Ghost cells on each side, up to 64. Blocks may be thinner than this. Given for each axis, it may be 0.
     corners : bool
         Whether to fill edge and corner ghosts too, and not only faces.
     dtype : dtype
@@ -66,19 +73,30 @@ class Halo(FixedOptions):
 
     _FIXED = ("shape", "owned")
 
-    def __init__(self, layout: Layout, width: int = 1, *, corners: bool = False, dtype: DTypeLike = float) -> None:
+    def __init__(
+        self, layout: Layout, width: int | Sequence[int] = 1, *, corners: bool = False, dtype: DTypeLike = float
+    ) -> None:
         self.layout = checked_layout(layout)
         with context_of(layout.runtime) as context, context.checking("Halo") as same:
-            self.width = checks.whole_number(width, "width", 1)
-            if self.width > MAX_WIDTH:
+            self.width: Any
+            if np.iterable(width):
+                self.width = widths = checks.whole_numbers(width, "width")
+                if len(widths) != layout.ndim:
+                    raise ValueError(
+                        f"width must be one number, or one for each of the {layout.ndim} axes, not {width}"
+                    )
+            else:
+                self.width = checks.whole_number(width, "width", 1)
+                widths = (self.width,) * layout.ndim
+            if max(widths) > MAX_WIDTH:
                 raise ValueError(f"width must be at most {MAX_WIDTH}, not {width}")
             self.dtype = dtype
             same.update(width=self.width, corners=bool(corners), dtype=self.dtype)
-        self._field = GhostedField(partition_of(layout), [self.width] * layout.ndim, corners=bool(corners))
+        self._field = GhostedField(partition_of(layout), widths, corners=bool(corners))
         self.shape = self._field.shape
         self.owned = boxes.slices(self._field.owned)
-        self._exchanges: dict[tuple[np.dtype, ...], GhostExchange] = {}
-        """An exchange, with its buffers, for each combination of dtypes that has been used."""
+        self._exchanges: dict[tuple[Any, ...], GhostExchange] = {}
+        """An exchange, with its buffers, for each combination of dtypes and components that has been used."""
         self._warned = False
         self._applying = False
 
@@ -91,11 +109,15 @@ class Halo(FixedOptions):
     def dtype(self, dtype: Any) -> None:
         self._dtype = checks.number_dtype(dtype)
 
-    def allocate(self, dtype: DTypeLike | None = None) -> np.ndarray:
-        """A new array of zeros, in the shape of this rank's block with its ghosts. Not collective."""
+    def allocate(self, dtype: DTypeLike | None = None, *, components: int | None = None) -> np.ndarray:
+        """A new array of zeros, in the shape of this rank's block with its ghosts. Not collective.
+
+        ``components`` adds a leading axis of that length, for the unknowns of a system of equations.
+        """
         dtype = self.dtype if dtype is None else checks.number_dtype(dtype)
+        leading = () if components is None else (checks.whole_number(components, "components", 1),)
         with context_of(self.layout.runtime) as context:
-            return context.engine.zeros(self.shape, dtype)
+            return context.engine.zeros((*leading, *self.shape), dtype)
 
     def exchange(self, *arrays: np.ndarray) -> None:
         """Fill the ghosts of these arrays, except for those beyond a physical edge. Collective."""
@@ -105,26 +127,29 @@ class Halo(FixedOptions):
             context.engine.move(exchange)
             exchange.arrays.clear()  # so that the halo does not keep the caller's arrays alive
 
-    def apply(self, kernel: Callable[..., Any], src: np.ndarray, dst: Any, *args: Any) -> Any:
+    def apply(self, kernel: Callable[..., Any], src: Any, dst: Any, *args: Any, reduce: str = "sum") -> Any:
         """Exchange the ghosts of ``src`` while a kernel works on the points that need none. Collective.
 
         ``kernel(src, dst, lo, hi, *args)`` is called from several threads, on disjoint boxes that cover
         the block. ``lo`` and ``hi`` are tuples: a box is ``range(lo[a], hi[a])`` along axis ``a``, in the
         indexes of the array with its ghosts. Compile the kernel with ``numba.njit(nogil=True)``.
 
-        Returns the sum of what the kernel returned on this rank: None if it returns nothing, and 0 on a
-        rank that owns nothing.
-        """
+        ``src`` and ``dst`` may be tuples of arrays, and reach the kernel as they are given. All sources travel
+        together, in one message to each neighbour.
 
-        def check_kernel_and_dst() -> None:
+        Returns the ``"sum"``, ``"max"`` or ``"min"``, as ``reduce`` says, of what the kernel returned on this rank, or
+        None if it returns nothing. A rank that owns nothing gets 0, -inf or inf.
+        """
+        sources = src if isinstance(src, tuple) else (src,)
+
+        def check_the_others() -> None:
             if not callable(kernel):
                 raise TypeError(f"kernel must be a function, not {type(kernel).__name__}")
-            if not isinstance(dst, np.ndarray):
-                return
-            if dst.ndim == src.ndim and (dst.shape != self.shape or not dst.flags.writeable):
-                raise ValueError(f"dst must be writable, and have ghosts like src: shape {self.shape}, not {dst.shape}")
-            if np.may_share_memory(src, dst) and np.shares_memory(src, dst):
-                raise ValueError("src and dst overlap, so the result would depend on the threads: use two arrays")
+            checks.one_of(reduce, "reduce", *_REDUCTIONS)
+            # Beside a single source, a tuple is the caller's own affair, and may hold anything.
+            for target in dst if isinstance(src, tuple) and isinstance(dst, tuple) else (dst,):
+                if isinstance(target, np.ndarray):
+                    self._check_target(target, sources)
 
         def work(name: str, region: Sequence[Box]) -> Work:
             def run(part: int, parts: int, slot: int) -> list[Any]:
@@ -134,7 +159,7 @@ class Halo(FixedOptions):
 
         self._check_idle()
         with context_of(self.layout.runtime) as context:
-            exchange = self._exchange_of(context, "Halo.apply", [src], check_kernel_and_dst)
+            exchange = self._exchange_of(context, "Halo.apply", sources, check_the_others)
             interior = work("interior", [self._field.interior])
             boundary = work("boundary", self._field.boundary)
             self._applying = True
@@ -155,12 +180,24 @@ class Halo(FixedOptions):
             )
 
         results = [result for part in parts for result in part]
+        combine, of_nothing = _REDUCTIONS[reduce]
         if not results:  # this rank owns nothing
-            return 0
+            return of_nothing
         returned = [result for result in results if result is not None]
         if not returned:
             return None
-        return functools.reduce(_add, returned)
+        return functools.reduce(functools.partial(_combined, combine), returned)
+
+    def _check_target(self, target: np.ndarray, sources: Sequence[np.ndarray]) -> None:
+        """An array with as many axes as a source is taken for a field. Any other may be the kernel's own table."""
+        for source in sources:
+            has_ghosts = target.shape[-len(self.shape) :] == self.shape
+            if target.ndim == source.ndim and not (has_ghosts and target.flags.writeable):
+                raise ValueError(
+                    f"dst must be writable, and have ghosts like src: shape {self.shape}, not {target.shape}"
+                )
+            if np.may_share_memory(source, target) and np.shares_memory(source, target):
+                raise ValueError("src and dst overlap, so the result would depend on the threads: use two arrays")
 
     def _check_idle(self) -> None:
         """Refuse a call from inside the kernel that `apply` is running."""
@@ -181,10 +218,10 @@ class Halo(FixedOptions):
             for block in blocks:
                 if not isinstance(block, np.ndarray) or block.dtype.kind not in checks.NUMBER_KINDS:
                     raise TypeError(f"expected an array of numbers from allocate(), not {type(block).__name__}")
-                if block.shape != self.shape:
+                if self.shape not in (block.shape, block.shape[1:]):
                     raise ValueError(
-                        f"an array has shape {block.shape}, but with its ghosts must have {self.shape}: "
-                        "make it with allocate()"
+                        f"an array has shape {block.shape}, but with its ghosts must have {self.shape}, after any "
+                        "axis of components: make it with allocate()"
                     )
                 if not block.flags.writeable:
                     raise ValueError("an array is read-only, so its ghosts cannot be filled")
@@ -193,9 +230,10 @@ class Halo(FixedOptions):
             # Messages are in this machine's byte order, whatever the arrays' is.
             dtypes = tuple(block.dtype if block.dtype.isnative else block.dtype.newbyteorder() for block in blocks)
             same["dtypes"] = dtypes
-        if dtypes not in self._exchanges:
-            self._exchanges[dtypes] = self._field.exchange(*blocks, fixed=False)
-        exchange = self._exchanges[dtypes]
+            same["components"] = components = tuple(block.shape[: -len(self.shape)] for block in blocks)
+        if (dtypes, components) not in self._exchanges:
+            self._exchanges[dtypes, components] = self._field.exchange(*blocks, first_axis=None, fixed=False)
+        exchange = self._exchanges[dtypes, components]
         exchange.arrays[:] = blocks
         return exchange
 
@@ -213,8 +251,8 @@ def _bounds(region: tuple[Box, ...], part: int, parts: int) -> list[tuple[tuple[
     return bounds
 
 
-def _add(a: Any, b: Any) -> Any:
-    """The sum of two results of a kernel. Tuples are added entry by entry."""
+def _combined(combine: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """Two results of a kernel as one. Tuples are combined entry by entry."""
     if isinstance(a, tuple):
-        return tuple(map(operator.add, a, b))
-    return a + b
+        return tuple(map(combine, a, b))
+    return combine(a, b)

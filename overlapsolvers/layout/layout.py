@@ -14,6 +14,7 @@ from .. import boxes, checks
 from ..boxes import span
 from ..files import PathLike
 from ..options import FixedOptions
+from ..runtime.mpi import MPI
 from ..runtime.runtime import Runtime, context_of, runtime_or_default
 from ..runtime.transport.transfers import Exchange, Message
 from . import npy
@@ -30,7 +31,8 @@ class Layout(FixedOptions):
     shape : int or tuple of int
         The whole array's shape, in C order: ``(nz, ny, nx)``.
     procs : tuple of int, optional
-        Ranks along each axis, numbered in C order. By default only axis 0 is split.
+        Ranks along each axis, numbered in C order. By default only axis 0 is split. A 0 is chosen as by
+        ``MPI_Dims_create``.
     blocks : tuple, optional
         For each axis, the lengths of its blocks, which may be zero; or None to leave that to ``procs``.
     periodic : bool or tuple of bool
@@ -144,6 +146,45 @@ class Layout(FixedOptions):
     def indices(self) -> tuple[np.ndarray, ...]:
         """The global indexes of this rank's block, as an open grid that broadcasts. Not collective."""
         return self._partition.indices()
+
+    def owner(self, index: int | Sequence[int]) -> int:
+        """The rank that owns the point with these global indexes. They wrap round on periodic axes. Not collective."""
+        indexes = checks.whole_numbers(index, "index", -MAX_POINTS)
+        if len(indexes) != self.ndim:
+            raise ValueError(f"index must have one entry for each of the {self.ndim} axes, not {index}")
+        box = []
+        for i, length, periodic in zip(indexes, self.shape, self.periodic, strict=True):
+            if periodic and length:
+                i %= length
+            if not 0 <= i < length:
+                raise ValueError(f"index {index} lies outside the shape {self.shape}")
+            box.append((i, i + 1))
+        ((rank, _),) = self._partition.owners(tuple(box))
+        return rank
+
+    def neighbour(self, axis: int, side: int) -> int:
+        """The rank that owns the points just below (``side=-1``) or above (``+1``) this block. Not collective.
+
+        At a wall, and for an empty block, it is ``MPI.PROC_NULL``, to and from which messages do nothing. If the blocks
+        form no grid, and several lie on that side, it raises ValueError.
+        """
+        if checks.whole_number(axis, "axis", -self.ndim) >= self.ndim:
+            raise ValueError(f"axis must be below {self.ndim}, not {axis}")
+        if side not in (-1, 1):
+            raise ValueError(f"side must be -1 for below, or +1 for above, not {side!r}")
+        if not all(self.local_shape):
+            return MPI.PROC_NULL
+        axis = int(axis) % self.ndim
+        start, stop = self._partition.box[axis]
+        plane = start - 1 if side < 0 else stop
+        if self.periodic[axis]:
+            plane %= self.shape[axis]
+        ranks = [
+            rank for rank, _ in self._partition.owners(boxes.with_range(self._partition.box, axis, plane, plane + 1))
+        ]
+        if len(ranks) > 1:
+            raise ValueError(f"this block has several neighbours on that side, ranks {ranks}: use owner(), or a Halo")
+        return ranks[0] if ranks else MPI.PROC_NULL
 
     def scatter(self, whole: ArrayLike | None, root: int = 0) -> np.ndarray:
         """This rank's block of an array that ``root`` holds; other ranks may pass None. Collective."""
@@ -264,9 +305,16 @@ def _block_lengths(shape: tuple[int, ...], procs: Any, blocks: Any, size: int) -
             ranks_across = max(math.prod(counts), 1)
             counts[0] = max(size // ranks_across, 1)
     else:
-        counts = list(checks.whole_numbers(procs, "procs", 1))
+        counts = list(checks.whole_numbers(procs, "procs"))
         if len(counts) != ndim:
             raise ValueError(f"procs must have one entry for each of the {ndim} axes, not {procs!r}")
+        counts = [count or len(lengths or ()) for count, lengths in zip(counts, given, strict=True)]
+        if 0 in counts:
+            if size % math.prod(filter(None, counts)):
+                raise ValueError(
+                    f"no grid of {size} ranks has procs {tuple(counts)}: the given ones must divide {size}"
+                )
+            counts = MPI.Compute_dims(size, counts)
     if math.prod(counts) != size:
         source = "blocks" if procs is None else "procs"
         raise ValueError(f"{source} makes a grid of {tuple(counts)} ranks, but there are {size}")

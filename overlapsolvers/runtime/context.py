@@ -14,9 +14,12 @@ from __future__ import annotations
 import builtins
 import hashlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
+
+import numpy as np
 
 from .. import errors
 from .engine import Engine
@@ -27,6 +30,12 @@ Error = TypeVar("Error", bound=BaseException)
 
 _INPUT_ERRORS = (ValueError, TypeError, OverflowError, OSError, MemoryError)
 """The errors that `Context.checking` passes on to the other ranks."""
+
+PATIENCE = 3.0
+"""The seconds for which a rank with bad input, in a call that does not check, waits to hear the same of the others."""
+
+_never_answered: list[object] = []
+"""Reductions that never finished. MPI may still write to their buffers, so they are never dropped."""
 
 FORKED = (
     "this process was forked from a rank of an MPI job, and so cannot use MPI: do the work on the ranks themselves, "
@@ -47,6 +56,10 @@ class Context:
         self.check = check
         """Whether each outermost call spends a reduction on agreeing about its input."""
         self.comm = engine.comm
+        self.failures_comm = self.comm.Dup()
+        """For `_all_have_failed` alone, whose reduction must never be matched with another."""
+        self._checks = 0
+        """How many blocks of checks the user's own calls have had."""
         self.rank = self.comm.rank
         self.size = self.comm.size
         self.depth = 0
@@ -138,14 +151,16 @@ class Context:
             yield same
         except _INPUT_ERRORS as error:
             failure = error
+        if self.outermost:
+            self._checks += 1
         if agree is None:
             agree = self.check and self.outermost
         if agree and self.size > 1:
             self._agree(name, same, failure)
         elif failure is not None:
-            # The other ranks may not know, and have gone on. So this is not `agreed`, unless there are none.
+            # The other ranks may not know, and have gone on. So this is not `agreed`, unless they fail too.
             local = _error(name, self.rank, _portable(failure))
-            if self.size == 1:
+            if self.size == 1 or (self.outermost and self._all_have_failed()):
                 local = self.agreed(local)
             raise local from None
 
@@ -154,6 +169,21 @@ class Context:
         with self.checking(name, agree=True):
             outcome = action() if self.rank == 0 else None
         return self.comm.bcast(outcome)
+
+    def _all_have_failed(self) -> bool:
+        """After a check that the ranks did not agree on: whether every rank soon reports a failure of the same check.
+
+        Only a rank with bad input gets here, so good input pays nothing.
+        """
+        bounds = np.array([self._checks, -self._checks])
+        request = self.failures_comm.Iallreduce(MPI.IN_PLACE, bounds, MPI.MAX)
+        deadline = time.monotonic() + PATIENCE
+        while not request.Test():
+            if time.monotonic() > deadline:
+                _never_answered.append((request, bounds))
+                return False
+            time.sleep(1e-4)
+        return bool(bounds[0] == -bounds[1])
 
     def _agree(self, name: str, same: dict[str, Any], failure: BaseException | None) -> None:
         """Raise on every rank if any has a failure, or if their options differ. Collective.

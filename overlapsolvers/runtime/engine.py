@@ -110,6 +110,12 @@ class Engine:
         self._start(transfer, BLOCKING)
         self.finish(transfer)
 
+    def start_beside_user(self, transfer: Transfer) -> None:
+        """Set a transfer going that the user's own code will hide. That code may call MPI while the worker does."""
+        both_may_call = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        self._start(transfer, self.model if both_may_call else self.model.for_small_work)
+        self.team.unpin_caller()
+
     def overlap(self, transfer: Transfer, interior: Work, boundary: Work) -> list[Any]:
         """Hide a transfer behind the ``interior``, and then do the ``boundary``, which needs what it brings.
 
@@ -212,7 +218,12 @@ class Engine:
             self.team.submit(threads[part], functools.partial(run, part))
         run(0)
         if self._delegated and WORKER in threads:
+            # The worker began its share late. So this wait is communication that nothing hid, and `compute` must not
+            # count it.
+            began = time.perf_counter()
             self._await_worker(lambda: threads.index(WORKER) in results)
+            self.totals["computation"] -= time.perf_counter() - began
+            self._account(next(iter(self._delegated)), began)
         return self._collect(results, len(threads))
 
     def queue(self, work: Work) -> list[Any]:
@@ -324,7 +335,7 @@ class Engine:
                 signal.sleep(min(max(waited / 2, _SHORTEST_SLEEP), _LONGEST_SLEEP))
         network.transport.count_pollers(-1)
         if self.events is not None:
-            name = "exchange" if "exchange" in names or not names else "reduction"
+            name = min(names, default="exchange")  # an exchange, if there was one
             self.events.append(Event(WORKER, "communicate", name, began, time.perf_counter()))
 
 

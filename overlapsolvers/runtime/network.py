@@ -9,7 +9,7 @@ from .link import Link
 from .mpi import MPI
 from .transport.emulated import with_link
 from .transport.mpi import MpiTransport
-from .transport.transfers import Transfer, Transport
+from .transport.transfers import Transfer, Transport, UserRequests
 
 
 class Network:
@@ -48,9 +48,11 @@ class Network:
                 self.queued.popleft()
                 for copy in transfer.pack:
                     copy()
-                transport.post(transfer)
+                if not isinstance(transfer, UserRequests):
+                    transport.post(transfer)
             for transfer in tuple(self.flying):
-                if transport.test(transfer):
+                arrived = transfer.test() if isinstance(transfer, UserRequests) else transport.test(transfer)
+                if arrived:
                     for copy in transfer.unpack:
                         copy()
                     self.flying.remove(transfer)
@@ -61,10 +63,11 @@ class Network:
 
     def drain(self) -> bool:
         """After a failure on a lone rank, empty the network. Return whether that worked."""
+        users = [transfer for transfer in (*self.flying, *self.queued) if isinstance(transfer, UserRequests)]
         self.queued.clear()
         if not self.transport.drain(self.flying):
             return False
-        self.flying.clear()
+        self.flying[:] = users  # they are not ours to cancel
         self.use_link(self.link)
         return True
 

@@ -10,7 +10,7 @@ import sys
 import time
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +24,7 @@ from .models import MODELS, choose
 from .mpi import MPI, library
 from .team import Team
 from .timeline import Event, Timeline
+from .transport.transfers import UserRequests
 
 MAX_THREADS = 1024
 
@@ -197,6 +198,44 @@ class Runtime(FixedOptions):
         )
 
     @contextmanager
+    def progress(self, requests: MPI.Request | Iterable[MPI.Request]) -> Iterator[None]:
+        """Keep your own mpi4py requests moving while the block runs. They are complete after it. Not collective.
+
+        The overlap model says who moves them. ``"original"`` completes them before the block begins, so they must not
+        depend on anything that a rank does inside it. The worker needs the GIL to be free, as it is in NumPy's long
+        loops and in numba's ``nogil`` kernels.
+
+        The requests are those of the buffer calls, such as ``Isend``, ``Irecv`` and ``Iallreduce``, or persistent ones
+        that have been started. The object of a lower-case ``irecv`` would be lost. Leave them alone inside the block.
+        If it raises, they are left to you as they are, and the runtime stays usable.
+        """
+        given = list(requests) if isinstance(requests, Iterable) else [requests]
+        for request in given:
+            if not isinstance(request, MPI.Request):
+                raise TypeError(
+                    f"requests must be mpi4py requests, as from Isend or Irecv, not {type(request).__name__}"
+                )
+        transfer = UserRequests(given)
+        failure = None
+        with self._context as context:
+            context.engine.start_beside_user(transfer)
+            try:
+                with context.as_outermost():
+                    yield
+            except BaseException as error:
+                if context.broken:  # by a call inside the block
+                    raise
+                failure = error
+                transfer.given_up = True
+            try:
+                with self._context:  # which raises if the block has broken the runtime, and caught the error
+                    context.engine.finish(transfer)
+            finally:
+                transfer.given_up = True
+        if failure is not None:
+            raise failure
+
+    @contextmanager
     def record(self) -> Iterator[Timeline]:
         """Record what each thread does, in a `Timeline` that is complete when the block ends. Collective."""
         engine = self._engine
@@ -265,6 +304,7 @@ def _release(context: Context) -> None:
     if not context.broken and not MPI.Is_finalized():
         context.engine.network.mpi.free(everything=True)
         context.comm.Free()
+        context.failures_comm.Free()
 
 
 @functools.cache

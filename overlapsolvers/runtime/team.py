@@ -97,6 +97,11 @@ class Team:
         if self.failure is not None:
             raise self.failure
 
+    def unpin_caller(self) -> None:
+        """Give the caller its own mask back for the rest of this call, which the user's threads would inherit."""
+        if self._callers_mask is not None:
+            pin(self._callers_mask)
+
     def rest(self) -> None:
         """End a public call: let running jobs end, send the helpers to sleep, and unpin the caller."""
         if self._callers_mask is None:

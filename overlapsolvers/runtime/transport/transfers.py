@@ -78,6 +78,23 @@ class Reduction(Transfer):
         self.op = MPI.SUM if op is None else op
 
 
+class UserRequests(Transfer):
+    """Requests that the user has posted. They only need testing, and no transport knows of them."""
+
+    name = "requests"
+
+    def __init__(self, requests: Sequence[MPI.Request]) -> None:
+        self._pending = list(requests)
+        self.given_up = False
+        """Once it is set, the requests are left as they are, and count as done."""
+
+    def test(self) -> bool:
+        """Let MPI make progress, and tell whether all are complete. One by one, as they may be of mixed kinds."""
+        while self._pending and not self.given_up and self._pending[-1].Test():
+            self._pending.pop()
+        return self.given_up or not self._pending
+
+
 class Transport(Protocol):
     """Moves transfers. One thread at a time calls it, and no method but `drain` ever waits."""
 
