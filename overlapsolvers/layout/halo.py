@@ -164,7 +164,7 @@ class Halo(FixedOptions):
             boundary = work("boundary", self._field.boundary)
             self._applying = True
             try:
-                parts = context.engine.overlap(exchange, interior, boundary)  # 1 to 4
+                parts = context.engine.overlap(exchange, [interior], [boundary])  # 1 to 4
             finally:
                 self._applying = False
             exchange.arrays.clear()

@@ -116,15 +116,19 @@ class Engine:
         self._start(transfer, self.model if both_may_call else self.model.for_small_work)
         self.team.unpin_caller()
 
-    def overlap(self, transfer: Transfer, interior: Work, boundary: Work) -> list[Any]:
-        """Hide a transfer behind the ``interior``, and then do the ``boundary``, which needs what it brings.
+    def overlap(self, transfer: Transfer, interior: Sequence[Work], boundary: Sequence[Work]) -> list[Any]:
+        """Hide a transfer behind the works on the ``interior``. Then do those on the ``boundary``, which need it.
 
-        Returns what the parts of both returned.
+        Returns what all their parts returned.
         """
-        self.start(transfer, interior.cost)
-        results = self.compute(interior)
+        results = []
+        self.start(transfer, sum([work.cost for work in interior]))
+        for work in interior:
+            results += self.compute(work)
         self.finish(transfer)
-        return results + self.compute(boundary)
+        for work in boundary:
+            results += self.compute(work)
+        return results
 
     def pipeline(self, chunks: Iterable[Chunk], hidden_behind: float) -> None:
         """Run chunks side by side, so that each one's transfers hide behind the others' work.

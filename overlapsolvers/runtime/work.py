@@ -60,6 +60,8 @@ class OverRange(Work):
 
     def run(self, part: int, parts: int, slot: int) -> Any:
         """Call the kernel on one part's share of the range, and return what it returned."""
+        if parts == 1:  # as for all small work, whose time is mostly Python's
+            return self.kernel(*self.arguments, self.start, self.stop)
         first, last = span(self.stop - self.start, part, parts)
         return self.kernel(*self.arguments, self.start + first, self.start + last)
 
@@ -90,17 +92,6 @@ class OverBoxes(Work):
     def run(self, part: int, parts: int, slot: int) -> Any:
         """Call the kernel on one part's share of the boxes, and return what it returned."""
         return self.kernel(*self.arguments, _table(self.region, part, parts))
-
-
-def together(name: str, works: Sequence[Work]) -> Work:
-    """Join independent works into one, so that the threads get all of them at once. Their results are dropped."""
-    needed = [work for work in works if work.cost]
-
-    def run(part: int, parts: int, slot: int) -> None:
-        for work in needed:
-            work.run(part, parts, slot)
-
-    return Work(name, run, sum(work.cost for work in needed))
 
 
 @functools.lru_cache(maxsize=4096)

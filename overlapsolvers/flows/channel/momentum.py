@@ -79,7 +79,7 @@ class Momentum:
         """
         interior = self._work("interior", [self._interior], weights)
         boundary = self._work("boundary", self._boundary, weights)
-        parts = self._engine.overlap(self.ghosts, interior, boundary)  # a, b, c
+        parts = self._engine.overlap(self.ghosts, [interior], [boundary])  # a, b, c
         all_extremes = [(0.0, 0.0)]
         for part in parts:
             for (start, stop), extremes in part:

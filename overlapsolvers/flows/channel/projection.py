@@ -44,7 +44,7 @@ class Projection:
         grid = self._grid
         interior = self._work("inflow", kernels.inflow, out, 1, grid.interior_stop)
         boundary = self._work("inflow", kernels.inflow, out, grid.interior_stop, grid.plane_count + 1)
-        self._engine.overlap(self._w_from_above, interior, boundary)
+        self._engine.overlap(self._w_from_above, [interior], [boundary])
 
     def solve(self) -> None:
         """Step 5: replace the inflow, which ``potential`` must hold, by phi."""
@@ -56,7 +56,7 @@ class Projection:
         kernel = kernels.subtract_gradient
         interior = self._work("subtract gradient", kernel, self.potential, grid.interior_start, grid.plane_count + 1)
         boundary = self._work("subtract gradient", kernel, self.potential, 1, grid.interior_start)
-        self._engine.overlap(self._potential_from_below, interior, boundary)
+        self._engine.overlap(self._potential_from_below, [interior], [boundary])
 
     def _work(self, name: str, kernel: Callable[..., None], field: np.ndarray, start: int, stop: int) -> OverRange:
         """A kernel of the velocity and one more field, over a range of planes."""

@@ -22,7 +22,7 @@ from ... import boxes
 from ...jit.simd import LANES
 from ...runtime.mpi import MPI
 from ...runtime.transport.transfers import Exchange
-from ...runtime.work import OverBoxes, together
+from ...runtime.work import OverBoxes
 from . import kernels
 from .boundaries import SIDES, Boundaries, Boundary
 from .grid import Region, ThermalGrid
@@ -223,7 +223,8 @@ class Gas:
 
     def _overlap(self, exchange: Exchange, *calls: _KernelCall) -> None:
         """Run some kernels on their interiors while an exchange is in flight, and then on the rest. Collective."""
-        interior = [OverBoxes("", call.kernel, call.arguments, call.region.interior, cost_each=10) for call in calls]
-        boundary = [OverBoxes("", call.kernel, call.arguments, call.region.boundary, cost_each=10) for call in calls]
-        name = calls[-1].kernel.__name__  # for the timeline
-        self._engine.overlap(exchange, together(name, interior), together(name, boundary))  # 1 to 4
+        interior, boundary = [], []
+        for kernel, arguments, region in calls:
+            interior.append(OverBoxes(kernel.__name__, kernel, arguments, region.interior, cost_each=10))
+            boundary.append(OverBoxes(kernel.__name__, kernel, arguments, region.boundary, cost_each=10))
+        self._engine.overlap(exchange, interior, boundary)  # 1 to 4
