@@ -114,7 +114,8 @@ def test_a_call_creates_no_plan_or_communicator(monkeypatch):
         fft = ovs.FFT(layout := ovs.Layout(1024, runtime=runtime), effort="estimate")
         monkeypatch.setattr(plans, "_fftw", None)
         context = context_of(runtime)
-        for owner, attribute in ((context, "comm"), (context.engine, "comm"), (context.engine.network.mpi, "_comm")):
+        mpi = context.engine.network.mpi
+        for owner, attribute in ((context, "comm"), (context.engine, "comm"), (mpi, "_comm"), (mpi, "_private")):
             real = getattr(owner, attribute)
             allowed = {
                 name: getattr(real, name) for name in ("rank", "size", "Send_init", "Recv_init", "Iallreduce", "Free")

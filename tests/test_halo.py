@@ -99,6 +99,9 @@ def test_the_same_bad_arguments_on_every_rank_leave_the_runtime_usable():
         for call, words in (
             (lambda: halo.exchange(u[1:]), "an array has shape"),
             (lambda: halo.apply(add_neighbours, (u, v), (halo.allocate(), v)), "overlap"),
+            (lambda: halo.apply(add_neighbours, (u,), [u]), "overlap"),
+            (lambda: halo.apply(add_neighbours, halo.allocate(components=2), u[halo.owned]), "have ghosts"),
+            (lambda: halo.allocate(components=10**18), "dimension|too big"),
             (lambda: halo.apply(add_neighbours, u, v, reduce="mean"), "reduce"),
         ):
             with pytest.raises(ValueError, match=words):
@@ -173,7 +176,7 @@ def test_an_axis_may_have_no_ghosts():
     assert np.array_equal(u, np.pad(whole, [(0, 0), (2, 2)], "wrap")[layout.slices[0]])
 
 
-@pytest.mark.parametrize("width", [(1,), (1, 1, 1), (1, -1), (1, 65), (1, 1.5), 0, "12"])
+@pytest.mark.parametrize("width", [(1,), (1, 1, 1), (1, -1), (1, 65), (1, 1.5), 0, "12", {1, 2}])
 def test_bad_widths(width):
     with pytest.raises((ValueError, TypeError), match="width"):
         ovs.Halo(ovs.Layout((5, 4)), width)

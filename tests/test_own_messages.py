@@ -125,3 +125,15 @@ def test_neighbours_skip_empty_blocks(comm):
 def test_bad_arguments(call, words):
     with pytest.raises(ValueError, match=words):
         call(ovs.Layout((4, 4)))
+
+
+def test_messages_on_the_runtimes_communicator_never_meet_the_librarys():
+    with ovs.Runtime(threads=1) as runtime:
+        halo = ovs.Halo(layout := ovs.Layout(8, periodic=True, runtime=runtime))
+        u, got = halo.allocate(), np.zeros(2)
+        u[halo.owned] = layout.indices()[0]
+        send = runtime.comm.Isend(np.full(2, 99.0), layout.neighbour(0, 1))
+        halo.exchange(u)
+        runtime.comm.Recv(got, layout.neighbour(0, -1))
+        send.Wait()
+    assert (got == 99).all() and u[0] == (layout.slices[0].start - 1) % 8

@@ -79,7 +79,7 @@ class Halo(FixedOptions):
         self.layout = checked_layout(layout)
         with context_of(layout.runtime) as context, context.checking("Halo") as same:
             self.width: Any
-            if np.iterable(width):
+            if isinstance(width, tuple | list) or np.ndim(width):
                 self.width = widths = checks.whole_numbers(width, "width")
                 if len(widths) != layout.ndim:
                     raise ValueError(
@@ -117,7 +117,10 @@ class Halo(FixedOptions):
         dtype = self.dtype if dtype is None else checks.number_dtype(dtype)
         leading = () if components is None else (checks.whole_number(components, "components", 1),)
         with context_of(self.layout.runtime) as context:
-            return context.engine.zeros((*leading, *self.shape), dtype)
+            try:
+                return context.engine.zeros((*leading, *self.shape), dtype)
+            except (ValueError, MemoryError) as error:  # too large. Nothing is in flight, so nothing is broken
+                raise context.agreed(error) from None
 
     def exchange(self, *arrays: np.ndarray) -> None:
         """Fill the ghosts of these arrays, except for those beyond a physical edge. Collective."""
@@ -147,7 +150,7 @@ class Halo(FixedOptions):
                 raise TypeError(f"kernel must be a function, not {type(kernel).__name__}")
             checks.one_of(reduce, "reduce", *_REDUCTIONS)
             # Beside a single source, a tuple is the caller's own affair, and may hold anything.
-            for target in dst if isinstance(src, tuple) and isinstance(dst, tuple) else (dst,):
+            for target in dst if isinstance(src, tuple) and isinstance(dst, tuple | list) else (dst,):
                 if isinstance(target, np.ndarray):
                     self._check_target(target, sources)
 
@@ -189,10 +192,11 @@ class Halo(FixedOptions):
         return functools.reduce(functools.partial(_combined, combine), returned)
 
     def _check_target(self, target: np.ndarray, sources: Sequence[np.ndarray]) -> None:
-        """An array with as many axes as a source is taken for a field. Any other may be the kernel's own table."""
+        """An array with the axes of a block or a source is taken for a field. Any other may be the kernel's table."""
         for source in sources:
             has_ghosts = target.shape[-len(self.shape) :] == self.shape
-            if target.ndim == source.ndim and not (has_ghosts and target.flags.writeable):
+            is_field = target.ndim in (source.ndim, len(self.shape))
+            if is_field and not (has_ghosts and target.flags.writeable):
                 raise ValueError(
                     f"dst must be writable, and have ghosts like src: shape {self.shape}, not {target.shape}"
                 )
@@ -216,8 +220,13 @@ class Halo(FixedOptions):
         first_use = not self._exchanges
         with context.checking(name, agree=None if first_use else False) as same:
             for block in blocks:
-                if not isinstance(block, np.ndarray) or block.dtype.kind not in checks.NUMBER_KINDS:
-                    raise TypeError(f"expected an array of numbers from allocate(), not {type(block).__name__}")
+                if not isinstance(block, np.ndarray):
+                    raise TypeError(
+                        f"expected an array from allocate(), not {type(block).__name__}: give several as "
+                        "exchange(u, v), or as a tuple to apply()"
+                    )
+                if block.dtype.kind not in checks.NUMBER_KINDS:
+                    raise TypeError(f"expected an array of numbers, not of {block.dtype}")
                 if self.shape not in (block.shape, block.shape[1:]):
                     raise ValueError(
                         f"an array has shape {block.shape}, but with its ghosts must have {self.shape}, after any "

@@ -312,7 +312,7 @@ def _block_lengths(shape: tuple[int, ...], procs: Any, blocks: Any, size: int) -
         if 0 in counts:
             if size % math.prod(filter(None, counts)):
                 raise ValueError(
-                    f"no grid of {size} ranks has procs {tuple(counts)}: the given ones must divide {size}"
+                    f"procs and blocks fix {math.prod(filter(None, counts))} ranks, which must divide {size}"
                 )
             counts = MPI.Compute_dims(size, counts)
     if math.prod(counts) != size:

@@ -56,8 +56,6 @@ class Context:
         self.check = check
         """Whether each outermost call spends a reduction on agreeing about its input."""
         self.comm = engine.comm
-        self.failures_comm = self.comm.Dup()
-        """For `_all_have_failed` alone, whose reduction must never be matched with another."""
         self._checks = 0
         """How many blocks of checks the user's own calls have had."""
         self.rank = self.comm.rank
@@ -176,7 +174,7 @@ class Context:
         Only a rank with bad input gets here, so good input pays nothing.
         """
         bounds = np.array([self._checks, -self._checks])
-        request = self.failures_comm.Iallreduce(MPI.IN_PLACE, bounds, MPI.MAX)
+        request = self.engine.private_comm.Iallreduce(MPI.IN_PLACE, bounds, MPI.MAX)
         deadline = time.monotonic() + PATIENCE
         while not request.Test():
             if time.monotonic() > deadline:

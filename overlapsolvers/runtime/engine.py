@@ -57,7 +57,9 @@ class Engine:
         """For the collectives of set-up and of files, which no model overlaps and no link charges."""
         self.rank = comm.rank
         self.size = comm.size
-        self.network = Network(comm)
+        self.private_comm = comm.Dup()
+        """For what must never be matched with a call on ``comm``, which the user may have too."""
+        self.network = Network(comm, self.private_comm)
         self.team = team
         self.everyone = list(range(team.size))
         """The numbers of all the threads."""

@@ -15,8 +15,8 @@ from .transport.transfers import Transfer, Transport, UserRequests
 class Network:
     """Packs, posts, tests and unpacks transfers, for any thread, but for only one at a time."""
 
-    def __init__(self, comm: MPI.Intracomm) -> None:
-        self.mpi = MpiTransport(comm)
+    def __init__(self, comm: MPI.Intracomm, private: MPI.Intracomm) -> None:
+        self.mpi = MpiTransport(comm, private)
         self.link: Link | None = None
         self.transport: Transport = self.mpi
         self.queued: deque[Transfer] = deque()

@@ -113,7 +113,7 @@ class Runtime(FixedOptions):
 
     @property
     def comm(self) -> MPI.Intracomm:
-        """The runtime's own communicator. Between calls, it may be used for collectives."""
+        """The runtime's own communicator. Between calls, it may be used for collectives and for messages."""
         return self._context.comm
 
     @property
@@ -304,7 +304,7 @@ def _release(context: Context) -> None:
     if not context.broken and not MPI.Is_finalized():
         context.engine.network.mpi.free(everything=True)
         context.comm.Free()
-        context.failures_comm.Free()
+        context.engine.private_comm.Free()
 
 
 @functools.cache

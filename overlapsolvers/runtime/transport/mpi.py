@@ -15,12 +15,13 @@ _abandoned: list[object] = []
 
 
 class MpiTransport:
-    """A `Transport` on a communicator that nothing else sends messages on."""
+    """A `Transport` whose reductions use ``comm``, and its messages ``private``, on which nobody else sends any."""
 
     adds_delay = False
 
-    def __init__(self, comm: MPI.Intracomm) -> None:
+    def __init__(self, comm: MPI.Intracomm, private: MPI.Intracomm) -> None:
         self._comm = comm
+        self._private = private
         self.owned: dict[int, list[MPI.Prequest]] = {}
         """The persistent requests of each exchange that has been posted."""
         self._dropped: list[int] = []
@@ -77,8 +78,8 @@ class MpiTransport:
 
     def _prepare(self, exchange: Any) -> list[MPI.Prequest]:
         """Make an exchange's persistent requests, receives first."""
-        requests = [self._comm.Recv_init(piece, rank, 0) for rank, piece in exchange.receives]
-        requests += [self._comm.Send_init(piece, rank, 0) for rank, piece in exchange.sends]
+        requests = [self._private.Recv_init(piece, rank, 0) for rank, piece in exchange.receives]
+        requests += [self._private.Send_init(piece, rank, 0) for rank, piece in exchange.sends]
         exchange.requests = self.owned[id(requests)] = requests
         weakref.finalize(exchange, self._dropped.append, id(requests)).atexit = False
         return requests
