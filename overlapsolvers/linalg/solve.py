@@ -68,7 +68,7 @@ class Solve:
         if residual <= test.tolerance:
             reason = Reason.CONVERGED
         elif reason is Reason.CONVERGED:  # rounding in steps 5 and 6 has undone it
-            reason = Reason.STAGNATED
+            reason = Reason.MAXITER if test.fixed_count else Reason.STAGNATED
         return x, reason, residual
 
     def _begin(self, b: np.ndarray, x0: np.ndarray | None, given_b: ArrayLike | None) -> float:
