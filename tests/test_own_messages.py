@@ -25,7 +25,8 @@ def test_requests_are_complete_after_a_block_that_may_use_the_library(comm, over
     with ovs.Runtime(threads=2, overlap=overlap, link=link) as runtime:
         layout = ovs.Layout(9, runtime=runtime)
         got, requests = ring(comm, 100_000)
-        with runtime.progress([*requests, comm.Iallreduce(np.ones(1), total := np.zeros(1))]):
+        one, total = np.ones(1), np.zeros(1)  # mpi4py does not keep a collective's buffers alive
+        with runtime.progress([*requests, comm.Iallreduce(one, total)]):
             assert affinity() == mask
             with pytest.raises(ValueError, match="rank 0"):
                 layout.gather(np.ones(99 if comm.rank == 0 else layout.local_shape))
