@@ -2,13 +2,26 @@
 
 import argparse
 
-from . import cg, channel, doctor, fft, growth, harness, multigrid, release, replay, small, sor, tdma, textbook, threads
+from . import (
+    cg,
+    channel,
+    doctor,
+    fft,
+    growth,
+    harness,
+    krylov,
+    multigrid,
+    release,
+    replay,
+    small,
+    sor,
+    tdma,
+    textbook,
+    threads,
+)
 
-BENCHMARKS = {
-    f"{run.__module__.split('.')[-1]}.{run.__name__}": run
-    for suite in (sor, fft, tdma, channel, cg, multigrid, threads, small, release, growth, doctor, replay, textbook)
-    for run in suite.BENCHMARKS
-}
+SUITES = sor, fft, tdma, channel, cg, krylov, multigrid, threads, small, release, growth, doctor, replay, textbook
+BENCHMARKS = {f"{run.__module__.split('.')[-1]}.{run.__name__}": run for suite in SUITES for run in suite.BENCHMARKS}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", epilog=f"benchmarks: {', '.join(BENCHMARKS)}")

@@ -6,7 +6,9 @@ from .flows.flow import BlowUpError
 from .flows.thermal.boundaries import Inflow, Outflow, Wall
 from .flows.thermal.thermal import ThermalFlow
 from .grid.conditions import Dirichlet, Neumann, Robin
+from .krylov.bicgstab import BiCGStab
 from .krylov.cg import CG
+from .krylov.gmres import GMRES
 from .layout.halo import Halo
 from .layout.layout import Layout
 from .layout.redistribute import Redistribute, Transpose
@@ -27,7 +29,9 @@ from .tridiagonal.tridiagonal import Tridiagonal
 __all__ = [
     "CG",
     "FFT",
+    "GMRES",
     "SOR",
+    "BiCGStab",
     "BlowUpError",
     "ChannelFlow",
     "ConvergenceWarning",

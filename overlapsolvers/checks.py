@@ -138,7 +138,9 @@ def coefficient(
     It has as many axes as ``shape``, each of extent 1 or of the full length. With ``finite``, a NaN or an infinity
     raises NonFiniteError.
     """
-    array = numeric(value, name, real=np.dtype(dtype).kind != "c")
+    array = numeric(value, name)
+    if array.dtype.kind == "c" and np.dtype(dtype).kind != "c":
+        raise TypeError(f"{name} is complex, but operators are real, other than a Tridiagonal that was made complex")
     if array.ndim == 0:
         array = array.reshape((1,) * len(shape))
     if array.ndim != len(shape) or any(n not in (1, m) for n, m in zip(array.shape, shape, strict=True)):

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import scipy.sparse
 
 import overlapsolvers as ovs
 
@@ -63,6 +64,33 @@ def random_stencil(rng, shape):
     if kind == "symmetric":
         upper = [np.roll(low, -1, axis) for axis, low in enumerate(lower)]
     return center, lower, upper
+
+
+def whole_matrix(A):
+    """An operator's matrix on every rank, from its own rows, for SciPy's solvers to check ours against."""
+    layout = A.layout
+    own = np.ravel_multi_index(np.broadcast_arrays(*layout.indices()), layout.shape) if all(layout.local_shape) else []
+    rows, order = zip(*layout.runtime.comm.allgather((A.tocsr(), np.ravel(own))), strict=True)
+    return scipy.sparse.vstack(rows).tocsr()[np.argsort(np.concatenate(order))]
+
+
+def everywhere(layout, block):
+    """The whole array, on every rank."""
+    return layout.runtime.comm.bcast(layout.gather(block))
+
+
+def upwind(layout, viscosity, flow, h):
+    """First-order upwind convection and diffusion, with zero on the walls."""
+    lower = tuple(-viscosity / h**2 - np.maximum(v, 0) / h for v in flow)
+    upper = tuple(-viscosity / h**2 + np.minimum(v, 0) / h for v in flow)
+    return ovs.Stencil(layout, -sum(lower) - sum(upper), lower, upper)
+
+
+def recirculating_wind(layout, viscosity):
+    """The double-glazing problem's wind (Elman, Silvester and Wathen), in the last two axes of a grid."""
+    h = 2 / (layout.shape[-1] + 1)
+    *others, y, x = ((i + 1) * h - 1 for i in layout.indices())
+    return upwind(layout, viscosity, [*(0 * z for z in others), -2 * x * (1 - y * y), 2 * y * (1 - x * x)], h)
 
 
 def local(layout, value):

@@ -6,7 +6,7 @@ import scipy.sparse
 
 import overlapsolvers as ovs
 from overlapsolvers import errors
-from overlapsolvers.linalg.operator import operator_of
+from overlapsolvers.linalg.matrix import operator_of
 from overlapsolvers.linalg.stopping import Reason
 from overlapsolvers.runtime.runtime import context_of
 
@@ -64,7 +64,7 @@ def test_no_dot_product_counts_a_ghost(comm, variant):
     np.testing.assert_allclose(comm.allreduce(np.array(sums)), expected, rtol=1e-13)
 
 
-@pytest.mark.parametrize("kind", [ovs.SOR, ovs.CG, ovs.Multigrid])
+@pytest.mark.parametrize("kind", [ovs.SOR, ovs.CG, ovs.Multigrid, ovs.GMRES, ovs.BiCGStab])
 @pytest.mark.parametrize(("maxiter", "reason"), [(1000, Reason.CONVERGED), (1, Reason.MAXITER)])
 @pytest.mark.filterwarnings("ignore::overlapsolvers.ConvergenceWarning")
 def test_a_method_returns_the_true_reason(kind, maxiter, reason, monkeypatch):

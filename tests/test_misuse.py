@@ -10,7 +10,7 @@ import overlapsolvers as ovs
 
 pytestmark = pytest.mark.mpi
 
-SOLVERS = pytest.mark.parametrize("kind", [ovs.SOR, ovs.CG, ovs.Multigrid])
+SOLVERS = pytest.mark.parametrize("kind", [ovs.SOR, ovs.CG, ovs.Multigrid, ovs.GMRES, ovs.BiCGStab])
 TAKE_EFFECT = {("Runtime", "overlap"), ("Runtime", "link"), ("Halo", "dtype"), ("Timeline", "rank")}
 
 

@@ -5,7 +5,6 @@ from reference import MODELS, local, matrix, random_layout, random_stencil
 import overlapsolvers as ovs
 from drivers.cg.assembly import operator
 from drivers.cg.problem import Problem
-from overlapsolvers.runtime.runtime import context_of
 
 pytestmark = pytest.mark.mpi
 
@@ -66,12 +65,8 @@ def test_the_cycle_is_symmetric(comm, periodic, fused, monkeypatch):
     monkeypatch.setattr("overlapsolvers.stencil.sweeps.PLANES_PER_ITERATION", 2)
     rng, layout = np.random.default_rng(0), ovs.Layout((21, 7, 9), periodic=periodic)
     solver = ovs.Multigrid(ovs.Diffusion(layout, k=np.exp(rng.random(layout.shape))[layout.slices], s=1.0).operator)
-    (u, v), cycles, products = rng.standard_normal((2, *layout.shape))[:, *layout.slices], solver._cycles, []
-    with context_of(layout.runtime):
-        for one, other in ((u, v), (v, u)):
-            cycles.A.space.copy_in(one.copy(), cycles.r.stored)
-            cycles._precondition()
-            products.append(comm.allreduce((other * cycles.A.space.copy_out(cycles.z.stored)).sum()))
+    u, v = rng.standard_normal((2, *layout.shape))[:, *layout.slices]
+    products = [comm.allreduce((other * solver.cycle(one)).sum()) for one, other in ((u, v), (v, u))]
     assert products[0] == pytest.approx(products[1], rel=1e-10)
 
 
@@ -108,10 +103,10 @@ def test_new_coefficients_reuse_the_storage():
     k = 2 + np.sin(sum(layout.indices()) / 5)
     problem = ovs.Diffusion(layout, k=k)
     solver, b = ovs.Multigrid(problem.operator), problem.rhs(1.0)
-    pools = [level.coefficients.pool for level in solver._cycles.M._levels]
+    pools = [level.coefficients.pool for level in solver._cycle._levels]
     problem.update(k=10 / k)
     result = solver.solve(b)
-    assert all(level.coefficients.pool is pool for level, pool in zip(solver._cycles.M._levels, pools, strict=True))
+    assert all(level.coefficients.pool is pool for level, pool in zip(solver._cycle._levels, pools, strict=True))
     np.testing.assert_allclose(result.x, ovs.CG(problem.operator).solve(b).x, rtol=1e-6)
     assert solver.solve(b, rtol=0, maxiter=30).iterations == 30
     with pytest.warns(ovs.ConvergenceWarning, match="stagnated"):

@@ -53,17 +53,30 @@ def petsc(side: int, kind: str, storage: str, iterations: int) -> Callable[[], A
     from petsc4py import PETSc
 
     _, rows, b = system(side, kind)
-    csr = rows.indptr.astype(PETSc.IntType), rows.indices.astype(PETSc.IntType), rows.data
-    A = PETSc.Mat().createAIJ([(b.size, side**3)] * 2, csr=csr)
-    A.setOption(PETSc.Mat.Option.SPD, True)
-    A = A if storage == "aij" else A.convert(storage)
-    ksp = PETSc.KSP().create()
-    ksp.setOperators(A)
-    ksp.setType("cg")
-    ksp.getPC().setType("jacobi")
+    ksp = petsc_with_jacobi(rows, side, storage, "cg", iterations)
     ksp.setNormType(PETSc.KSP.NormType.NATURAL)  # its cheapest that can stop a solve; ours is the true 2-norm
+    return petsc_run(ksp, b)
+
+
+def petsc_with_jacobi(rows: Rows, side: int, storage: str, method: str, iterations: int) -> Any:
+    """PETSc's solver, set to take so many iterations."""
+    from petsc4py import PETSc
+
+    csr = rows.indptr.astype(PETSc.IntType), rows.indices.astype(PETSc.IntType), rows.data
+    A = PETSc.Mat().createAIJ([(len(rows.indptr) - 1, side**3)] * 2, csr=csr)
+    if method == "cg":
+        A.setOption(PETSc.Mat.Option.SPD, True)
+    ksp = PETSc.KSP().create()
+    ksp.setOperators(A if storage == "aij" else A.convert(storage))
+    ksp.setType(method)
+    ksp.getPC().setType("jacobi")
     ksp.setTolerances(rtol=0, atol=0, divtol=1e30, max_it=iterations)
-    x, rhs = A.createVecs()
+    return ksp
+
+
+def petsc_run(ksp: Any, b: np.ndarray) -> Callable[[], Any]:
+    """A contender that solves with it."""
+    x, rhs = ksp.getOperators()[0].createVecs()
     rhs.array[:] = b.ravel()
 
     def run() -> Any:

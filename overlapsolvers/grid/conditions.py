@@ -11,7 +11,8 @@ class Robin:
     """``a u + b du/dn = g`` on a wall, where n is the outward normal.
 
     Each of ``a``, ``b`` and ``g`` is a scalar; an array over this rank's part of the wall, with or without
-    the wall's own axis at extent 1; or a function of the coordinates, such as ``g(z, y, x)``.
+    the wall's own axis at extent 1; or a function of the coordinates, such as ``g(z, y, x)``. For the
+    faces of a solid, an array is a block, which has each face's value in the solid cell behind it.
     """
 
     a: Any

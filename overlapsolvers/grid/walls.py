@@ -47,11 +47,18 @@ def walls(bc: Any, partition: Partition, grid: Grid) -> list[WallPart]:
         b = _evaluated(condition.b, f"b of {name}", wall, partition, grid)
         g = _evaluated(condition.g, f"g of {name}", wall, partition, grid)
         width = grid.widths[wall.axis].flat[0 if wall.end == 0 else -1]
-        denominator = a * width / 2 + b
-        if not denominator.all():
-            raise ValueError(f"{name} says nothing of the wall: a and b are both zero, or cancel")
-        parts.append(WallPart(wall.axis, wall.end, loss=a / denominator, inflow=g / denominator))
+        parts.append(WallPart(wall.axis, wall.end, *loss_and_inflow(a, b, g, width, name)))
     return parts
+
+
+def loss_and_inflow(
+    a: np.ndarray, b: np.ndarray, g: np.ndarray, width: Any, name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The formulas above, for cells of this width. ``name`` is the condition's, for the error. Not collective."""
+    denominator = a * width / 2 + b
+    if not denominator.all():
+        raise ValueError(f"{name} says nothing of the wall: a and b are both zero, or cancel")
+    return a / denominator, g / denominator
 
 
 def _names(ndim: int) -> dict[Side, str]:

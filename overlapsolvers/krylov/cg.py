@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from numpy.typing import DTypeLike
 
 from .. import checks
 from ..layout.layout import Layout
-from ..linalg.operator import Function, Matrix, as_operator, layout_for
-from ..linalg.preconditioner import as_preconditioner
-from ..linalg.solver import Solver
+from ..linalg.function import Function
+from ..linalg.matrix import Matrix, layout_for
 from ..runtime.runtime import context_of
 from .classic import ClassicCG
 from .pipelined import PipelinedCG
+from .solver import KrylovSolver
 
 _MOST_PADDING = 2**20
 
 
-class CG(Solver):
+class CG(KrylovSolver):
     """Preconditioned conjugate gradients, for a symmetric positive definite operator. Collective, as is `solve`.
 
     An operator that is not symmetric, or turns out not to be positive definite, raises ValueError.
@@ -28,9 +29,11 @@ class CG(Solver):
     A : Stencil, SparseMatrix or function
         A function is ``f(x, out)``, which fills ``out`` with this rank's block of ``A x``. It may call MPI and other
         solvers, and needs ``layout``.
-    preconditioner : {"jacobi", "multigrid", None} or function
-        ``"multigrid"`` is for a `Stencil`. A function is ``f(r, out)``, and must be symmetric and positive definite
-        too. If ``A`` is a function its diagonal is unknown, so ``"jacobi"`` comes down to None.
+    preconditioner : {"jacobi", "multigrid", "ilu", None}, Multigrid, LinearOperator or function
+        ``"multigrid"`` is for a `Stencil`, and a `Multigrid` object for any A on its layout. ``"ilu"`` factors each
+        rank's diagonal block, with SciPy. SciPy's ``LinearOperator`` acts on this rank's flat block, and a function is
+        ``f(r, out)``; both must be symmetric and positive definite too. If ``A`` is a function its diagonal is unknown,
+        so ``"jacobi"`` comes down to None.
     pipelined : bool
         Whether to take the form with one reduction, which the product hides. It moves twice the bytes, so it pays
         only where reductions are slow.
@@ -60,12 +63,17 @@ class CG(Solver):
     array([1.5, 2. , 1.5])
     """
 
-    _NAME, _IF_DIVERGED = "CG", "scale A and b, whose products overflow"
+    _NAME = "CG"
+    _NEEDS_SYMMETRY = True
+    _IF_UNSUITED = (
+        "Check that A and the preconditioner are symmetric and positive definite. If they are, try a stronger "
+        "preconditioner, such as 'multigrid' or 'ilu'; if not, use GMRES"
+    )
 
     def __init__(
         self,
         A: Matrix | Function,
-        preconditioner: str | Function | None = "jacobi",
+        preconditioner: Any = "jacobi",
         *,
         pipelined: bool = False,
         layout: Layout | None = None,
@@ -77,17 +85,12 @@ class CG(Solver):
         with context_of(own.runtime) as context:
             with context.checking("CG") as same:
                 super().__init__(own, incompatible)
-                self.A = A
-                operator = as_operator(context, A, layout, dtype)
-                M = as_preconditioner(context, operator, preconditioner)
+                operator, M = self._converted(context, same, A, preconditioner, layout, dtype)
                 switches = checks.tuning(tuning, "padding", "split_loops", least=0)
                 padding = switches.get("padding")
                 if padding is not None and padding > _MOST_PADDING:
                     raise ValueError(f"tuning['padding'] must be at most {_MOST_PADDING}")
-                same["layout"] = operator.space.partition.fingerprint
-                same["preconditioner"] = "function" if M.calls_user_code else preconditioner
-                same.update(pipelined=bool(pipelined), dtype=operator.space.dtype)
-                same.update(incompatible=incompatible, A=type(operator).__name__)
+                same.update(pipelined=bool(pipelined), incompatible=incompatible)
             if pipelined:
                 self._adopt(context, PipelinedCG(operator, M, padding))
             else:

@@ -30,7 +30,7 @@ from ..jit.calls import Scalar
 from ..linalg.kernels import dot
 from ..linalg.operator import Operator
 from ..linalg.preconditioner import Preconditioner, Scales, ones
-from ..linalg.space import flat_work
+from ..linalg.space import Vector, flat_work
 from ..runtime.context import Context
 from ..runtime.routine import Routine
 from . import kernels
@@ -50,16 +50,19 @@ class ClassicCG(DefiniteMethod):
         """The diagonal that the routines were written with."""
 
     def _make_vectors(self) -> None:
+        self._use_vectors(*self._allocate(2 if self.M.scales else 3, self._padding))
+
+    def _use_vectors(self, p: Vector, q: Vector, z: Vector | None = None) -> None:
+        """Bind the product and the preconditioner. A diagonal M needs no z."""
+        self.p, self.q = p, q
+        self._multiply_p = self.A.bind(p, q)
+        self._z = self.r
         self._precondition = None
         self._scales = None
-        if self.M.scales is None:
-            self.p, self.q, self._z = self._allocate(3, self._padding)
-            self._precondition = self.M.bind(self.r, self._z)
+        if z and not self.M.scales:
+            self._z = z
+            self._precondition = self.M.bind(self.r, z)
             self._ones = ones(self.A.space)
-        else:
-            self.p, self.q = self._allocate(2, self._padding)
-            self._z = self.r
-        self._multiply_p = self.A.bind(self.p, self.q)
 
     def refresh(self, context: Context) -> None:
         super().refresh(context)
@@ -103,7 +106,7 @@ class ClassicCG(DefiniteMethod):
             alpha[0] = 0.0  # x is up to date, should step 4 break down
             alpha[0] = rho / positive("A", p_q)  # 4, and 5 is put off
             r_r, r_z = self._descend.run()  # 6
-            if self._constant is not None:
+            if self.A.connectivity.sealed:
                 largest_r_r = max(largest_r_r, r_r)
                 if r_r < 1e-3 * largest_r_r:  # what round-off has added to r is no longer small beside it
                     self._center_residual()

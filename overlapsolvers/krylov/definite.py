@@ -12,7 +12,7 @@ from ..errors import NonFiniteError, NotPositiveDefiniteError
 from ..jit.calls import Scalar
 from ..linalg.kernels import axpby, dot
 from ..linalg.method import KrylovMethod
-from ..linalg.operator import Operator, symmetry_tolerance
+from ..linalg.operator import Operator, first_index, symmetry_tolerance
 from ..linalg.preconditioner import Preconditioner
 from ..linalg.space import Vector, VectorSpace, flat_work
 from ..linalg.stopping import StoppingTest
@@ -57,7 +57,7 @@ class DefiniteMethod(KrylovMethod):
         self._padding = padding
         self._space: VectorSpace | None = None
         self._constant: Vector | None = None
-        """If A is singular, the constant of unit norm."""
+        """If A is one sealed region, the constant of unit norm."""
 
     @abc.abstractmethod
     def _make_vectors(self) -> None:
@@ -77,7 +77,8 @@ class DefiniteMethod(KrylovMethod):
             self._check_symmetry(context)
         self._check_diagonal(context)
         self.M.refresh()
-        if not self.A.singular:
+        sealed = self.A.connectivity.sealed
+        if not (sealed and sealed.whole):
             self._constant = None
         elif self._constant is None:
             (vector,) = space.vectors(1)
@@ -95,10 +96,20 @@ class DefiniteMethod(KrylovMethod):
         return squares
 
     def _center_residual(self) -> None:
-        """If A is singular, round-off gives r a constant part, which no step can take away."""
+        """In a sealed region, round-off gives r a constant part, which no step can take away."""
         if self._constant is not None:
             self._minus_part.value[0] = -self._sum(sum(self._engine.compute(self._find_constant_part)))
             self._engine.compute(self._add_constant)
+        elif sealed := self.A.connectivity.sealed:
+            r = self.A.space.copy_out(self.r.stored)
+            sealed.center(r)
+            self.A.space.copy_in(r, self.r.stored)
+
+    def is_for_symmetric_operator(self) -> bool:
+        return True
+
+    def lowers_energy(self) -> bool:
+        return True
 
     def _sum(self, mine: float) -> float:
         return self._engine.sum(mine)
@@ -122,7 +133,7 @@ class DefiniteMethod(KrylovMethod):
 
     def _check_symmetry(self, context: Context) -> None:
         """Refuse an operator for which ``u . A v`` differs from ``v . A u`` on two random vectors."""
-        if self.A.is_symmetric():
+        if self.A.is_symmetric(symmetry_tolerance(self.A.space.dtype)):
             return
         space, random = self.A.space, np.random.default_rng(context.rank)
         u, v = (random.random(space.partition.local_shape, space.dtype) - 0.5 for _ in range(2))
@@ -143,17 +154,19 @@ class DefiniteMethod(KrylovMethod):
 
     def _check_diagonal(self, context: Context) -> None:
         A, partition = self.A, self.A.space.partition
-        if A.least_diagonal is None or A.least_diagonal > 0 or (A.singular and max(partition.shape) == 1):
+        if A.least_diagonal is None or A.least_diagonal > 0:
             return
-        diagonal = A.diagonal()
+        diagonal, empty = A.diagonal(), A.connectivity.empty
+        assert diagonal is not None
         with context.checking("CG", agree=True):
-            if diagonal is not None and all(partition.local_shape) and diagonal.min() <= 0:
-                local = np.unravel_index(diagonal.argmin(), diagonal.shape)
-                where = tuple(int(n) + start for n, (start, _) in zip(local, partition.box, strict=True))
-                hint = ". If it is negative definite, negate A and b" if diagonal.max() < 0 else ""
+            wrong = diagonal == A.least_diagonal
+            if empty is not None:
+                wrong = wrong & ~empty
+            if all(partition.local_shape) and wrong.any():
+                hint = ". If it is negative definite, negate A and b" if A.least_diagonal < 0 else ""
                 raise NotPositiveDefiniteError(
-                    f"A is not positive definite: its diagonal is {diagonal.min():.3g} at index "
-                    f"{where if partition.ndim > 1 else where[0]}, counted from 0{hint}"
+                    f"A is not positive definite: its diagonal is {A.least_diagonal:.3g} at index "
+                    f"{first_index(wrong, partition)}, counted from 0{hint}. GMRES takes any regular A"
                 )
 
 
@@ -161,5 +174,7 @@ def _explained(breakdown: Breakdown, iteration: int) -> ValueError:
     what = "v . A v, for a vector v," if breakdown.culprit == "A" else "r . M r, for a residual r,"
     evidence = f"{what} came to {breakdown.value:.3g} in iteration {iteration}"
     if math.isfinite(breakdown.value):
-        return NotPositiveDefiniteError(f"CG.solve: {breakdown.culprit} is not positive definite: {evidence}")
+        return NotPositiveDefiniteError(
+            f"CG.solve: {breakdown.culprit} is not positive definite: {evidence}. GMRES does not need it to be"
+        )
     return NonFiniteError(f"CG.solve: {breakdown.culprit} gave a NaN, or numbers too large: {evidence}")

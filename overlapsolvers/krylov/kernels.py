@@ -73,16 +73,19 @@ def update_r(
 @kernel
 def update_all(
     x: np.ndarray, others: tuple[np.ndarray, ...], alpha: float, beta: float, start: int, stop: int
-) -> tuple[float, float, float]:
-    """Step 4 of ``pipelined.py``: all eight recurrences; and the sums ``r . r``, ``r . u`` and ``w . u``."""
+) -> tuple[float, float, float, float]:
+    """Step 4 of ``pipelined.py``: all eight recurrences; and the sums ``r . r``, ``r . u``, ``w . u`` and ``p . q``."""
     r, u, w, m, am, p, q, s, z = others  # am is n = A m
     a, minus, b = load(x.dtype.type(alpha), 0), load(x.dtype.type(-alpha), 0), load(x.dtype.type(beta), 0)
-    rr, ru, wu = load(0.0, 0), load(0.0, 0), load(0.0, 0)
+    rr = ru = wu = pq = load(0.0, 0)
     for n in range(start, stop):
         i = LANES * n
-        _axpy(x, a, _xpby(p, b, load(row(u, 0), i), n), n)
-        new_r = widen(_axpy(r, minus, _xpby(q, b, load(row(w, 0), i), n), n))
+        new_p = _xpby(p, b, load(row(u, 0), i), n)
+        new_q = _xpby(q, b, load(row(w, 0), i), n)
+        _axpy(x, a, new_p, n)
+        new_r = widen(_axpy(r, minus, new_q, n))
         new_u = widen(_axpy(u, minus, _xpby(s, b, load(row(m, 0), i), n), n))
         new_w = widen(_axpy(w, minus, _xpby(z, b, load(row(am, 0), i), n), n))
         rr, ru, wu = fma(new_r, new_r, rr), fma(new_r, new_u, ru), fma(new_w, new_u, wu)
-    return total(rr), total(ru), total(wu)
+        pq = fma(widen(new_p), widen(new_q), pq)
+    return total(rr), total(ru), total(wu), total(pq)

@@ -50,7 +50,7 @@ def along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
     return (_ALL,) * axis + (slice(start, stop),)
 
 
-def window(array: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
+def window(array: np.ndarray, axis: int, start: int, stop: int | None) -> np.ndarray:
     """``start:stop`` on one axis of a coefficient. An extent of 1 stands for any length, and so is left as it is."""
     return array if array.shape[axis] == 1 else array[along(axis, start, stop)]
 

@@ -41,9 +41,17 @@ class Method(abc.ABC):
         """Copy a block into ``b``, and `restart`. Return this rank's sums of the squares of b and of the residual."""
         return self.A.space.copy_in(b, self.b.stored), self.restart()
 
-    def for_transpose(self) -> Method | None:
-        """The same method on the transposed operator, or None if that is the same operator."""
+    def is_for_symmetric_operator(self) -> bool:
+        """Whether its operator is known to be symmetric."""
+        return bool(self.A.is_symmetric(4 * float(np.finfo(self.A.space.dtype).eps)))
+
+    def for_transpose(self, context: Context) -> Method | None:
+        """A like method on the transposed operator, or None if that operator is unknown."""
         return None
+
+    def lowers_energy(self) -> bool:
+        """Whether each iteration lowers the error's A-norm if A is definite, even where the residual rises."""
+        return False
 
     def wipe(self) -> None:  # noqa: B027
         """Take out of the work vectors whatever a failed solve has left that is not finite."""
@@ -87,7 +95,7 @@ class KrylovMethod(Method):
     def iterate(self, test: StoppingTest, *, from_zero: bool) -> tuple[Reason, float]:
         if from_zero:
             self.A.space.engine.compute(self._copy_b)
-        residual = test.estimates[0]
+        residual = test.estimates[-1]
         goal = max(test.tolerance, float(np.finfo(self.A.space.dtype).eps) * residual)
         while True:
             if not residual:  # a fixed count, and nothing left to do in it

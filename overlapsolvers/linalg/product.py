@@ -18,6 +18,7 @@ from ..runtime.engine import Engine
 from ..runtime.routine import Routine
 from ..runtime.transport.transfers import Exchange
 from ..runtime.work import Work
+from .operator import Operator
 
 
 class Product(Routine):
@@ -42,3 +43,17 @@ class Product(Routine):
 
     def __call__(self) -> float:
         return self.run()[0]
+
+
+class BlockProduct:
+    """``A x`` for plain blocks, by way of two work vectors of its own. A call is collective."""
+
+    def __init__(self, A: Operator) -> None:
+        self.space = A.space
+        self._source, self._target = A.space.vectors(2)
+        self._product = A.bind(self._source, self._target)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        self.space.copy_in(np.ascontiguousarray(x, self.space.dtype), self._source.stored)
+        self._product()
+        return self.space.copy_out(self._target.stored)

@@ -20,7 +20,7 @@ class Result:
     x : ndarray
         This rank's block of the solution.
     converged : bool
-        Whether the true residual meets the tolerance.
+        Whether the true residual meets the tolerance, in rows of every size.
     reason : {"converged", "maxiter", "stagnated", "diverged", "callback"}
     iterations : int
     residual : float

@@ -3,9 +3,13 @@
 1. Copy b and the first guess into the method's vectors.
 2. If b is so large or so small that its squares would leave the range, scale both by a power of two, which is exact.
 3. If A is singular, take out of b what lies outside its range.
-4. Iterate, unless the first guess will do.
-5. If A is singular, take the mean out of x.
-6. Copy x out, and scale it back.
+4. Set aside the rows that are coupled to nothing: solve each by a division, and go on with the rest alone.
+5. Iterate, unless the first guess will do.
+6. If that has failed, find out why. If x is worse than the first guess, go back to that.
+7. If A is singular, take the mean out of x, in each sealed region.
+8. Copy x out, put back what was set aside, and scale it back.
+
+A fixed count of iterations skips step 4, and keeps its x in step 6 if it is finite, so that it gives the plain iterate.
 """
 
 from __future__ import annotations
@@ -18,8 +22,11 @@ from numpy.typing import ArrayLike
 from ..errors import NonFiniteError
 from ..runtime.context import Context
 from ..runtime.mpi import MPI
+from .diagnosis import diagnose
 from .method import Method
 from .null_space import NullSpace
+from .product import BlockProduct
+from .space import sum_of_squares
 from .stopping import Reason, StoppingTest
 
 _SAFE_SQUARES = {4: (1e-24, 1e48), 8: (1e-200, 1e200)}
@@ -39,6 +46,11 @@ class Solve:
         self._null_space = null_space
         self._exponent = 0
         """The power of two that b and x are divided by."""
+        self._set_aside: np.ndarray | None = None
+        """The solution in the uncoupled rows, with zeros elsewhere; or None if it is all zero."""
+        self._whole_b: np.ndarray
+        self._start: np.ndarray | None
+        """Those two are b and the first guess, as they are before step 4."""
 
     def run(
         self, b: np.ndarray, x0: np.ndarray | None, out: np.ndarray | None, given_b: ArrayLike | None = None
@@ -49,30 +61,46 @@ class Solve:
         """
         method, test, sound = self._method, self._test, False
         try:
-            residual = self._begin(b, x0, given_b)  # 1 to 3
-            reason = Reason.MAXITER
+            from_zero = self._begin(b, x0, given_b)  # 1 to 4
+            reason, residual = Reason.MAXITER, test.estimates[0]
             if test.norm_of_b and test.maxiter and (test.fixed_count or residual > test.tolerance):
-                reason, residual = method.iterate(test, from_zero=x0 is None)  # 4
+                reason, residual = method.iterate(test, from_zero=from_zero)  # 5
             if not math.isfinite(residual):
-                return self._solution(out, check=False), Reason.DIVERGED, math.inf
+                reason, residual = Reason.DIVERGED, math.inf
+            if reason is Reason.DIVERGED or (residual > test.tolerance and not test.fixed_count):  # 6
+                residual = self._after_failure(reason, residual)
             if self._null_space and test.norm_of_b:
-                self._null_space.center(method.x)  # 5
+                self._null_space.center(method.x)  # 7
                 residual = test.relative(method.restart())
-            if self._exponent or (residual > test.tolerance and not test.fixed_count):
+            if self._exponent and not test.advice:
                 residual = self._check_underflow(residual)
-            x = self._solution(out, check=True)  # 6
-            sound = True
+            x = self._solution(out)  # 8
+            sound = reason is not Reason.DIVERGED
         finally:
             if not sound:
                 method.wipe()
         if residual <= test.tolerance:
             reason = Reason.CONVERGED
-        elif reason is Reason.CONVERGED:  # rounding in steps 5 and 6 has undone it
+        elif reason is Reason.CONVERGED:  # rounding in steps 7 and 8 has undone it
             reason = Reason.MAXITER if test.fixed_count else Reason.STAGNATED
-        return x, reason, residual
+            test.advice = f"round-off in {self._space.dtype} allows no less, so loosen rtol"
+        elif reason is Reason.CALLBACK:
+            test.advice = test.advice or "the callback asked to stop"
+        if test.share != 1:  # the caller's residuals are relative to all of b
+            test.estimates = [test.share * estimate for estimate in test.estimates]
+            test.tolerance *= test.share
+        return x, reason, test.share * residual
 
-    def _begin(self, b: np.ndarray, x0: np.ndarray | None, given_b: ArrayLike | None) -> float:
-        """Steps 1 to 3, which also set up the stopping test. Returns the first relative residual."""
+    def in_range(self, b: np.ndarray) -> np.ndarray:
+        """After `run`: the right-hand side that it has solved for, at the caller's scale."""
+        if not self._null_space:
+            return b
+        scaled = np.ldexp(b, -self._exponent)
+        norm = math.sqrt(self._engine.sum(sum_of_squares(scaled)))
+        return np.ldexp(self._null_space.project(scaled, norm, self._name), self._exponent)
+
+    def _begin(self, b: np.ndarray, x0: np.ndarray | None, given_b: ArrayLike | None) -> bool:
+        """Steps 1 to 4, which also set up the stopping test. Returns whether the method's x is zero."""
         method, space, test = self._method, self._space, self._test
         if x0 is None:  # 1
             self._engine.clear(method.x.stored)
@@ -80,37 +108,100 @@ class Solve:
         else:
             mine = [space.copy_in(x0, method.x.stored), *method.load_and_restart(b)]
         x_squares, b_squares, r_squares, callbacks = self._engine.reduce([*mine, test.callback is not None]).tolist()
+        test.any_callback = bool(callbacks)
+        b_as_loaded = b
 
         low, high = _SAFE_SQUARES[b.itemsize]
         if not (low < b_squares < high and x_squares < math.inf):  # 2
             self._exponent = self._exponent_of(b, x0, given_b)
             b = np.ldexp(b, -self._exponent)
-            b_squares = self._engine.reduce([space.copy_in(b, method.b.stored)])[0]
-            if x0 is not None:
-                with np.errstate(over="ignore"):
-                    space.copy_in(np.ldexp(x0, -self._exponent), method.x.stored)
-        test.norm_of_b = math.sqrt(b_squares)
+            b_squares = self._load(b)
+            with np.errstate(over="ignore"):
+                x0 = None if x0 is None else np.ldexp(x0, -self._exponent)
 
-        if self._null_space and test.norm_of_b:  # 3
-            test.norm_of_b = self._null_space.project(b, test.norm_of_b, method.b, self._name)
+        if self._null_space and b_squares:  # 3
+            b = self._null_space.project(b, math.sqrt(b_squares), self._name)
+            b_squares = self._load(b)
+        norm_of_whole = math.sqrt(b_squares)
+        self._whole_b, self._start = b, x0
 
-        if not test.norm_of_b:
+        uncoupled = method.A.connectivity.uncoupled
+        if uncoupled is not None and b_squares and not test.fixed_count:  # 4
+            b = self._without_uncoupled(b, uncoupled)
+            b_squares = self._load(b)
+            x0 = None if x0 is None else np.where(uncoupled, 0, x0)
+
+        if not b_squares:
             self._engine.clear(method.x.stored)
-            residual = 0.0
+            x0, r_squares = None, 0.0
         elif x0 is None:
-            residual = 1.0
-        elif self._exponent or self._null_space:
-            residual = test.relative(method.restart())
-        else:
-            residual = math.sqrt(r_squares) / test.norm_of_b
-        unscaled = test.norm_of_b
+            r_squares = b_squares
+        elif b is not b_as_loaded:
+            space.copy_in(x0, method.x.stored)
+            r_squares = self._engine.sum(method.restart())
+        self._set_up_test(norm_of_whole, math.sqrt(b_squares), math.sqrt(r_squares))
+        return x0 is None
+
+    def _load(self, b: np.ndarray) -> float:
+        """Give the method another b. Return the sum of its squares on all ranks."""
+        return self._engine.sum(self._space.copy_in(b, self._method.b.stored))
+
+    def _without_uncoupled(self, b: np.ndarray, uncoupled: np.ndarray) -> np.ndarray:
+        """Step 4. Returns the right-hand side of the rest, whose rows may read the values that are now known."""
+        A = self._method.A
+        loaded = uncoupled & (b != 0)
+        if not self._engine.sum(loaded.any()):
+            return b
+        diagonal = A.diagonal()
+        assert diagonal is not None
+        with np.errstate(over="ignore"):
+            self._set_aside = np.divide(b, diagonal, out=np.zeros_like(b), where=loaded)
+        self._check_overflow(self._set_aside)
+        return np.where(uncoupled, 0, b - BlockProduct(A)(self._set_aside))
+
+    def _set_up_test(self, norm_of_whole: float, norm_of_rest: float, norm_of_residual: float) -> None:
+        """``rtol`` must hold for all of b and for the rest of it, so that rows which are set aside cannot ease it."""
+        test = self._test
+        test.norm_of_b = norm_of_rest
+        if not norm_of_rest:
+            test.tolerance, test.estimates = 0.0, [0.0]
+            return
+        test.share = norm_of_rest / norm_of_whole
+        unscaled = norm_of_rest
         if self._exponent:
             with np.errstate(over="ignore"):
                 unscaled = float(np.ldexp(unscaled, self._exponent))
-        test.tolerance = max(test.rtol, test.atol / unscaled) if unscaled else 0.0
-        test.estimates = [residual]
-        test.any_callback = bool(callbacks)
-        return residual
+        test.tolerance = max(test.rtol / max(test.share, 1.0), test.atol / unscaled if unscaled else 0.0)
+        test.estimates = [norm_of_residual / norm_of_rest]
+
+    def _after_failure(self, reason: Reason, residual: float) -> float:
+        """Step 6. Returns the residual of the x that it leaves."""
+        method, space, test = self._method, self._space, self._test
+        multiply = BlockProduct(method.A)
+        if math.isfinite(residual):
+            residual = self._check_underflow(residual)
+        knows_range = self._null_space is None or self._null_space.knows_range
+        test.advice = diagnose(method, test, reason, residual, knows_range=knows_range)
+
+        start = np.zeros_like(self._whole_b) if self._start is None else self._start
+        r = self._whole_b if self._start is None else self._whole_b - multiply(start)
+        first_residual = test.relative(sum_of_squares(r))
+        if residual <= first_residual:
+            return residual
+        if reason in (Reason.MAXITER, Reason.CALLBACK) and method.lowers_energy():
+            # The step e has changed the energy x . A x / 2 - b . x by e . A e / 2 - e . r. As a ratio, the test holds
+            # for a negative definite A too.
+            e = space.copy_out(method.x.stored) - start + (0 if self._set_aside is None else self._set_aside)
+            e_a_e, e_r = self._engine.reduce([np.sum(e * other, dtype=float) for other in (multiply(e), r)]).tolist()
+            if e_a_e and e_r / e_a_e > 0.5:
+                test.advice += ". The residual has risen, but x is nearer to the solution than the start, in A's norm"
+                return residual
+        test.advice += f". The last iterate had a residual of {test.share * residual:.2e}, so x is the start"
+        self._set_aside = None
+        method.x.flat[...] = 0
+        space.copy_in(start, method.x.stored)
+        space.copy_in(self._whole_b, method.b.stored)
+        return first_residual
 
     def _exponent_of(self, b: np.ndarray, x0: np.ndarray | None, given_b: ArrayLike | None) -> int:
         """The power of two of b's largest entry, once b and x0 are known to be sound."""
@@ -132,7 +223,7 @@ class Solve:
         x = self._space.copy_out(method.x.stored)
         limits = np.finfo(x.dtype)
         largest = self._engine.reduce([np.abs(x).max(initial=0)], MPI.MAX)[0]
-        size = math.log2(largest) + exponent if largest else -math.inf
+        size = (math.log2(largest) if largest else self._expected_size()) + exponent
         if size >= math.log2(limits.tiny / limits.eps) or not (largest or test.iterations):
             return residual
         if exponent < 0:  # round x as scaling it back will
@@ -142,33 +233,23 @@ class Solve:
             raise Context.agreed(ValueError(f"the solution is too small for {x.dtype}: scale b up"))
         return residual
 
-    def _solution(self, out: np.ndarray | None, *, check: bool) -> np.ndarray:
+    def _expected_size(self) -> float:
+        """Roughly ``log2(|b| / |A|)``. It tells an x that has underflowed to zero from one that has never left it."""
+        signs = np.random.default_rng(self._context.rank).choice([-1.0, 1.0], self._space.partition.local_shape)
+        blocks = self._space.copy_out(self._method.b.stored), BlockProduct(self._method.A)(signs)
+        of_b, of_a = self._engine.reduce([np.abs(block).max(initial=0) for block in blocks], MPI.MAX)
+        return math.log2(of_b) - math.log2(of_a) if of_b and of_a else 0.0
+
+    def _solution(self, out: np.ndarray | None) -> np.ndarray:
         x = self._space.copy_out(self._method.x.stored, out)
+        if self._set_aside is not None:
+            x += self._set_aside
         if self._exponent:
             with np.errstate(over="ignore"):
                 np.ldexp(x.real, self._exponent, out=x.real)
-            if check and self._engine.reduce([not np.isfinite(x).all()])[0]:
-                raise Context.agreed(NonFiniteError(f"the solution is too large for {self._space.dtype}: scale b down"))
+            self._check_overflow(x)
         return x
 
-
-def left_null_vector(context: Context, name: str, method: Method) -> np.ndarray | None:
-    """This rank's block of a singular operator's left null vector, or None if it is constant. Collective.
-
-    It is ``1 - y``, for a solution y of ``transpose(A) y = transpose(A) 1``.
-    """
-    transposed = method.for_transpose()
-    if transposed is None or transposed.A.singular:
-        return None
-    transposed.refresh(context)
-    space, partition = transposed.A.space, transposed.A.space.partition
-    ones, image = space.vectors(2)
-    space.copy_in(np.ones(partition.local_shape), ones.stored)
-    transposed.A.bind(ones, image)()
-    diagonal = transposed.A.diagonal()
-    assert diagonal is not None
-    largest = context.engine.reduce([np.abs(diagonal).max(initial=0)], MPI.MAX)[0]
-    atol = 10 * np.finfo(method.A.space.dtype).eps * largest * math.sqrt(math.prod(partition.shape))
-    test = StoppingTest(context, space.dtype, 0.0, atol, None, None, limit=10_000 + 1000 * max(partition.shape))
-    y, _, _ = Solve(context, name, transposed, test, None).run(space.copy_out(image.stored), None, None)
-    return 1 - y
+    def _check_overflow(self, x: np.ndarray) -> None:
+        if self._engine.sum(not np.isfinite(x).all()):
+            raise Context.agreed(NonFiniteError(f"the solution is too large for {self._space.dtype}: scale b down"))

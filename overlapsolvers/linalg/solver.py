@@ -16,21 +16,23 @@ from ..layout.layout import Layout
 from ..options import FixedOptions
 from ..runtime.context import Context
 from ..runtime.runtime import context_of
+from .left_null_vector import left_null_vector
 from .method import Method
 from .null_space import NullSpace
+from .refinement import RefinedSolve
 from .result import ConvergenceWarning, Result
-from .solve import Solve, left_null_vector
+from .solve import Solve
 from .stopping import Callback, Reason, StoppingTest
 
 
 class Solver(FixedOptions):
-    """The base of `SOR`, `Multigrid` and `CG`. A subclass checks its arguments, and gives `_adopt` its `Method`."""
+    """The base of the iterative solvers. A subclass checks its arguments, and gives `_adopt` its `Method`."""
 
     _FIXED = ("layout", "rtol", "atol", "maxiter")
     _REMEDY = "pass the stopping rule to solve(), and all else to a new solver"
     _NAME: str
-    _IF_DIVERGED: str
-    """The remedy that the warning gives."""
+    _IF_UNSUITED: str
+    """The remedy that the warning gives if the method does not suit the operator."""
 
     def __init__(self, layout: Layout, incompatible: Any) -> None:
         self.layout = layout
@@ -51,10 +53,9 @@ class Solver(FixedOptions):
         A.refresh(context)
         self._method.refresh(context)
         self._null_space = None
-        if A.singular:
-            self._null_space = NullSpace(
-                A.space, left_null_vector(context, self._NAME, self._method), refuse=self._refuse
-            )
+        if A.connectivity.singular:
+            left_vector = left_null_vector(context, self._NAME, self._method)
+            self._null_space = NullSpace(context, A, left_vector, refuse=self._refuse)
         self._version = version
 
     def _default_maxiter(self) -> int:
@@ -91,7 +92,8 @@ class Solver(FixedOptions):
         Returns
         -------
         Result
-            If the tolerance was not met, there is also a `ConvergenceWarning`.
+            If the tolerance was not met, there is also a `ConvergenceWarning` with the cause, and x is no worse than
+            the first guess.
         """
         shape, dtype = self.layout.local_shape, self._method.A.space.dtype
         with self._occupied(), context_of(self.layout.runtime) as context:
@@ -103,9 +105,9 @@ class Solver(FixedOptions):
                 checks.check_out(out, shape, dtype)
                 same.update(test.options(), x0="none" if x0 is None else "a guess")
             self._refresh(context)
-            x, reason, residual = Solve(context, self._NAME, self._method, test, self._null_space).run(
-                block, guess, out, b
-            )
+            test.remedy = self._IF_UNSUITED
+            solve = RefinedSolve(context, self._NAME, self._method, test, self._null_space)
+            x, reason, residual = solve.run(block, guess, out, b)
             timings = {
                 key: getattr(context.engine.totals, key) - before[key] for key in ("computation", "communication")
             }
@@ -117,15 +119,10 @@ class Solver(FixedOptions):
         return result
 
     def _warn(self, reason: Reason, test: StoppingTest, residual: float) -> None:
-        remedy = {
-            Reason.MAXITER: "raise maxiter, or loosen rtol",
-            Reason.STAGNATED: f"round-off in {self._method.A.space.dtype} allows no less, so loosen rtol",
-            Reason.DIVERGED: self._IF_DIVERGED,
-            Reason.CALLBACK: "the callback asked to stop",
-        }[reason]
+        above = f", above {test.tolerance:.2e}" if residual > test.tolerance else ""
         warnings.warn(
             f"{self._NAME} stopped ({reason.value}) after {test.iterations} iterations at a relative residual of "
-            f"{residual:.2e}, above {test.tolerance:.2e}: {remedy}",
+            f"{residual:.2e}{above}: {test.advice}",
             ConvergenceWarning,
             stacklevel=3,
         )
@@ -152,6 +149,7 @@ def solve_in_place(solver: Solver, b: np.ndarray, *, rtol: float, atol: float) -
     """
     context = context_of(solver.layout.runtime)
     test = StoppingTest(context, b.dtype, rtol, atol, None, None, limit=solver._default_maxiter())
+    test.remedy = solver._IF_UNSUITED
     solver._refresh(context)
     _, reason, residual = Solve(context, solver._NAME, solver._method, test, solver._null_space).run(b, None, b)
     if reason is not Reason.CONVERGED:

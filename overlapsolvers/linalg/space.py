@@ -32,6 +32,14 @@ class Vector(NamedTuple):
     """The same memory, from a cache line on, in a whole number of SIMD vectors."""
 
 
+class Stack(NamedTuple):
+    """Work vectors that one kernel can index."""
+
+    vectors: list[Vector]
+    rows: np.ndarray
+    """Row n begins with ``vectors[n].flat``."""
+
+
 class VectorSpace:
     """How the blocks of a partition are held during a solve. This class holds them as they are, with no ghosts.
 
@@ -49,16 +57,21 @@ class VectorSpace:
 
     def vectors(self, count: int, padding: int | None = None) -> list[Vector]:
         """Zeros, in one array, with ``padding`` entries between them. A SIMD load may overhang either end."""
+        return self.stack(count, padding).vectors
+
+    def stack(self, count: int, padding: int | None = None, *, untouched: bool = False) -> Stack:
+        """The same, and the array too. If ``untouched``, a vector takes up no memory until it is first used."""
         size, itemsize = math.prod(self.shape), self.dtype.itemsize
         length = -(-size // LANES) * LANES
         if padding is None:
             padding = (_SHIFT - length * itemsize) % _PAGE // itemsize
         stride = length + (padding or self.unused_entries)
-        pool = self.engine.zeros([count * stride + 4 * LANES], self.dtype)
+        pool = self.engine.zeros([count * stride + 4 * LANES], self.dtype, untouched=untouched)
         starts = [2 * LANES + n * stride for n in range(count)]
-        return [
+        vectors = [
             Vector(pool[at - self.unused_entries :][:size].reshape(self.shape), pool[at:][:length]) for at in starts
         ]
+        return Stack(vectors, pool[2 * LANES :][: count * stride].reshape(count, stride))
 
     def ghosts(self, stored: np.ndarray) -> list[np.ndarray]:
         """Views of all the entries of a stored vector that an exchange can fill."""

@@ -49,10 +49,16 @@ class StoppingTest:
         """Whether any rank has one."""
         self.norm_of_b = 0.0
         """As the method holds b, which may be scaled."""
+        self.share = 1.0
+        """That, over the norm of the caller's b, of which it may be a part. The callback's estimates allow for it."""
         self.tolerance = self.rtol
         """On the relative residual."""
         self.estimates: list[float] = []
         """The relative residual after 0, 1, 2, ... iterations."""
+        self.remedy = ""
+        """What the solver suggests if its method does not suit the operator."""
+        self.advice = ""
+        """If the solve has failed: the cause, and what to try."""
 
     @property
     def iterations(self) -> int:
@@ -63,6 +69,14 @@ class StoppingTest:
         """What must be equal on all ranks."""
         return {"rtol": self.rtol, "atol": self.atol, "maxiter": self.maxiter}
 
+    def for_correction(self, rtol: float, share: float) -> StoppingTest:
+        """The test for a further solve, whose b is this ``share`` of ours. It goes on with our count and callback."""
+        done, callback = self.iterations, self.callback
+        going_on = callback and (lambda iteration, estimate: callback(done + iteration, share * estimate))
+        test = StoppingTest(self._context, np.dtype(float), rtol, 0.0, None, going_on, limit=self.maxiter - done)
+        test.remedy = self.remedy
+        return test
+
     def relative(self, squares: float) -> float:
         """The relative residual, from this rank's sum of the residual's squares. Collective."""
         return math.sqrt(self._context.engine.sum(squares)) / self.norm_of_b
@@ -70,7 +84,7 @@ class StoppingTest:
     def callback_stops(self, iteration: int, estimate: float) -> bool:
         """Call the callback, and tell whether any rank's returned true. Collective, with nothing in flight."""
         with self._context.outside():
-            asked = bool(self.callback and self.callback(iteration, estimate))
+            asked = bool(self.callback and self.callback(iteration, self.share * estimate))
         return bool(self._context.engine.reduce([asked])[0])
 
 

@@ -81,8 +81,11 @@ class Merge:
         """For each, the rows of the tables above that hold its fine cell at the wall, and its other one."""
         self._shape_along = shape
 
-    def __call__(self, fine: Conductances, widths: np.ndarray) -> Conductances:
-        """The coarse operator. ``widths`` are those of all the fine cells along the axis. Collective."""
+    def __call__(self, fine: Conductances, widths: np.ndarray, *, walls: bool) -> Conductances:
+        """The coarse operator, with step 4 if ``walls``. Collective.
+
+        ``widths`` are those of all the fine cells along the axis.
+        """
         axis, axes = self.axis, range(self.partition.ndim)
         if self._empty:
             zero = np.zeros((1,) * len(axes))
@@ -92,7 +95,7 @@ class Merge:
         lower = [low if other == axis else self._summed(fine.lower[other]) for other in axes]  # 1
         upper = [high if other == axis else self._summed(fine.upper[other]) for other in axes]
         excess = self._summed(fine.excess)
-        if self._at_walls and fine.excess.shape[axis] > 1:
+        if walls and self._at_walls and fine.excess.shape[axis] > 1:
             excess = self._with_walls(excess, fine, cell_widths)  # 4
         return Conductances(fine.engine, self.partition, excess, lower, upper).without_self_coupling()
 

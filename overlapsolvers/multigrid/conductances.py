@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..layout import arrays
+from ..layout.neighbours import with_neighbours
 from ..layout.partition import Partition
 from ..runtime.engine import Engine
 from ..stencil.operator import StencilOperator
@@ -65,6 +66,17 @@ class Conductances(NamedTuple):
             matrix[cell, above[axis]] -= self.upper[axis]
         return matrix
 
+    def without_flow(self) -> Conductances:
+        """Only the diffusion: on each face, the lesser of the conductances from its two sides. Collective."""
+        if not all(self.partition.local_shape):
+            return self
+        lower, upper = [], []
+        for axis, own in enumerate(zip(self.lower, self.upper, strict=True)):
+            low, high = (with_neighbours(self.engine, self.partition, each, axis) for each in own)
+            lower.append(np.minimum(own[0], arrays.window(high, axis, 0, -2)))
+            upper.append(np.minimum(own[1], arrays.window(low, axis, 2, None)))
+        return self._replace(lower=lower, upper=upper)
+
     def without_self_coupling(self) -> Conductances:
         """Zero, in place, the conductances along any axis of one cell, which has nothing to conduct to."""
         for axis, length in enumerate(self.partition.shape):
@@ -82,8 +94,11 @@ def _numbered_cells(shape: tuple[int, ...]) -> tuple[np.ndarray, list[np.ndarray
 
 
 def of_stencil(A: StencilOperator, sign: float) -> Conductances:
-    """The conductances of ``sign A``, in double precision. Not collective."""
-    partition = A.partition
+    """The conductances of ``sign A``, in double precision. Collective.
+
+    The rows that are set aside get none, and no excess. A coupling to such a row counts as one to a wall.
+    """
+    partition, uncoupled = A.partition, A.connectivity.uncoupled
     lower, upper = [], []
     for axis, (start, stop) in enumerate(partition.box):
         low, high = (np.multiply(coupling, -sign, dtype=float) for coupling in A.couplings(axis))
@@ -92,9 +107,15 @@ def of_stencil(A: StencilOperator, sign: float) -> Conductances:
                 low = arrays.with_zero_layer(low, axis, stop - start, layer=0)
             if stop == partition.shape[axis]:
                 high = arrays.with_zero_layer(high, axis, stop - start, layer=-1)
+        if uncoupled is not None and uncoupled.size:
+            beside = with_neighbours(A.engine, partition, uncoupled, axis)
+            low = np.where(arrays.window(beside, axis, 0, -2), 0.0, low)
+            high = np.where(arrays.window(beside, axis, 2, None), 0.0, high)
         lower.append(low)
         upper.append(high)
-    excess = np.zeros((1,) * partition.ndim) if A.singular else _excess(A, sign, lower, upper)
+    excess = np.zeros((1,) * partition.ndim) if A.is_one_sealed_region else _excess(A, sign, lower, upper)
+    if uncoupled is not None and uncoupled.size:
+        excess = np.where(uncoupled, 0.0, excess)
     return Conductances(A.engine, partition, arrays.squeezed(excess), lower, upper).without_self_coupling()
 
 

@@ -1,10 +1,13 @@
 """The levels of multigrid, and the V-cycle over them. On each level, from x = 0:
 
-1. Smooth: two red-black sweeps, which leave an error that varies slowly.
+1. Smooth: two red-black sweeps, which leave an error that varies slowly. Where a flow dominates, it takes the
+   sweeps of ``downstream.py`` instead.
 2. Restrict: sum the residual over the cells of each coarse cell, to get the next level's b.
 3. Solve that level: by this same cycle, or on the coarsest by a dense inverse.
 4. Prolong: add each coarse value to its fine cells.
 5. Smooth again, in the reverse order, which keeps the cycle symmetric.
+
+Rows that are coupled to nothing have no part in the coarse levels. They are solved exactly before steps 1 and 5.
 
 ``plan.py`` chooses the coarse cells, and ``coarsening.py`` makes their operators.
 """
@@ -12,6 +15,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,15 +24,16 @@ from ..boxes import on_three_axes
 from ..jit.calls import PerItem, PerSlot, Scalar, Variable
 from ..layout.all_to_all import between_blocks
 from ..linalg import preconditioner
+from ..linalg.operator import Operator, symmetry_tolerance
 from ..linalg.preconditioner import Scales
-from ..linalg.space import Vector
+from ..linalg.space import Vector, flat_work
 from ..runtime.routine import Routine
 from ..runtime.work import OverRange, OverTables, Work
 from ..stencil.checkerboard import Checkerboard
 from ..stencil.coefficients import Coefficients
 from ..stencil.operator import StencilOperator
 from ..stencil.sweeps import Sweeps
-from . import conductances, kernels, plan
+from . import conductances, downstream, kernels, plan
 from .coarsening import Merge, Move
 from .conductances import Conductances
 
@@ -70,10 +75,10 @@ class _Level:
                 self._merges.append(Merge(engine, partition, axis, edges))
                 partition = self._merges[-1].partition
 
-    def coarse_operator(self, operator: Conductances, layers: list[plan.Layers]) -> Conductances:
+    def coarse_operator(self, operator: Conductances, layers: list[plan.Layers], *, walls: bool) -> Conductances:
         """The next level's operator, from this one's. The ``layers`` become the next level's too. Collective."""
         for merge in self._merges:
-            operator = merge(operator, layers[merge.axis].widths)
+            operator = merge(operator, layers[merge.axis].widths, walls=walls)
             layers[merge.axis] = layers[merge.axis].merged(merge.edges)
         return self._move(operator) if self._agglomerates else operator
 
@@ -101,15 +106,29 @@ class _Level:
         return OverTables(name, kernel, arguments, shares, cost=boxes.volume(self.board.box))
 
 
+class _Course(NamedTuple):
+    """What the steps of a cycle depend on. They are written down again whenever there is a new one."""
+
+    levels: list[_Level]
+    have_flow: list[bool]
+    """For each level, whether a flow dominates it."""
+    uncoupled: Scales | None
+    """``1 / center`` in the rows that are set aside, and zero in the others."""
+
+
 class VCycle:
     """One V-cycle, as a `Preconditioner`. It is symmetric and definite if the operator is."""
 
     scales: Scales | None = None
     calls_user_code = False
+    fixed = True
 
-    def __init__(self, A: StencilOperator) -> None:
+    def __init__(self, A: Operator) -> None:
         if not isinstance(A, StencilOperator):
-            raise TypeError("preconditioner='multigrid' needs a Stencil, and not a SparseMatrix or a function")
+            raise TypeError(
+                "preconditioner='multigrid' needs a Stencil, and not a SparseMatrix or a function. If you have a "
+                "Stencil S that is close to A, pass Multigrid(S)"
+            )
         self._A = A
         self._layers: list[plan.Layers] = []
         self._levels: list[_Level] = []
@@ -119,6 +138,8 @@ class VCycle:
         self._omega = Scalar()
         self._inverse = Variable(np.zeros((0, 0)))
         """The coarsest level's, on the one rank that has that level."""
+        self._course = _Course([], [], None)
+        self._version: int | None = None
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -128,33 +149,52 @@ class VCycle:
     def refresh(self) -> None:
         """Work out the coarse operators. The levels stay, unless the new couplings call for others. Collective."""
         A = self._A
-        properties = A.properties
-        negative_diagonal = properties.least_diagonal == -properties.largest_diagonal
-        sign = -1.0 if negative_diagonal else 1.0
-        large = properties.largest_diagonal or 1.0
+        if self._version == A.version:  # several solvers may share this cycle
+            return
+        A.check_diagonal("multigrid")
+        diagonal = A.properties.diagonal
+        sign = -1.0 if diagonal.least == -diagonal.largest else 1.0
+        large = diagonal.largest or 1.0
         operator = conductances.of_stencil(A, sign)
-        layers = plan.layers(operator)
+        symmetric = A.is_symmetric(symmetry_tolerance(A.space.dtype))
+        layers = plan.layers(operator if symmetric else operator.without_flow())
         if not self._levels or not all(new.is_close_to(old) for new, old in zip(layers, self._layers, strict=True)):
             self._build(layers)
         flow = 0.0
-        if not A.known_to_be_symmetric:
+        if not symmetric:
             flow = max(axis.skew / axis.coupling if axis.coupling else 0 for axis in A.means().axes)
         self._omega.value[0] = OMEGA if flow < 1e-3 and A.partition.ndim > 1 else 1.0
 
+        have_flow = []
         for depth, level in enumerate(self._levels):
-            operator = level.coarse_operator(operator, layers)
+            have_flow.append(not symmetric and downstream.flow_dominates(operator))
+            operator = level.coarse_operator(operator, layers, walls=not A.columns_sum_to_zero)
             if depth + 1 < len(self._levels):
                 center = sign * operator.center(large)
                 lower, upper = operator.couplings(sign)
                 self._levels[depth + 1].coefficients.store(center, lower, upper)
         if all(operator.partition.local_shape):  # one rank has all of the coarsest level
-            self._inverse.set(np.ascontiguousarray(sign * _inverse(operator.dense(large), A.singular)))
+            self._inverse.set(np.ascontiguousarray(sign * _inverse(operator.dense(large), A)))
+
+        uncoupled = None
+        if A.connectivity.uncoupled is not None:
+            center = A.diagonal()
+            inverse = np.where(A.connectivity.uncoupled, 1 / np.where(center == 0, sign * large, center), 0)
+            uncoupled = preconditioner.diagonal_scales(A.space, inverse.astype(A.space.dtype), elsewhere=0.0)
+        old = self._course
+        if old.levels is not self._levels or old.have_flow != have_flow or old.uncoupled is not uncoupled:
+            self._course = _Course(self._levels, have_flow, uncoupled)
+        self._version = A.version
+
+    def for_transpose(self, transposed: Operator) -> VCycle:
+        return VCycle(transposed)
 
     def _build(self, layers: list[plan.Layers]) -> None:
         """Make the levels and their fields, as yet without coarse operators. Collective."""
         A = self._A
         self._levels = []  # which frees them. It stays empty until the new ones are all there.
         self._smoothers = []
+        self._course = _Course([], [], None)
         self._layers = list(layers)
         levels: list[_Level] = []
         board = A.space
@@ -176,20 +216,34 @@ class VCycle:
 
         def apply() -> None:
             nonlocal routine, written_for
-            if written_for is not self._levels:  # they have been built anew
+            if written_for is not self._course:
                 routine = Routine(self._A.engine)
-                self._cycle(routine, 0, finest)
+                set_aside = None
+                if self._course.uncoupled:
+                    arguments = target.flat, source.flat, tuple(self._course.uncoupled)
+                    set_aside = flat_work("uncoupled", kernels.solve_uncoupled, *arguments)
+                self._cycle(routine, 0, finest, set_aside)
                 routine.clear(self._A.space.ghosts(target.stored))  # the sweeps fill them, and they must be zero
-                written_for = self._levels
+                written_for = self._course
             routine.run()
 
         return apply
 
-    def _cycle(self, routine: Routine, depth: int, smoother: Sweeps) -> None:
+    def _cycle(self, routine: Routine, depth: int, smoother: Sweeps, set_aside: Work | None = None) -> None:
         """Write down steps 1 to 5 on one level, whose x and b are the smoother's."""
         level = self._levels[depth]
+
+        def smooth(*, backward: bool) -> None:
+            if self._course.have_flow[depth]:
+                downstream.smooth(routine, level.board, level.coefficients, smoother, backward=backward)
+            else:
+                smoother.smooth(routine, SWEEPS, backward=backward)
+
         routine.clear([smoother.x])
-        smoother.smooth(routine, SWEEPS)  # 1
+        if set_aside:
+            routine.compute(set_aside)
+            smoother.fill_ghosts(routine)
+        smooth(backward=False)  # 1
         level.restrict(routine, smoother.x, smoother.b)  # 2
         if depth + 1 == len(self._levels):  # 3
             arguments = self._inverse, level.coarse.reshape(-1), np.zeros(level.coarse.size)
@@ -201,19 +255,25 @@ class VCycle:
             self._cycle(routine, depth + 1, below)
             routine.compute(board.copying_out(below.x, level.coarse))
         level.prolong(routine, smoother.x)  # 4
-        smoother.smooth(routine, SWEEPS, backward=True)  # 5
+        if set_aside:
+            routine.compute(set_aside)
+        smooth(backward=True)  # 5
 
 
-def _inverse(matrix: np.ndarray, singular: bool) -> np.ndarray:
-    """The inverse of the coarsest level's matrix, which is scaled to a unit diagonal for the inversion.
+def _inverse(matrix: np.ndarray, A: StencilOperator) -> np.ndarray:
+    """The inverse of the matrix of A's coarsest level, which is scaled to a unit diagonal for the inversion.
 
-    A singular one is made regular by adding the projection onto ``roots``, which is what scaling makes of a constant.
+    If A is one sealed region, it is made regular by adding the projection onto ``roots``, which is what scaling makes
+    of a constant. Other singular ones take the pseudo-inverse, which costs more: merging may have joined some of A's
+    regions, so their null vectors are not known.
     """
     roots = np.sqrt(np.abs(matrix.diagonal()))
     scales = np.outer(roots, roots)
     scaled = matrix / scales
-    if singular:
+    if A.is_one_sealed_region:
         scaled += scales / (roots @ roots)
+    elif A.connectivity.sealed or A.columns_sum_to_zero:
+        return np.linalg.pinv(scaled, 1e-12) / scales
     scaled += 1e-15 * np.eye(len(roots))  # against a pivot that is exactly zero
     return np.linalg.inv(scaled) / scales
 

@@ -23,7 +23,7 @@ import numpy as np
 
 from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import accumulate, row
-from ..jit.simd import LANES, load, prefetch, store
+from ..jit.simd import LANES, absolute, load, prefetch, store, where_greater
 from ..stencil.kernels import (
     AHEAD,
     CONSTANT,
@@ -139,6 +139,19 @@ def prolong(
                         count = points_before(nx, odd)
                         for m in range(0, count, LANES):
                             store(run, m, load(run, m) + load(odds if odd else evens, m), count - m)
+
+
+@kernel
+def solve_uncoupled(
+    x: np.ndarray, b: np.ndarray, inverse: tuple[np.ndarray, np.ndarray], start: int, stop: int
+) -> None:
+    """``x = b / center`` in the uncoupled rows, on flat vectors. ``inverse`` is a `Scales`, and zero in other rows."""
+    table, rows = inverse
+    zero = load(x.dtype.type(0), 0)
+    for n in range(start, stop):
+        factor = load(row(table, (row(rows, n)[0], 0)), 0)
+        old, solved = load(row(x, 0), LANES * n), factor * load(row(b, 0), LANES * n)
+        store(row(x, 0), LANES * n, where_greater(absolute(factor), zero, solved, old), LANES)
 
 
 @kernel

@@ -166,6 +166,7 @@ class FourierPoisson(FixedOptions):
         shape = self.layout.local_shape
         with context_of(self.layout.runtime) as context:
             with context.checking("FourierPoisson.solve"):
+                checks.numeric(f, "f", real=self.dtype.kind != "c")
                 source = np.broadcast_to(checks.coefficient(f, "f", shape, self.dtype, finite=False), shape)
                 checks.check_out(out, shape, self.dtype)
             walls_to_add = [wall for wall in self._walls if wall.inflow.any()]

@@ -146,21 +146,22 @@ class Engine(Verbs):
         self.move(self._sum_of_one)
         return self._sum_of_one.values.item()
 
-    def zeros(self, shape: Sequence[int], dtype: DTypeLike, aligned: int = 0) -> np.ndarray:
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike, aligned: int = 0, *, untouched: bool = False) -> np.ndarray:
         """A new array of zeros, whose flat entry ``aligned`` starts a cache line.
 
         If it is large, the threads that will work on it write the zeros. A page is placed in the memory nearest to the
-        thread that touches it first.
+        thread that touches it first. If ``untouched``, nobody writes them, and the system gives a page of zeros when it
+        is first used.
         """
         itemsize = np.dtype(dtype).itemsize
         nbytes = math.prod(shape) * itemsize
         room = nbytes + 3 * _CACHE_LINE  # to align, and to load a vector at the last entry
-        is_small = nbytes < HAND_OFF_COST and not self.recording
-        raw = np.zeros(room, np.uint8) if is_small else np.empty(room, np.uint8)
+        left_to_numpy = untouched or (nbytes < HAND_OFF_COST and not self.recording)
+        raw = np.zeros(room, np.uint8) if left_to_numpy else np.empty(room, np.uint8)
         address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) + aligned * itemsize
         skip = -address % _CACHE_LINE  # the bytes from there to the start of a line
         zeros = np.ndarray(shape, dtype, raw, skip)
-        if not is_small:
+        if not left_to_numpy:
             self._fill("first touch", zeros, None, cost=zeros.size)
         return zeros
 

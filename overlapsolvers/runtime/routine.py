@@ -37,6 +37,8 @@ class _Line(NamedTuple):
     verb: str
     subject: Any
     cost: float = 0
+    counts: bool = True
+    """Whether its results go to the sums."""
 
 
 class Routine(Verbs):
@@ -79,16 +81,17 @@ class Routine(Verbs):
         """Write down setting some arrays to zero."""
         self.copy([(target, None) for target in arrays])
 
-    def call(self, function: Callable[[], float | None]) -> None:
+    def call(self, function: Callable[[], Any], *, counts: bool = True) -> None:
         """Write down a call of Python, with nothing in flight. What it returns counts like a work's result.
 
         If the function is itself a routine, its lines are written down instead, and its works add to this one's sums.
+        Unless ``counts``, nothing is added to them.
         """
         if isinstance(function, Routine):
             assert not function._reduces, "it would reduce its own sums, and not these"
-            self._lines += function._lines
+            self._lines += function._lines if counts else [line._replace(counts=False) for line in function._lines]
         else:
-            self._lines.append(_Line("call", function))
+            self._lines.append(_Line("call", function, counts=counts))
 
     def sum_over_ranks(self) -> None:
         """Write down the reduction of the sums."""
@@ -151,7 +154,7 @@ def _groups(lines: list[_Line]) -> Iterator[list[_Line]]:
 
 def _through_engine(engine: Engine, line: _Line, sums: np.ndarray) -> None:
     """Carry out one line in Python."""
-    verb, subject, cost = line
+    verb, subject, cost, counts = line
     results: list[Any] = []
     if verb == "compute":
         results = engine.compute(subject)
@@ -168,7 +171,7 @@ def _through_engine(engine: Engine, line: _Line, sums: np.ndarray) -> None:
     else:
         for target, source in subject:
             target[...] = 0 if source is None else source
-    if len(sums) and results and results[0] is not None:
+    if counts and len(sums) and results and results[0] is not None:
         columns = zip(*results, strict=True) if isinstance(results[0], tuple) else [results]
         for n, column in zip(range(len(sums)), columns, strict=False):
             sums[n] += sum(column)
@@ -196,9 +199,9 @@ class _Stretch(Transfer):
         self._totals = engine.totals.address
         self._sums = sums
         self._needs_helpers = False
-        for verb, subject, _ in lines:
+        for verb, subject, _, counts in lines:
             if verb == "compute":
-                self._compute(subject)
+                self._compute(subject, counts)
             elif verb == "copy":
                 self._add(Totals.computation, [Copies(subject).step()])
             elif verb == "finish":
@@ -240,7 +243,7 @@ class _Stretch(Transfer):
         self.post(transfer)
         self._complete(transfer)
 
-    def _compute(self, work: CompiledWork) -> None:
+    def _compute(self, work: CompiledWork, counts: bool) -> None:
         threads = self._engine.threads_for(work.cost)
         job = work.cut(len(threads))
         if len(threads) == 1:
@@ -248,7 +251,7 @@ class _Stretch(Transfer):
         else:
             self._add(Totals.computation, self._engine.team.steps_for(job, threads))
             self._needs_helpers = True
-        if count := min(job.record.result_count, len(self._sums)):
+        if counts and (count := min(job.record.result_count, len(self._sums))):
             self._steps.append(steps.add(job, self._sums.ctypes.data, count))
 
     def _complete(self, transfer: Transfer) -> None:

@@ -43,30 +43,41 @@ def global_to_local(columns: np.ndarray, shape: tuple[int, ...], box: np.ndarray
         out[n] = ((k - z0) * (y1 - y0) + j - y0) * (x1 - x0) + i - x0 if inside else -1
 
 
-@kernel
-def examine_rows(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, eps: float, diagonal: np.ndarray, boundary: np.ndarray
-) -> bool:
-    """Fill in each row's ``diagonal``, and whether it needs a ghost. Returns whether all rows sum to zero.
+class RowFacts(NamedTuple):
+    """An entry for each row."""
 
-    A row does so, up to rounding, if ``|sum(a)| <= 4 eps sum(|a|)``.
-    """
-    count = len(diagonal)
-    all_sum_to_zero = True
+    diagonal: np.ndarray
+    size: np.ndarray
+    """``sum(|a|)``."""
+    boundary: np.ndarray
+    """Whether it needs a ghost."""
+    coupled: np.ndarray
+    """Whether it has an entry off the diagonal that is not zero."""
+    sums_to_zero: np.ndarray
+    """Whether it does so up to rounding: ``|sum(a)| <= 4 eps sum(|a|)``."""
+
+
+@kernel
+def examine_rows(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, eps: float, facts: RowFacts) -> None:
+    """Fill in the facts."""
+    count = len(facts.diagonal)
     for i in range(count):
         on_diagonal = row_sum = absolute_sum = 0.0
-        boundary[i] = False
+        needs_ghost = coupled = False
         for n in range(starts[i], starts[i + 1]):
             if columns[n] == i:
                 on_diagonal += values[n]
+            elif values[n] != 0:
+                coupled = True
             if columns[n] >= count:
-                boundary[i] = True
+                needs_ghost = True
             row_sum += values[n]
             absolute_sum += abs(values[n])
-        diagonal[i] = on_diagonal
-        if not abs(row_sum) <= 4 * eps * absolute_sum:
-            all_sum_to_zero = False
-    return all_sum_to_zero
+        facts.diagonal[i] = on_diagonal
+        facts.size[i] = absolute_sum
+        facts.boundary[i] = needs_ghost
+        facts.coupled[i] = coupled
+        facts.sums_to_zero[i] = abs(row_sum) <= 4 * eps * absolute_sum
 
 
 @kernel

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from .. import checks
 from ..layout.layout import Layout, checked_layout, partition_of
 from ..layout.precision import working_dtype
-from ..linalg.operator import Matrix
+from ..linalg.matrix import Matrix
 from ..runtime.runtime import context_of
 from .operator import SparseOperator
 from .rows import checked_rows
@@ -24,9 +24,10 @@ class SparseMatrix(Matrix):
     Parameters
     ----------
     layout : Layout
-    rows : CSR matrix
-        This rank's rows, in the C order of its block, with ``indptr``, ``indices`` and ``data`` as in SciPy. A column
-        is a global index in C order. Entries may be unsorted, and duplicates add up. They are copied.
+    rows : CSR matrix, or tuple
+        This rank's rows, in the C order of its block, with ``indptr``, ``indices`` and ``data`` as in SciPy; or the
+        tuple ``(indptr, indices, data)``. A column is a global index in C order. Entries may be unsorted, and
+        duplicates add up. They are copied.
     variant : {"auto", "original", "contiguous", "branch", "reordered"}
         How a product is combined with its halo exchange. ``"original"`` exchanges through buffers, and then multiplies
         all rows. ``"contiguous"`` receives straight into the end of the vector. ``"branch"`` hides the exchange behind

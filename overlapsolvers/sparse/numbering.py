@@ -19,6 +19,7 @@ from .. import boxes
 from ..jit.calls import Call
 from ..layout import arrays
 from ..layout.partition import Partition
+from ..linalg.scipy_forms import global_indexes
 from ..linalg.space import VectorSpace, sum_of_squares
 from ..runtime import steps
 from ..runtime.engine import Engine
@@ -27,7 +28,7 @@ from ..runtime.work import OverRange
 from . import kernels
 
 
-def _indexes_in_block(partition: Partition, rank: int, columns: np.ndarray) -> np.ndarray:
+def indexes_in_block(partition: Partition, rank: int, columns: np.ndarray) -> np.ndarray:
     """For each global index, its index in a rank's block, or -1 if it lies outside."""
     missing_axes = 3 - partition.ndim  # the kernel wants three, so add axes of length one
     shape = tuple(partition.shape) + (1,) * missing_axes
@@ -54,7 +55,7 @@ class Numbering(VectorSpace):
         """The caller's row at each local index, if the rows are renumbered."""
 
         # 1. Find the ghosts.
-        local = _indexes_in_block(partition, partition.rank, columns)
+        local = indexes_in_block(partition, partition.rank, columns)
         outside = np.flatnonzero(local < 0)
         ghosts, ghost_of_entry = np.unique(columns[outside], return_inverse=True)
         self.shape = (count + len(ghosts),)
@@ -68,9 +69,11 @@ class Numbering(VectorSpace):
         if by_neighbour:
             position_of_ghost = np.argsort(arrival_order)
             local[outside] = count + position_of_ghost[ghost_of_entry]
+            ghosts = ghosts[arrival_order]
         else:
             local[outside] = count + ghost_of_entry
             self._unpack_indexes = (count + arrival_order).astype(np.uint32)
+        self._ghost_columns = ghosts
         self.columns = local.view(np.uint32)
         """The given columns, as local indexes."""
 
@@ -94,7 +97,7 @@ class Numbering(VectorSpace):
         bounding_box = boxes.as_box((axis.min(), axis.max() + 1) for axis in coordinates)
         remaining = np.arange(len(ghosts))
         for rank, _ in self.partition.owners(bounding_box):
-            indexes = _indexes_in_block(self.partition, rank, ghosts[remaining])
+            indexes = indexes_in_block(self.partition, rank, ghosts[remaining])
             owned = indexes >= 0
             if owned.any():
                 imports[rank] = remaining[owned]
@@ -110,13 +113,20 @@ class Numbering(VectorSpace):
         self._export_indexes = new_index[self._export_indexes]
         return new_index
 
+    def as_given(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn some entries' local indexes back into the caller's rows, and global columns. Not collective."""
+        own = global_indexes(self.partition).ravel()
+        if self.order is not None:
+            rows, own = self.order[rows], own[self.order]
+        return rows, np.concatenate([own, self._ghost_columns])[columns]
+
     def exchange(self, vector: np.ndarray) -> Exchange:
         """The halo exchange that fills a vector's ghosts. Making it is not collective."""
-        outgoing = np.empty(len(self._export_indexes), self.dtype)
+        outgoing = np.empty(len(self._export_indexes), vector.dtype)
         if self._unpack_indexes is None:
             incoming = vector[self.count :]
         else:
-            incoming = np.empty(len(self._unpack_indexes), self.dtype)
+            incoming = np.empty(len(self._unpack_indexes), vector.dtype)
         import_counts = {rank: len(ghosts) for rank, ghosts in self._imports.items()}
         exchange = Exchange(_messages(outgoing, self._export_counts), _messages(incoming, import_counts))
         take = Call(kernels.take, arrays.read_only(vector), self._export_indexes, outgoing, 0, len(outgoing))

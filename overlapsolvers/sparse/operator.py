@@ -1,7 +1,8 @@
 """`SparseOperator`: a distributed sparse matrix, as the solvers see it. `SparseOperator.store` sets it up:
 
 1. Number the columns locally, and find out what to exchange with whom (``numbering.py``).
-2. Find the diagonal, and the boundary rows: those that need a ghost. The others are the interior rows.
+2. Find the diagonal, and the boundary rows: those that need a ghost. The others are the interior rows. Find how the
+   rows hang together.
 3. Renumber the rows, if the ordering or the variant asks for it.
 4. Store them as the variant wants them. ``variants.py`` has the steps of a product.
 5. Agree with the other ranks on what the solvers ask about the whole matrix.
@@ -15,12 +16,16 @@ import numpy as np
 
 from .. import checks
 from ..layout.partition import Partition
+from ..linalg.connectivity import Connectivity, RowFlags, find_connectivity
+from ..linalg.connectivity_kernels import join_rows
+from ..linalg.operator import UNEVEN
 from ..linalg.product import Product
+from ..linalg.scipy_forms import Entries, global_indexes
 from ..linalg.space import Vector
 from ..runtime.context import Context
 from ..runtime.mpi import MPI
 from . import kernels
-from .numbering import Numbering
+from .numbering import Numbering, indexes_in_block
 from .rows import CsrRows, cuthill_mckee
 from .variants import VARIANTS
 
@@ -29,7 +34,7 @@ class SparseOperator:
     """An `Operator` whose rows are held as its ``variant`` wants them. Its methods are collective."""
 
     calls_user_code = False
-    if_not_symmetric = "check that both triangles are there"
+    if_not_symmetric = "use GMRES or BiCGStab. If it should be symmetric, check that both triangles are there"
     space: Any
 
     def __init__(self, partition: Partition, dtype: np.dtype, variant: str, ordering: str) -> None:
@@ -52,9 +57,12 @@ class SparseOperator:
         del space.columns  # so that their memory goes with these rows
 
         # 2. Find the diagonal, and the boundary rows: those that need a ghost.
-        diagonal = np.empty(space.count, self._dtype)
-        boundary = np.empty(space.count, bool)
-        rows_sum_to_zero = kernels.examine_rows(*rows, float(np.finfo(self._dtype).eps), diagonal, boundary)
+        facts = kernels.RowFacts(
+            np.empty(space.count, self._dtype), np.empty(space.count), *(np.empty(space.count, bool) for _ in range(3))
+        )
+        kernels.examine_rows(*rows, float(np.finfo(self._dtype).eps), facts)
+        connectivity = _connectivity(space, rows, facts)
+        boundary = facts.boundary
 
         # 3. Renumber the rows, if the ordering or the variant asks for it.
         with context.checking(call):
@@ -71,12 +79,19 @@ class SparseOperator:
         # 4. Store them.
         self.space = space
         self.rows = VARIANTS[self._variant](rows, boundary)
-        self._diagonal = diagonal.reshape(self._partition.local_shape)
+        self.connectivity = connectivity
+        shape = self._partition.local_shape
+        self._diagonal = facts.diagonal.reshape(shape)
 
-        # 5. If all rows sum to zero, a constant vector is in the null space.
-        all_sum_to_zero, least = context.engine.reduce([rows_sum_to_zero, diagonal.min(initial=np.inf)], MPI.MIN)
-        self.singular = bool(all_sum_to_zero) and all(self._partition.shape)
-        self.least_diagonal: float | None = float(least)
+        # 5. Agree on the least diagonal, and on whether the rows that are not set aside differ much in size.
+        uncoupled, empty, _ = connectivity
+        sizes = facts.size.reshape(shape)
+        kept = True if uncoupled is None else ~uncoupled
+        least_diagonal = self._diagonal.min(initial=np.inf, where=True if empty is None else ~empty)
+        extremes = [least_diagonal, sizes.min(initial=np.inf, where=kept), -sizes.max(initial=0, where=kept)]
+        least_diagonal, smallest, minus_largest = context.engine.reduce(extremes, MPI.MIN).tolist()
+        self.least_diagonal: float | None = least_diagonal
+        self._row_sizes = np.where(kept, sizes, -minus_largest) if -minus_largest > UNEVEN * smallest else None
         self.version += 1
 
     def refresh(self, context: Context) -> None:
@@ -93,6 +108,53 @@ class SparseOperator:
         """This rank's block of the diagonal, in the caller's order. Not collective."""
         return self._diagonal
 
-    def is_symmetric(self) -> None:
+    def is_symmetric(self, rtol: float) -> None:
         """None, for unknown: the entries of the transpose may lie on other ranks. Not collective."""
         return None
+
+    def row_sizes(self) -> np.ndarray | None:
+        """Each row's ``sum(|a|)``, with the largest of those in the rows that are set aside. Not collective."""
+        return self._row_sizes
+
+    def entries(self) -> Entries:
+        """Those of this rank's rows. Not collective."""
+        rows, columns, values = self.rows.entries()
+        rows, columns = self.space.as_given(rows, columns)
+        return Entries(rows, columns, values)
+
+    def transposed(self, context: Context) -> SparseOperator:
+        """The transpose, in double precision. Each entry is sent to the rank that owns its column."""
+        partition = self._partition
+        rows, columns, values = self.entries()
+        global_rows = global_indexes(partition).ravel()[rows]
+        outgoing = []
+        for rank in range(partition.size):
+            new_rows = indexes_in_block(partition, rank, columns)
+            theirs = new_rows >= 0
+            outgoing.append((new_rows[theirs], global_rows[theirs], values[theirs]))
+        rows, columns, values = map(np.concatenate, zip(*context.comm.alltoall(outgoing), strict=True))
+        order = np.argsort(rows, kind="stable")
+        starts = rows[order].searchsorted(np.arange(self.space.count + 1)).astype(np.uint32)
+        transpose = SparseOperator(partition, np.dtype(float), "auto", "natural")
+        transpose.store(context, "SparseMatrix", CsrRows(starts, columns[order], values[order]))
+        return transpose
+
+
+def _connectivity(space: Numbering, rows: CsrRows, facts: kernels.RowFacts) -> Connectivity:
+    """How the rows hang together, before they are renumbered. Two are joined if either is coupled to the other."""
+    parents = np.arange(space.count, dtype=np.int32)
+    join_rows(parents, *rows)
+
+    def links(own_names: np.ndarray) -> np.ndarray:
+        names = np.empty(space.shape, np.int64)
+        names[: space.count] = own_names
+        space.engine.move(space.exchange(names))
+        to_ghosts = np.flatnonzero(rows.columns >= space.count)
+        to_ghosts = to_ghosts[rows.values[to_ghosts] != 0]
+        their_rows = rows.starts.searchsorted(to_ghosts, side="right") - 1
+        return np.stack([names[their_rows], names[rows.columns[to_ghosts]]])
+
+    flags = (
+        each.reshape(space.partition.local_shape) for each in (facts.coupled, facts.diagonal != 0, facts.sums_to_zero)
+    )
+    return find_connectivity(space.engine, space.partition, RowFlags(*flags), parents, links)

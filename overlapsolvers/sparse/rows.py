@@ -10,6 +10,7 @@ import numpy as np
 from .. import checks
 from ..layout import arrays
 from ..layout.partition import Partition
+from ..linalg.scipy_forms import scipy_module
 from . import kernels
 
 MAX_ENTRIES = 2**31 - 64
@@ -30,12 +31,25 @@ class CsrRows(NamedTuple):
         return new
 
 
+class _Given(NamedTuple):
+    """What the caller's rows must have."""
+
+    indptr: Any
+    indices: Any
+    data: Any
+
+
 def checked_rows(rows: Any, partition: Partition) -> CsrRows:
     """The caller's CSR matrix, checked, with 64-bit global columns. The arrays may be views of the caller's."""
     if getattr(rows, "format", "csr") != "csr" and hasattr(rows, "tocsr"):
         rows = rows.tocsr()  # SciPy's CSC has the same attributes, and means the transpose
-    if not all(hasattr(rows, name) for name in ("indptr", "indices", "data")):
-        raise TypeError(f"rows must have indptr, indices and data, as SciPy's CSR does, but is a {type(rows).__name__}")
+    if not all(hasattr(rows, name) for name in _Given._fields):
+        if not (isinstance(rows, tuple | list) and len(rows) == 3):
+            raise TypeError(
+                "rows must have indptr, indices and data, as SciPy's CSR does, or be a tuple of those three, but is a "
+                + type(rows).__name__
+            )
+        rows = _Given(*rows)
     count = math.prod(partition.local_shape)
     width = math.prod(partition.shape)
     starts = checks.numeric(rows.indptr, "rows.indptr")
@@ -44,9 +58,11 @@ def checked_rows(rows: Any, partition: Partition) -> CsrRows:
     if any(array.ndim != 1 for array in (starts, columns, values)):
         raise ValueError("rows.indptr, rows.indices and rows.data must each have one axis")
     if any(array.dtype.kind not in "iu" and array.size for array in (starts, columns)):
-        raise TypeError("rows.indptr and rows.indices must hold integers")
+        raise TypeError(
+            "rows.indptr and rows.indices must hold integers. A tuple has the order (indptr, indices, data)"
+        )
     if values.dtype.kind == "c":
-        raise TypeError("rows.data is complex, but must be real")
+        raise TypeError("rows.data is complex, but operators are real")
     if len(starts) != count + 1 or tuple(getattr(rows, "shape", (count, width))) != (count, width):
         raise ValueError(
             f"rows has shape {getattr(rows, 'shape', (len(starts) - 1, '?'))}, but must be this rank's {count} rows "
@@ -67,16 +83,13 @@ def checked_rows(rows: Any, partition: Partition) -> CsrRows:
 
 def cuthill_mckee(rows: CsrRows) -> np.ndarray:
     """The Cuthill-McKee order of the rows, which narrows the band: breadth first, from a row of least degree."""
-    try:
-        from scipy.sparse import csgraph, csr_array
-    except ImportError:
-        raise ValueError("ordering='cuthill-mckee' needs SciPy: pip install scipy") from None
+    sparse, csgraph = (scipy_module(name, "ordering='cuthill-mckee'") for name in ("sparse", "sparse.csgraph"))
     count = len(rows.starts) - 1
     if count == 0:
         return np.zeros(0, np.uint32)
     # Only this rank's own columns count. All ghosts go into one extra column, which is then cut off.
     columns = np.minimum(rows.columns, count).astype(np.int32)
     edges = np.ones(len(columns), bool)
-    graph = csr_array((edges, columns, rows.starts.astype(np.int32)), (count, count + 1))[:, :count]
+    graph = sparse.csr_array((edges, columns, rows.starts.astype(np.int32)), (count, count + 1))[:, :count]
     reverse_order = csgraph.reverse_cuthill_mckee(graph)
     return reverse_order[::-1].astype(np.uint32)

@@ -18,6 +18,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..jit.simd import LANES
+from ..linalg.scipy_forms import Entries
 from ..linalg.space import distinct_vectors
 from ..runtime.work import OverRange, Work
 from . import kernels
@@ -41,6 +42,12 @@ class AllAtOnce:
         """The work of ``y = A x``: nothing in step 2, and all rows in step 4."""
         arguments = x, y, *self._rows
         return None, OverRange("all rows", kernels.multiply_rows, arguments, self._count, cost_each=self._row_cost)
+
+    def entries(self) -> Entries:
+        """The entries, with local indexes for both their rows and their columns."""
+        starts, columns, values = self._rows
+        present = values != 0
+        return Entries(np.repeat(np.arange(self._count), np.diff(starts))[present], columns[present], values[present])
 
 
 class Branch(AllAtOnce):
@@ -115,6 +122,17 @@ class SlicedEllpack:
             return OverRange(name, kernels.multiply_slices, arguments, len(chosen), cost_each=self._slice_cost)
 
         return work("interior", self._interior), work("boundary", self._boundary)
+
+    def entries(self) -> Entries:
+        """The entries, with local indexes for both their rows and their columns."""
+        slices, lanes = self._slices, np.arange(LANES)
+        codes = slices.slot_columns
+        columns = codes[:, None] - LANES + lanes
+        columns[codes < 0] = slices.gathered_columns[-1 - codes[codes < 0]]
+        first_rows = LANES * np.repeat(np.arange(len(slices.slot_starts) - 1), np.diff(slices.slot_starts))
+        values = slices.values[slices.value_index]
+        present = values != 0
+        return Entries((first_rows[:, None] + lanes)[present], columns[present], values[present])
 
 
 VARIANTS: dict[str, Callable[[CsrRows, np.ndarray], AllAtOnce | SlicedEllpack]] = {

@@ -8,6 +8,8 @@ Integrated over a cell, ``-div(k grad u) + s u = f`` becomes::
 2. A face's conductance is ``k area / the gap between the two centres``.
 3. At a wall, ``du/dn = inflow - loss u`` (``grid/walls.py``). So ``k area loss`` joins the diagonal,
 4. and ``k area inflow`` joins the right-hand side.
+5. A face of a solid cell conducts nothing, and is a wall for the fluid cell beside it, with that cell's k
+   (``grid/solid.py``). The solid cell's own row is one of the identity.
 """
 
 from __future__ import annotations
@@ -21,12 +23,13 @@ from numpy.typing import DTypeLike
 from .. import checks
 from ..grid.cells import Grid, lost_to_rounding
 from ..grid.differences import both_sides, second_difference
+from ..grid.solid import Solid, Surface, checked_mask, split_off_solid
 from ..grid.walls import WallPart, walls
 from ..layout import arrays
 from ..layout.layout import Layout, checked_layout, partition_of
 from ..layout.neighbours import with_neighbours
 from ..layout.precision import working_dtype
-from ..linalg.operator import operator_of
+from ..linalg.matrix import operator_of
 from ..options import FixedOptions
 from ..runtime.context import Context
 from ..runtime.runtime import context_of
@@ -48,7 +51,11 @@ class Diffusion(FixedOptions):
     s : coefficient
     bc : optional
         `Dirichlet`, `Neumann` or `Robin` conditions: one for all walls; a dictionary such as
-        ``{"x-": ..., "z": ...}``; or for each axis one, or a (low, high) pair. By default zero Dirichlet.
+        ``{"x-": ..., "z": ...}``; or for each axis one, or a (low, high) pair. By default zero Dirichlet. The
+        dictionary's key ``"solid"`` is for the faces of the solid, which are otherwise insulated.
+    solid : coefficient, optional
+        True in the cells that lie outside the domain. There k, s and f do not count, and the solution is the solid's
+        Dirichlet value, or else zero.
     dtype : {float64, float32}, optional
         By default that of the arrays in ``k`` and ``s``, or else double.
 
@@ -76,6 +83,7 @@ class Diffusion(FixedOptions):
         k: Any = 1.0,
         s: Any = 0.0,
         bc: Any = None,
+        solid: Any = None,
         dtype: DTypeLike | None = None,
     ) -> None:
         self.layout = checked_layout(layout)
@@ -84,16 +92,23 @@ class Diffusion(FixedOptions):
                 self._grid = Grid(partition_of(layout), faces)
                 conductivity = self._checked_k(k)
                 self._s = self._checked_s(s)
+                mask = None if solid is None else checked_mask(solid, layout.local_shape)
+                bc, on_solid = split_off_solid(bc, has_solid=mask is not None)
                 self._walls = walls(bc, partition_of(self.layout), self._grid)
                 same.update(
+                    solid="none" if mask is None else "a mask",
                     faces=self._grid.ends,
                     k=_how_given(conductivity),
                     dtype=None if dtype is None else checks.real_dtype(dtype),
                 )
             k_as_given = k if isinstance(conductivity, list) else [k]
             self.dtype = same["dtype"] or working_dtype(context.engine, s, *k_as_given)
+            self._solid = None if mask is None else Solid(context, partition_of(layout), self._grid, mask)
+            self._surface = self._solid.surface(on_solid, "Diffusion") if self._solid else None
             self._k = self._on_faces(conductivity)
-            center, lower, upper = self._coefficients(context, "Diffusion", self._k, self._s, self._walls)
+            center, lower, upper = self._coefficients(
+                context, "Diffusion", self._k, self._s, self._walls, self._surface
+            )
             self.operator = Stencil(layout, center, lower, upper, dtype=self.dtype)
             operator_of(self.operator).known_to_be_symmetric = True
         self._warn_if_lost(stacklevel=4)  # past the wrapper of FixedOptions
@@ -102,42 +117,84 @@ class Diffusion(FixedOptions):
         """The coordinates of this rank's cell centres, as an open grid. Not collective."""
         return tuple(center.copy() for center in self._grid.centers)
 
-    def rhs(self, f: Any) -> np.ndarray:
-        """The right-hand side for a source ``f``, given like a coefficient, with the walls' data. Collective."""
-        with context_of(self.layout.runtime) as context, context.checking("Diffusion.rhs"):
-            source = checks.coefficient(f, "f", self.layout.local_shape)
-        b = np.empty(self.layout.local_shape, self.dtype)
-        np.multiply(source, self._grid.volume(), out=b)
-        for wall in self._walls:
-            b[wall.cells] += self._k_times_area(wall, self._k) * wall.inflow  # 4
-        return b
+    def rhs(self, f: Any, *, balance: bool = False) -> np.ndarray:
+        """The right-hand side for a source ``f``, given like a coefficient, with the walls' data. Collective.
+
+        Where nothing fixes the level of u, there is a solution only if the sources and the walls' fluxes add up to
+        zero. With ``balance``, the constant that makes them do so is taken from f, in each sealed region.
+        """
+        with context_of(self.layout.runtime) as context:
+            with context.checking("Diffusion.rhs") as same:
+                source = checks.coefficient(checks.numeric(f, "f", real=True), "f", self.layout.local_shape)
+                same["balance"] = bool(balance)
+            b = np.empty(self.layout.local_shape, float if balance else self.dtype)
+            np.multiply(source, self._grid.volume(), out=b)
+            for wall in self._walls:
+                b[wall.cells] += self._k_times_area(wall, self._k) * wall.inflow  # 4
+            if self._solid and self._surface:  # 5
+                self._surface.add_inflows(b, self._k)
+                np.copyto(b, self._surface.values, where=self._solid.cells)
+            if balance:
+                self._balance(b)
+        return b.astype(self.dtype, copy=False)
 
     def update(self, *, k: Any = None, s: Any = None, bc: Any = None) -> None:
-        """Replace what is given, in `operator` too. A new ``bc`` replaces every wall's condition. Collective."""
+        """Replace what is given, in `operator` too. Collective.
+
+        A new ``bc`` replaces every wall's condition, and the solid's.
+        """
         with context_of(self.layout.runtime) as context:
+            own_walls, surface = self._walls, self._surface
             with context.checking("Diffusion.update") as same:
                 conductivity = None if k is None else self._checked_k(k)
                 sink = self._s if s is None else self._checked_s(s)
-                own_walls = self._walls if bc is None else walls(bc, partition_of(self.layout), self._grid)
+                if bc is not None:
+                    on_walls, on_solid = split_off_solid(bc, has_solid=self._solid is not None)
+                    own_walls = walls(on_walls, partition_of(self.layout), self._grid)
                 same["k"] = None if conductivity is None else _how_given(conductivity)
+                if self._solid:
+                    same["bc"] = "none" if bc is None else "a new one"
+            if self._solid and bc is not None:
+                surface = self._solid.surface(on_solid, "Diffusion.update")
             on_faces = self._k if conductivity is None else self._on_faces(conductivity)
-            center, lower, upper = self._coefficients(context, "Diffusion.update", on_faces, sink, own_walls)
+            center, lower, upper = self._coefficients(context, "Diffusion.update", on_faces, sink, own_walls, surface)
             self.operator.update(center, lower, upper)
             operator_of(self.operator).known_to_be_symmetric = True
             self._k = on_faces
             self._s = sink
             self._walls = own_walls
+            self._surface = surface
         self._warn_if_lost(stacklevel=3)
 
+    def _balance(self, b: np.ndarray) -> None:
+        """Take from b, in each sealed region, the multiple of the cells' volumes that brings its sum to zero."""
+        _, empty, sealed = operator_of(self.operator).connectivity
+        if empty is not None:  # a cell that is sealed off alone
+            b[empty] = 0
+        if not sealed:
+            return
+        volumes = self._grid.volume()
+        region_volumes, size_before = sealed.sums(volumes), sealed.sums(np.abs(b))
+        for _ in range(2):  # the second time takes out the round-off of the first, which may be large beside the rest
+            b -= volumes * sealed.spread(sealed.sums(b) / region_volumes)
+        is_round_off = sealed.sums(np.abs(b)) <= 8 * np.finfo(float).eps * size_before
+        np.copyto(b, 0, where=sealed.spread(is_round_off) > 0)
+
     def _warn_if_lost(self, stacklevel: int) -> None:
-        """Warn if a sink or a wall should make the operator regular, but is lost to rounding. Collective.
+        """Warn if a sink or a wall should make a region regular, but is lost to rounding. Collective.
 
         It is called outside the runtime's context, as a warning may be set to raise.
         """
-        if not self.operator.singular:
+        sealed = operator_of(self.operator).connectivity.sealed
+        if not sealed:
             return
-        loses_at_wall = any((self._k_times_area(wall, self._k) * wall.loss).any() for wall in self._walls)
-        should_be_regular = all(self.layout.local_shape) and bool(loses_at_wall or self._s.any())
+        losses: list[tuple[np.ndarray, Any]] = [(self._s, slice(None))]
+        losses += [(self._k_times_area(wall, self._k) * wall.loss, wall.cells) for wall in self._walls]
+        if self._surface:
+            self._surface.add_losses(to_solid := np.zeros(self.layout.local_shape), self._k)
+            losses.append((to_solid, slice(None)))
+        inside = np.broadcast_to(sealed.inside(), self.layout.local_shape)
+        should_be_regular = any(loss.any() and np.logical_and(loss, inside[cells]).any() for loss, cells in losses)
         with context_of(self.layout.runtime) as context:
             lost = context.engine.reduce([should_be_regular])[0]
         if lost:
@@ -178,7 +235,11 @@ class Diffusion(FixedOptions):
             h0, h1 = both_sides(widths, axis)
             with np.errstate(divide="ignore"):
                 # Equal neighbours keep their value exactly, as they do on a rank where k is constant.
-                on_faces.append(np.where(k0 == k1, k0, (h0 + h1) / (h0 / k0 + h1 / k1)))
+                mean = np.where(k0 == k1, k0, (h0 + h1) / (h0 / k0 + h1 / k1))
+            if self._solid:  # 5
+                solid_below, solid_above = self._solid.beside_faces[axis]
+                mean = np.where(solid_below, k1, np.where(solid_above, k0, mean))
+            on_faces.append(mean)
         return on_faces
 
     def _k_times_area(self, wall: WallPart, k: list[np.ndarray]) -> np.ndarray:
@@ -186,9 +247,15 @@ class Diffusion(FixedOptions):
         return k[wall.axis][wall.cells] * self._grid.area(wall.axis)
 
     def _coefficients(
-        self, context: Context, name: str, k: list[np.ndarray], s: np.ndarray, own_walls: list[WallPart]
+        self,
+        context: Context,
+        name: str,
+        k: list[np.ndarray],
+        s: np.ndarray,
+        own_walls: list[WallPart],
+        surface: Surface | None,
     ) -> tuple[Any, list[Any], list[Any]]:
-        """Steps 2 and 3: the stencil's center, lower and upper. Collective."""
+        """Steps 2, 3 and 5: the stencil's center, lower and upper. Collective."""
         layout = self.layout
         grid = self._grid
         center: Any = 1.0
@@ -201,6 +268,8 @@ class Diffusion(FixedOptions):
                     if layout.periodic[axis] and layout.shape[axis] == 1:
                         continue  # a cell exchanges nothing with itself
                     conductance = k[axis] * (grid.area(axis) / grid.gaps(axis))  # 2
+                    if self._solid:
+                        conductance = np.where(np.logical_or(*self._solid.beside_faces[axis]), 0.0, conductance)  # 5
                     to_walls = {
                         wall.side: self._k_times_area(wall, k) * wall.loss  # 3
                         for wall in own_walls
@@ -208,6 +277,9 @@ class Diffusion(FixedOptions):
                     }
                     lower[axis], diag, upper[axis] = second_difference(conductance, axis, length, to_walls)
                     center = center + diag
+                if self._solid and surface:
+                    center = np.where(self._solid.cells, 1.0, center)  # 5
+                    surface.add_losses(center, k)
                 checks.coefficient(center, "the operator", layout.local_shape, self.dtype)
         return center, lower, upper
 

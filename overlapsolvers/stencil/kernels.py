@@ -26,7 +26,7 @@ import numpy as np
 
 from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import fixed, row
-from ..jit.simd import LANES, fma, head, load, prefetch, store, total, widen
+from ..jit.simd import LANES, absolute, fma, head, load, prefetch, store, total, where_greater, widen
 
 CONSTANT, VARYING_CENTER, VARYING = range(3)
 """The forms: which coefficients change along a row. The others stay in registers.
@@ -124,7 +124,10 @@ def _relax_points(center: Any, couplings: Any, xs: Any, b: Any, omega: Any, m: i
     """
     x = xs[0]
     r = load(b, m) - product_at(center, couplings, xs, m)  # r = b - A x
-    weight = load(omega, m) / load(center, m)  # weight = omega / center
+    diagonal = load(center, m)
+    weight = load(omega, m) / diagonal  # weight = omega / center
+    zero = load(type(omega)(0), m)
+    weight = where_greater(absolute(diagonal), zero, weight, zero)  # or zero, in an empty row
     store(x, m, fma(r, weight, load(x, m)), count)  # x += weight r
     return widen(r)
 

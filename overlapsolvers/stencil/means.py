@@ -17,6 +17,8 @@ from ..runtime.engine import Engine
 from .coefficients import Coefficients
 
 _SAMPLES = 8000  # points
+_HELD = 1e-3
+"""A row whose couplings are less than this share of its center is held at a value, as in a solid. It is left out."""
 
 _Points = Sequence[np.ndarray]
 """A grid of points in this rank's block: for each axis, some global indexes."""
@@ -67,6 +69,9 @@ class _Rows(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
 
+    def kept(self) -> int:
+        return int(np.count_nonzero(self.center))
+
     def total_excess(self) -> float:
         return float(np.abs(self.center).sum() - np.abs(self.lower).sum() - np.abs(self.upper).sum())
 
@@ -81,7 +86,7 @@ def find_means(engine: Engine, partition: Partition, coefficients: Coefficients)
     scale = 1 / diagonal if diagonal else 0.0
 
     def wall_excess(wall_points: float, excess_on_wall: float) -> float:
-        if not wall_points:
+        if not (wall_points and count):
             return 0.0
         return (excess_on_wall / wall_points * count - excess) * scale
 
@@ -104,11 +109,11 @@ def find_means(engine: Engine, partition: Partition, coefficients: Coefficients)
                 ),
             )
         )
-    return Means(excess * scale, axes)
+    return Means(excess * scale if count else 1.0, axes)
 
 
 def _rows_at(partition: Partition, coefficients: Coefficients, points: _Points) -> _Rows:
-    """The coefficients at some points, in double precision. Couplings through a wall are zero."""
+    """The coefficients at some points, in double precision. Couplings through a wall are zero, as are held rows."""
     local = [indexes - start for indexes, (start, _) in zip(points, partition.box, strict=True)]
     values = coefficients.at(local).astype(float, copy=False)
     rows = _Rows(values[0], values[1::2], values[2::2])
@@ -116,6 +121,7 @@ def _rows_at(partition: Partition, coefficients: Coefficients, points: _Points) 
         if not partition.periodic[axis]:
             rows.lower[axis].swapaxes(axis, 0)[indexes == 0] = 0.0
             rows.upper[axis].swapaxes(axis, 0)[indexes == partition.shape[axis] - 1] = 0.0
+    values *= np.abs(values[1:]).sum(axis=0) >= _HELD * np.abs(rows.center)
     return rows
 
 
@@ -139,7 +145,7 @@ def _sample(partition: Partition, coefficients: Coefficients) -> list[float]:
         return _rows_at(partition, coefficients, [*inside[:axis], indexes, *inside[axis + 1 :]])
 
     rows = _rows_at(partition, coefficients, inside)
-    sums = [rows.center.size, np.abs(rows.center).sum(), rows.total_excess()]
+    sums = [rows.kept(), np.abs(rows.center).sum(), rows.total_excess()]
     for axis, own in enumerate(partition.slices):
         low, high = rows.lower[axis], rows.upper[axis]
         coupling = (np.abs(low).sum() + np.abs(high).sum()) / 2
@@ -156,6 +162,6 @@ def _sample(partition: Partition, coefficients: Coefficients) -> list[float]:
         for end, wall in enumerate((0, partition.shape[axis] - 1)):
             if own.start <= wall < own.stop:
                 on_wall = rows_with(axis, np.array([wall]))
-                on_walls[2 * end : 2 * end + 2] = on_wall.center.size, on_wall.total_excess()
+                on_walls[2 * end : 2 * end + 2] = on_wall.kept(), on_wall.total_excess()
         sums += _AxisSums(coupling, drift, imaginary, *on_walls)
     return sums

@@ -16,6 +16,8 @@ from collections.abc import Callable
 
 from .means import MeanCouplings, Means
 
+_MOST_GROWTH = 100
+
 
 def _optimal(mu: float, imaginary: float = 0.0) -> float:
     """Young's omega, for Jacobi eigenvalues within an ellipse whose real and imaginary half-axes are given."""
@@ -84,13 +86,22 @@ def transient_length(omega: float) -> int:
     return 8 + math.ceil(5 / (2 - omega))
 
 
+def _lowered(omega: float) -> float:
+    """The next omega to try: three times as far from 2, but at most halfway to 1; then 1; and then less."""
+    if omega > 1.25:
+        return max(2 - 3 * (2 - omega), 1 + (omega - 1) / 2)
+    return 1.0 if omega > 1 else 0.85 * omega
+
+
 class OmegaTuner:
     """Step 2: raises omega while convergence is slower than it should be, and lowers it if there is none.
 
-    If ``fixed``, omega is the caller's, and is left alone.
+    If ``fixed``, omega is the caller's, and is left alone. A ``symmetric`` definite operator converges with any omega.
+    For another, only an omega of 1 or less is safe, even if it is diagonally dominant. The means can hide that, as a
+    vortex has no mean flow. So omega is lowered as soon as the residual has grown much.
     """
 
-    def __init__(self, omega: float, means: Means, *, fixed: bool) -> None:
+    def __init__(self, omega: float, means: Means, *, fixed: bool, symmetric: bool) -> None:
         self.omega = omega
         self.fixed = fixed
         # A flow holds the residual up until it has swept the error out, which says nothing of omega.
@@ -99,11 +110,15 @@ class OmegaTuner:
         self._norms: list[float] = []
         """One for each iteration since omega last changed."""
         self._growing_windows = 0
+        self._symmetric = symmetric
+        self._least_norm = math.inf
+        """Since omega was last lowered."""
 
     def lower_to(self, omega: float) -> None:
         """Take a smaller omega, and never raise it again."""
         self.omega = omega
         self._may_rise = False
+        self._least_norm = math.inf
         self._norms = []
 
     def observe(self, norm: float, is_round_off: Callable[[float], bool]) -> None:
@@ -113,6 +128,10 @@ class OmegaTuner:
         norms = self._norms
         omega = self.omega
         norms.append(norm)
+        self._least_norm = min(self._least_norm, norm)
+        if not self._symmetric and omega > 1 and norm > _MOST_GROWTH * self._least_norm and not is_round_off(norm):
+            self.lower_to(_lowered(omega))
+            return
         window = transient_length(omega) // 3
         if len(norms) < 3 * window or len(norms) % window:  # wait out the transient, then look once in each window
             return
@@ -122,7 +141,7 @@ class OmegaTuner:
         rate = (norm / earlier) ** (1 / window)  # for one iteration. At the best omega it is omega - 1.
         self._growing_windows = self._growing_windows + 1 if rate > 1 else 0
         if self._growing_windows >= 2 and omega > 0.3 and not is_round_off(norm):
-            self.lower_to(min(0.85 * omega, 1 + 0.5 * abs(omega - 1)))  # complex eigenvalues, from a flow
+            self.lower_to(_lowered(omega))  # complex eigenvalues, from a flow
             self._growing_windows = 0
         elif self._may_rise and omega >= 1 and (omega - 1) ** 0.7 < rate < 1 and not is_round_off(norm):
             mu = (rate + omega - 1) / (omega * math.sqrt(rate))  # from (rate + omega - 1)^2 = rate omega^2 mu^2

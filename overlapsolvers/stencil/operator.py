@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +13,9 @@ from ..layout import arrays
 from ..layout.ghosts import open_sides
 from ..layout.neighbours import with_neighbours
 from ..layout.partition import Partition
-from ..linalg.operator import symmetry_tolerance
+from ..linalg.operator import UNEVEN
 from ..linalg.product import Product
+from ..linalg.scipy_forms import Entries, global_indexes
 from ..linalg.space import Vector
 from ..runtime.context import Context
 from ..runtime.engine import Engine
@@ -23,6 +25,7 @@ from .checkerboard import BLACK, RED, Checkerboard
 from .coefficients import Coefficients
 from .means import Means, find_means
 from .properties import find_properties
+from .regions import without_walls
 
 
 class StencilOperator:
@@ -32,7 +35,7 @@ class StencilOperator:
     """
 
     calls_user_code = False
-    if_not_symmetric = "use Multigrid or SOR"
+    if_not_symmetric = "use Multigrid, GMRES or BiCGStab"
     space: Any
 
     def __init__(self, engine: Engine, partition: Partition, dtype: np.dtype) -> None:
@@ -46,12 +49,20 @@ class StencilOperator:
         """Replace all the coefficients, and find their `Properties`. Collective."""
         self.coefficients.store(center, lower, upper)
         self.properties = find_properties(self.engine, self.partition, center, lower, upper)
-        self.singular = self.properties.singular
+        self.connectivity = self.properties.connectivity
         self.least_diagonal: float | None = self.properties.least_diagonal
         self.version += 1
         self.known_to_be_symmetric = False
         """Whoever has made these coefficients may set it, which spares the solvers a look at them."""
+        self.columns_sum_to_zero = False
+        """Likewise, if they are the transpose of an operator that has a sealed region."""
         self._means: Means | None = None
+        self._symmetric_within: dict[float, bool] = {}
+
+    @property
+    def is_one_sealed_region(self) -> bool:
+        """Whether all its rows sum to zero, and hang together. Not collective."""
+        return self.connectivity.sealed is not None and self.connectivity.sealed.whole
 
     def means(self) -> Means:
         """The mean coefficients. Collective."""
@@ -84,36 +95,70 @@ class StencilOperator:
         kernel_axis = 2 if axis == self.partition.ndim - 1 else axis  # for the kernels, the last axis is always x
         return self.coefficients.load(1 + 2 * kernel_axis, 2 + 2 * kernel_axis)
 
-    def is_symmetric(self) -> bool:
-        """Whether the two couplings across every face are equal, to within rounding. Collective."""
-        return self._is_symmetric(symmetry_tolerance(self.space.dtype))
+    def row_sizes(self) -> np.ndarray | None:
+        """``|center|``, with the largest of those in the rows that are set aside. Not collective."""
+        diagonal, uncoupled = self.properties.diagonal, self.connectivity.uncoupled
+        smallest = max(diagonal.least, -diagonal.greatest)  # which is negative if the signs differ
+        if diagonal.zero_at is not None or diagonal.largest <= UNEVEN * smallest:
+            return None
+        sizes = np.abs(self.diagonal())
+        return sizes if uncoupled is None else np.where(uncoupled, diagonal.largest, sizes)
 
-    def transposed(self) -> StencilOperator | None:
-        """The transpose, in double precision, or None if that is this operator. Collective.
+    def entries(self) -> Entries:
+        """Those of this rank's rows. Not collective."""
+        partition = self.partition
+        own = global_indexes(partition)
+        coefficients, columns = [self.diagonal()], [own]
+        for axis, (indexes, length) in enumerate(zip(partition.indices(), partition.shape, strict=True)):
+            stride = math.prod(partition.shape[axis + 1 :])
+            for end, coupling in enumerate(self.couplings(axis)):
+                coefficients.append(without_walls(partition, coupling, axis, end))
+                neighbours = (indexes + 2 * end - 1) % max(length, 1)
+                columns.append(own + stride * (neighbours - indexes))
+        values = np.stack([np.broadcast_to(each, own.shape).ravel() for each in coefficients])
+        present = values != 0
+        return Entries(present.nonzero()[1], np.reshape(columns, values.shape)[present], values[present])
+
+    def transposed(self, context: Context) -> StencilOperator:
+        """The transpose, in double precision. Collective.
 
         Along each axis, its ``lower[i]`` is this operator's ``upper[i - 1]``, and its ``upper[i]`` is ``lower[i + 1]``.
         """
-        if self._is_symmetric(4 * float(np.finfo(self.space.dtype).eps)):
-            return None
         lower, upper = [], []
+        row_sums: Any = 0.0
         for axis, length in enumerate(self.partition.local_shape):
-            low, high = (with_neighbours(self.engine, self.partition, own, axis) for own in self.couplings(axis))
-            lower.append(arrays.window(high, axis, 0, length).astype(float))
-            upper.append(arrays.window(low, axis, 2, length + 2).astype(float))
+            own = [coupling.astype(float) for coupling in self.couplings(axis)]
+            low, high = (with_neighbours(self.engine, self.partition, coupling, axis) for coupling in own)
+            lower.append(arrays.window(high, axis, 0, length))
+            upper.append(arrays.window(low, axis, 2, length + 2))
+            row_sums = row_sums + sum(without_walls(self.partition, c, axis, end) for end, c in enumerate(own))
+        center = self.diagonal().astype(float)
+        sealed = self.connectivity.sealed
+        if sealed:  # there the rows sum to zero only in their own precision
+            center = np.where(sealed.inside(), -row_sums, center)
         transpose = StencilOperator(self.engine, self.partition, np.dtype(float))
-        transpose.store(self.diagonal().astype(float), lower, upper)
+        transpose.store(center, lower, upper)
+        transpose.columns_sum_to_zero = sealed is not None
         return transpose
 
     def check_diagonal(self, solver: str) -> None:
         """Raise if relaxation would divide by zero. It does not communicate, but every rank must call it."""
-        zero = self.properties.zero_diagonal
-        if zero is not None and not (self.singular and max(self.partition.shape) == 1):
-            raise Context.agreed(ValueError(f"{solver} divides by center, which is zero at point {zero}"))
+        zero = self.properties.diagonal.zero_at
+        if zero is not None:
+            raise Context.agreed(
+                ValueError(f"{solver} divides by center, which is zero at point {zero}: use GMRES(A, 'ilu')")
+            )
 
-    def _is_symmetric(self, rtol: float) -> bool:
+    def is_symmetric(self, rtol: float) -> bool:
         """Whether ``upper[i]`` is ``lower[i + 1]`` along each axis, wherever there is such a neighbour. Collective."""
         if self.known_to_be_symmetric:
             return True
+        if rtol not in self._symmetric_within:
+            self._symmetric_within[rtol] = not self.engine.sum(self._differs_from_transpose(rtol))
+        return self._symmetric_within[rtol]
+
+    def _differs_from_transpose(self, rtol: float) -> bool:
+        """In this rank's rows. Collective."""
         partition = self.partition
         differs = False
         for axis, length in enumerate(partition.local_shape):
@@ -126,4 +171,4 @@ class StencilOperator:
                 downward = arrays.window(padded_lower, axis, 2, coupled + 2)
                 if not ((upward == downward).all() or np.allclose(upward, downward, rtol=rtol, atol=0)):
                     differs = True
-        return not self.engine.reduce([differs])[0]
+        return differs

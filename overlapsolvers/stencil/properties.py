@@ -1,68 +1,100 @@
-"""What every solver must know of a stencil: whether it is singular, and the range of its diagonal."""
+"""What every solver must know of a stencil: how its rows hang together, and the range of its diagonal."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..layout import arrays
 from ..layout.partition import Partition
+from ..linalg.connectivity import Connectivity, in_one_piece
 from ..runtime.engine import Engine
 from ..runtime.mpi import MPI
+from .regions import at_wall, connectivity_of, may_have_obstacles
 
 _SLAB = 2**18  # points whose row sums are held at once
 
 
 @dataclass(frozen=True)
-class Properties:
-    """What `find_properties` finds out about a whole operator. It is the same on every rank."""
+class Diagonal:
+    """The range of ``center`` over some of a whole operator's rows. It is the same on every rank."""
 
-    singular: bool
-    """Whether every row sums to zero."""
-    zero_diagonal: tuple[int, ...] | None
-    """The global index of a point whose ``center`` is zero."""
-    largest_diagonal: float
-    """The largest ``|center|``."""
+    least: float
+    greatest: float
+    zero_at: tuple[int, ...] | None
+    """The global index of a point where it is zero."""
+
+    @property
+    def largest(self) -> float:
+        """The largest ``|center|``."""
+        return max(self.greatest, -self.least, 0.0)
+
+
+@dataclass(frozen=True)
+class Properties:
+    """What `find_properties` finds out about a whole operator."""
+
+    connectivity: Connectivity
+    diagonal: Diagonal
+    """Of the rows that are not set aside."""
     least_diagonal: float
-    """The least ``center``, with its sign."""
+    """Of the rows that are not empty."""
 
 
 def find_properties(
     engine: Engine, partition: Partition, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]
 ) -> Properties:
     """Examine a stencil's coefficients. Collective."""
-    # A rank without points gives values that change no maximum.
-    regular = False
-    zero_at = -1
-    largest = 0.0
-    minus_least = -math.inf
+    regular = obstacles = False
     if all(partition.local_shape):
-        regular = not _rows_sum_to_zero(partition, center, lower, upper)
-        minus_least = -float(center.min())
-        largest = max(float(center.max()), minus_least)
-        if minus_least >= 0 and not center.all():
-            zero_at = _first_zero(partition, center)
-    regular, zero_at, largest, minus_least = engine.reduce([regular, zero_at, largest, minus_least], MPI.MAX).tolist()
-    zero_diagonal = None
-    if zero_at >= 0:
-        zero_diagonal = tuple(int(index) for index in np.unravel_index(int(zero_at), partition.shape))
-    return Properties(not regular and all(partition.shape), zero_diagonal, largest, -minus_least)
+        regular = not all(flags.all() for _, flags in _rows_that_sum_to_zero(partition, center, lower, upper))
+        obstacles = may_have_obstacles(partition, lower)
+    regular, obstacles, *extremes = engine.reduce([regular, obstacles, *_extremes(partition, center)], MPI.MAX).tolist()
+    diagonal = _diagonal(partition, *extremes)
+    if not obstacles:
+        sealed = not regular and all(partition.shape)
+        return Properties(in_one_piece(engine, partition, sealed=sealed), diagonal, diagonal.least)
+
+    sums_to_zero = np.empty(partition.local_shape, bool)
+    if sums_to_zero.size:
+        for planes, flags in _rows_that_sum_to_zero(partition, center, lower, upper):
+            sums_to_zero[planes] = flags
+    connectivity = connectivity_of(engine, partition, center, (lower, upper), sums_to_zero)
+
+    def without(rows: np.ndarray | None) -> Diagonal:
+        if rows is None:
+            return diagonal
+        return _diagonal(partition, *engine.reduce(_extremes(partition, center, ~rows), MPI.MAX).tolist())
+
+    return Properties(connectivity, without(connectivity.uncoupled), without(connectivity.empty).least)
 
 
-def _first_zero(partition: Partition, center: np.ndarray) -> int:
-    """The flat global index of this block's first point whose ``center`` is zero."""
-    local = np.unravel_index(np.argmax(center == 0), center.shape)
-    index = tuple(own.start + n for own, n in zip(partition.slices, local, strict=True))
-    return int(np.ravel_multi_index(index, partition.shape))
+def _extremes(partition: Partition, center: np.ndarray, where: np.ndarray | None = None) -> list[float]:
+    """This rank's part of a `Diagonal`, as three numbers of which the ranks take the maximum."""
+    values = center if where is None else np.broadcast_to(center, where.shape)[where]
+    if not (all(partition.local_shape) and values.size):
+        return [-math.inf, -math.inf, -1]
+    least, greatest, zero_at = float(values.min()), float(values.max()), -1
+    if least <= 0 <= greatest and not values.all():
+        zeros = center == 0 if where is None else (center == 0) & where
+        local = np.unravel_index(np.argmax(zeros), zeros.shape)
+        index = tuple(own.start + n for own, n in zip(partition.slices, local, strict=True))
+        zero_at = int(np.ravel_multi_index(index, partition.shape))
+    return [-least, greatest, zero_at]
 
 
-def _rows_sum_to_zero(
+def _diagonal(partition: Partition, minus_least: float, greatest: float, zero_at: float) -> Diagonal:
+    point = tuple(map(int, np.unravel_index(int(zero_at), partition.shape))) if zero_at >= 0 else None
+    return Diagonal(-minus_least, greatest, point)
+
+
+def _rows_that_sum_to_zero(
     partition: Partition, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]
-) -> bool:
-    """Whether all this rank's rows sum to zero, to within rounding. It goes by slabs, which bounds the memory."""
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Some planes of this rank's block, and which of their rows do so to within rounding. Slabs bound the memory."""
     planes, *layer = partition.local_shape
     step = max(_SLAB // math.prod(layer), 1)
     eps = np.finfo(center.dtype).eps
@@ -70,18 +102,14 @@ def _rows_sum_to_zero(
     if len(slabs) > 1:  # the last layer first: a wall there shows at once that a row does not
         slabs.insert(0, (planes - 1, planes))
     for start, stop in slabs:
-        first_plane = partition.box[0][0]
-        slab = (first_plane + start, first_plane + stop), *partition.box[1:]
+        lengths = stop - start, *layer
+        reaches_end = start == 0, stop == planes
         couplings: np.ndarray | float = 0.0
         for end, coefficients in enumerate((lower, upper)):
             for axis, coefficient in enumerate(coefficients):
                 values = arrays.window(coefficient, 0, start, stop)
-                at_wall = slab[axis][end] == (0, partition.shape[axis])[end] and not partition.periodic[axis]
-                if at_wall:  # a coupling through it does not count
-                    length = slab[axis][1] - slab[axis][0]
-                    values = arrays.with_zero_layer(values.copy(), axis, length, layer=-end)
+                if at_wall(partition, axis, end) and (axis or reaches_end[end]):  # a coupling through it does not count
+                    values = arrays.with_zero_layer(values.copy(), axis, lengths[axis], layer=-end)
                 couplings = np.add(couplings, values, dtype=float)
         diagonal = arrays.window(center, 0, start, stop).astype(float, copy=False)
-        if (np.abs(diagonal + couplings) > 4 * eps * np.abs(diagonal)).any():
-            return False
-    return True
+        yield slice(start, stop), np.abs(diagonal + couplings) <= 4 * eps * np.abs(diagonal)

@@ -22,8 +22,9 @@ import numpy as np
 
 from .. import checks
 from ..jit.calls import Scalar
+from ..linalg.matrix import operator_of
 from ..linalg.method import Method
-from ..linalg.operator import operator_of
+from ..linalg.operator import symmetry_tolerance
 from ..linalg.solver import Solver
 from ..linalg.space import sum_of_squares
 from ..linalg.stopping import Reason, StoppingTest
@@ -69,7 +70,7 @@ class SOR(Solver):
     """
 
     _NAME = "SOR"
-    _IF_DIVERGED = "lower omega, and check that A is definite or diagonally dominant"
+    _IF_UNSUITED = "SOR needs an operator that is definite or diagonally dominant: lower omega, or use GMRES"
 
     def __init__(self, A: Stencil, omega: float | None = None, *, incompatible: str = "raise") -> None:
         self.A = checked_stencil(A)
@@ -96,6 +97,7 @@ class RedBlackSOR(Method):
     """
 
     A: StencilOperator
+    _symmetric: bool
 
     def __init__(self, A: StencilOperator, omega: float | None = None) -> None:
         self.A = A
@@ -109,7 +111,9 @@ class RedBlackSOR(Method):
         """Take steps 1 to 6 until the test stops them. Return why, and the true relative residual. Collective."""
         engine = self.A.engine
         sweeps = self.sweeps
-        tuner = OmegaTuner(self._first_omega, self.A.means(), fixed=self._given_omega is not None)
+        tuner = OmegaTuner(
+            self._first_omega, self.A.means(), fixed=self._given_omega is not None, symmetric=self._symmetric
+        )
 
         def true_residual() -> float:
             return test.relative(sweeps.residual())
@@ -149,8 +153,11 @@ class RedBlackSOR(Method):
     def refresh(self, context: Context) -> None:
         """Check the diagonal, and choose the first omega, for the present coefficients. Collective."""
         self.A.check_diagonal("SOR")
-        self._first_omega = self._given_omega or first_omega(self.A.means(), singular=self.A.singular)
+        self._first_omega = self._given_omega or first_omega(
+            self.A.means(), singular=self.A.connectivity.sealed is not None
+        )
         self.omega = self._first_omega
+        self._symmetric = self._given_omega is None and self.A.is_symmetric(symmetry_tolerance(self.A.space.dtype))
 
     def restart(self) -> float:
         """Fill the ghosts of x, and return this rank's sum of the squares of ``b - A x``. Collective."""
@@ -163,14 +170,22 @@ class RedBlackSOR(Method):
         squares = self.A.space.copy_in(b, self.b.stored)  # which hides their exchange
         return squares, self.sweeps.finish_ghosts()
 
-    def for_transpose(self) -> Method | None:
-        """SOR on the transposed operator, or None if the operator is symmetric. Collective."""
-        transposed = self.A.transposed()
-        return None if transposed is None else RedBlackSOR(transposed)
+    def for_transpose(self, context: Context) -> Method:
+        """SOR on the transposed operator. Collective."""
+        return RedBlackSOR(self.A.transposed(context))
+
+    def lowers_energy(self) -> bool:
+        """It does for any omega between 0 and 2, if the operator is symmetric. Collective."""
+        return self.is_for_symmetric_operator()
 
     def _round_off(self, norm_of_b: float) -> float:
         """The norm of the residual that rounding x and b accounts for. Collective."""
-        # The sweeps keep x's ghosts filled, so this sum must leave them out itself.
-        squares = sum_of_squares(self.x.flat) - sum(map(sum_of_squares, self.A.space.ghosts(self.x.stored)))
-        norm_of_x = math.sqrt(abs(self.A.engine.reduce([squares])[0]))
-        return float(np.finfo(self.A.space.dtype).eps) * (self.A.properties.largest_diagonal * norm_of_x + norm_of_b)
+        A = self.A
+        sizes = A.row_sizes()
+        if sizes is None:
+            # The sweeps keep x's ghosts filled, so this sum must leave them out itself.
+            squares = sum_of_squares(self.x.flat) - sum(map(sum_of_squares, A.space.ghosts(self.x.stored)))
+            terms = A.properties.diagonal.largest * math.sqrt(abs(A.engine.sum(squares)))
+        else:
+            terms = math.sqrt(A.engine.sum(sum_of_squares(sizes * A.space.copy_out(self.x.stored))))
+        return float(np.finfo(A.space.dtype).eps) * (terms + norm_of_b)

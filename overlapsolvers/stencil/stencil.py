@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import checks
 from ..layout.layout import Layout, checked_layout, partition_of
 from ..layout.precision import working_dtype
-from ..linalg.operator import Matrix
+from ..linalg.matrix import Matrix
 from ..runtime.context import Context
 from ..runtime.runtime import context_of
 from .operator import StencilOperator
@@ -69,6 +69,14 @@ class Stencil(Matrix):
             with context.checking("Stencil.update"):
                 given = self._by_name(center, lower, upper)
             self._store(context, "Stencil.update", given)
+
+    def diagonal(self) -> np.ndarray:
+        """This rank's block of the diagonal, as a new array. Not collective."""
+        diagonal = super().diagonal()
+        for axis, (length, periodic) in enumerate(zip(self.layout.shape, self.layout.periodic, strict=True)):
+            if periodic and length == 1:  # a point is then its own neighbour
+                diagonal += sum(self._operator.couplings(axis))
+        return diagonal
 
     def _by_name(self, center: Any, lower: Any, upper: Any) -> dict[str, Any]:
         """Each coefficient under the name that error messages give it: ``center``, ``lower[0]``, ..."""

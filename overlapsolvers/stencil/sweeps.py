@@ -132,6 +132,11 @@ class Sweeps:
             stages = self._plain_stages[::-1] if backward else self._plain_stages
             self._half_sweeps(routine, stages * count)
 
+    def fill_ghosts(self, routine: Routine) -> None:
+        """Write down filling the ghosts of an x that has been set from outside."""
+        for exchange in self._exchanges:
+            routine.move(exchange)
+
     def start_ghosts(self) -> None:
         """Start filling the ghosts of an x that has been set from outside. Collective."""
         for exchange in self._exchanges:

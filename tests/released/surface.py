@@ -83,6 +83,7 @@ def examples():
         ovs.SOR(A),
         ovs.Multigrid(A),
         ovs.CG(A),
+        *(getattr(ovs, name)(A) for name in ("GMRES", "BiCGStab") if hasattr(ovs, name)),  # 0.1.0 has neither
         ovs.FFT(line, effort="estimate"),
         ovs.Tridiagonal(layout, -1, 3, -1),
         ovs.FourierPoisson(layout, effort="estimate"),

@@ -1,0 +1,183 @@
+"""Arnoldi's process: GMRES's orthonormal basis Q, and the columns of H in ``A Z = Q H``.
+
+A new vector w is orthogonalised by classical Gram-Schmidt, in two passes over the basis, with one reduction each:
+
+1. Find w's dot products with the basis.
+2. Subtract those parts of it. While the basis is in cache, find the dot products of what is left.
+
+Round-off leaves a little of the basis in w, and step 2 has measured how much. A third pass could take that out, and a
+fourth scale w. Instead the stored vectors U stay as they are, and a small triangular matrix S says what would have
+been done: ``Q = U S``. That is as accurate as Gram-Schmidt taken twice.
+
+Reading the basis is most of an iteration's time. So where M is diagonal, the iterations go in pairs that share their
+two passes: ``w1 = A M q`` and ``w2 = A M w1`` span the same space as two steps do. If w2 adds too little to w1 to be
+accurate, it is dropped, and the rest of the solve takes single steps.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..jit.calls import PerItem, Variable
+from ..linalg.operator import Operator
+from ..linalg.preconditioner import Preconditioner, ones
+from ..linalg.space import Stack, Vector, flat_work
+from ..runtime.work import Work
+from . import arnoldi_kernels as kernels
+
+_MOSTLY_OLD = 1e-2  # if less than this share of a stored vector's square is new, it is only round-off
+
+
+class Arnoldi:
+    """For cycles of up to ``length`` iterations on a method's vectors r and x. Its methods are collective.
+
+    Between `start` and the end of a cycle, it uses r as scratch.
+    """
+
+    def __init__(self, A: Operator, M: Preconditioner, length: int, r: Vector, x: Vector) -> None:
+        space = A.space
+        self._A, self._M, self._engine = A, M, space.engine
+        self._length = length
+        self._r, self._x = r, x
+        self._U = space.stack(length + 1, untouched=True)
+        self._Z = None if M.fixed else space.stack(length, untouched=True)
+        """A fixed M needs no Z, as it can be applied once more at the end."""
+        self._used = 0
+        """How many of those vectors have been written to."""
+        self._z = r
+        if M.scales is None:
+            (self._z,) = space.vectors(1)
+            self._precondition = M.bind(r, self._z)
+        self._products: dict[int, Callable[[], float]] = {}
+        self._S = np.zeros((length + 1, length + 1))
+        self._T = np.zeros((length + 1, length))
+        """Column j says of which stored vectors ``z[j]`` was made: ``Z = M U T``."""
+
+        # The passes are bound once. These small arrays tell them what to do each time.
+        self._ones = ones(space)
+        self._scales = Variable(tuple(self._ones))
+        self._range = np.zeros(3, np.int64)
+        self._factors = np.zeros((2, length + 1))
+        self._sums = np.zeros((self._engine.most_parts, 2, length + 1))
+        self._gram_schmidt = self._pass(
+            "orthogonalise", kernels.subtract_and_dot, r, self._U, PerItem(list(self._sums))
+        )
+        self._combine_in_r = self._pass("combine", kernels.combine, r, self._U, self._scales, False)
+        self._combine_in_x = self._pass("combine", kernels.combine, x, self._Z or self._U, self._scales, True)
+        self.forget()
+
+    def _pass(self, name: str, kernel: Callable[..., None], vector: Vector, stack: Stack, *more: object) -> Work:
+        work = flat_work(name, kernel, vector.flat, stack.rows, self._range, self._factors, *more)
+        work.cost *= 4  # a typical number of vectors, counted low
+        return work
+
+    def forget(self) -> None:
+        """Begin a solve, so that its course does not depend on earlier ones. Not collective."""
+        self._in_pairs = self._M.scales is not None and not self._A.calls_user_code
+        self._growth = 0.0
+        """The norm of the last ``A M q``, by which w1 is divided so that w2 cannot overflow."""
+        self._scales.set(tuple(self._M.scales or self._ones))
+
+    def wipe(self) -> None:
+        """Zero the vectors that a failed solve may have left not finite. Not collective."""
+        for stack in (self._U, self._Z):
+            if stack:
+                stack.rows[: self._used] = 0
+
+    def start(self) -> float:
+        """Begin a cycle, with r for the first vector. Return its norm."""
+        self._used = max(self._used, 1)
+        norm = math.sqrt(self._engine.sum(self._A.space.axpby(self._U.vectors[0], 1.0, self._r, 0.0, self._r)))
+        self._S[0, 0] = 1 / norm if norm else 0.0
+        self._T[...] = 0
+        return norm
+
+    def columns(self) -> Iterator[list[float]]:
+        """Yield the columns of H, until the cycle is full or no new direction is left."""
+        S, T = self._S, self._T
+        known = count = 1  # vectors in the basis; and in its last step
+        while known <= self._length:
+            # The newest q is made of the last step's vectors, but for round-off.
+            T[known - count : known, known - 1] = S[known - count : known, known - 1]
+            self._multiply(known - count, T[known - count : known, known - 1], into=known)
+            count = 2 if self._in_pairs and self._growth and known < self._length else 1
+            if count == 2:
+                T[known, known] = 1 / self._growth
+                self._multiply(known, T[known : known + 1, known], into=known + 1)
+
+            coordinates = self._dot_products(known, count, None)[:, :known] @ S[:known, :known]  # 1
+            parts = coordinates @ S[:known, :known].T
+            left_over = self._dot_products(known, count, parts)  # 2
+            if count == 2:  # z was made from w1 as it was before step 2
+                T[:known, known] = T[known, known] * parts[0]
+
+            column = self._add_to_basis(known, coordinates[0], left_over[0])
+            self._growth = math.hypot(*column)
+            has_ended = not column[-1] > 0
+            yield column
+            if has_ended:
+                return
+            if count == 2:
+                column = self._add_to_basis(known + 1, coordinates[1], left_over[1])
+                if column[-1] > np.finfo(self._A.space.dtype).eps ** 0.25 * math.hypot(*column):
+                    yield column
+                else:
+                    self._in_pairs, count = False, 1
+                    T[:, known] = 0
+            known += count
+
+    def add_to_x(self, y: np.ndarray) -> None:
+        """``x += Z y``."""
+        if self._Z:
+            self._combine(self._combine_in_x, 0, y)
+            return
+        factors = self._T[: len(y), : len(y)] @ y
+        if self._M.scales:
+            self._combine(self._combine_in_x, 0, factors)
+        else:
+            self._combine(self._combine_in_r, 0, factors)
+            self._precondition()
+            self._A.space.axpby(self._x, 1.0, self._x, 1.0, self._z)
+
+    def _multiply(self, first: int, factors: np.ndarray, *, into: int) -> None:
+        """``z = M (the stored vectors from first on, times the factors)``, and ``U[into] = A z``."""
+        self._used = max(self._used, into + 1)
+        self._combine(self._combine_in_r, first, factors)  # which applies a diagonal M too
+        if self._M.scales is None:
+            self._precondition()
+        if self._Z:
+            self._A.space.copy(self._z, self._Z.vectors[into - 1])
+        if into not in self._products:
+            self._products[into] = self._A.bind(self._z, self._U.vectors[into])
+        self._products[into]()
+
+    def _combine(self, work: Work, first: int, factors: np.ndarray) -> None:
+        self._range[:2] = first, first + len(factors)
+        self._factors[0, first : first + len(factors)] = factors
+        self._engine.compute(work)
+
+    def _dot_products(self, known: int, count: int, parts: np.ndarray | None) -> np.ndarray:
+        """Subtract any ``parts`` from the ``count`` new vectors. Return a row of each one's dot products with all."""
+        self._range[:] = known, known + count - 1, parts is not None
+        if parts is not None:
+            self._factors[:, :known] = parts
+        self._sums[...] = 0
+        self._engine.compute(self._gram_schmidt)
+        return self._engine.reduce(self._sums[:, :count, : known + count].sum(axis=0))
+
+    def _add_to_basis(self, n: int, coordinates: np.ndarray, dot_products: np.ndarray) -> list[float]:
+        """Find column n of S, from ``U[n]``'s dot products. Return the column of H, given step 1's coordinates."""
+        S = self._S
+        with np.errstate(all="ignore"):  # what is not finite shows in the column
+            along_q = dot_products[:n] @ S[:n, :n]
+            square = dot_products[n] - along_q @ along_q  # of what is new, by Pythagoras
+            is_round_off = n == len(coordinates) and square <= _MOSTLY_OLD * dot_products[n]
+            length = 0.0 if is_round_off or square <= 0 else math.sqrt(square)
+            if length:
+                S[:n, n] = S[:n, :n] @ along_q / -length
+                S[n, n] = 1 / length
+            along_q[: len(coordinates)] += coordinates
+        return [*along_q.tolist(), length]

@@ -1,0 +1,196 @@
+"""BiCGStab (van der Vorst 1992), preconditioned on the right.
+
+From ``p = r``, a fixed *shadow* residual ``f = r``, and ``rho = f . r``, repeat:
+
+1. ``v = A M p``
+2. ``alpha = rho / (f . v)``, and ``s = r - alpha v``
+3. ``t = A M s``
+4. ``omega = (t . s) / (t . t)``, which minimises the next residual. The next rho is ``f . s - omega f . t``.
+5. ``x = x + alpha M p + omega M s``, and ``r = s - omega t``
+6. ``p = r + beta (p - omega v)``, where ``beta = (the next rho / rho) (alpha / omega)``
+
+Each product hides its exchange. The speed is set by the bytes that move, so s is kept in r's place, and steps 5 and 6
+are one pass. If M is diagonal, only ``M r``, ``M s`` and ``M p`` are stored, as the products need those; a pass that
+needs r or s divides by M.
+
+The method *breaks down* where it would divide by zero. It then starts again from the true residual, with a new shadow.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..jit.calls import Scalar
+from ..layout.layout import Layout
+from ..linalg.function import Function
+from ..linalg.kernels import dot, scale
+from ..linalg.matrix import Matrix, layout_for
+from ..linalg.method import KrylovMethod, Method
+from ..linalg.operator import Operator
+from ..linalg.preconditioner import Preconditioner, ones
+from ..linalg.space import VectorSpace, flat_work
+from ..linalg.stopping import StoppingTest
+from ..runtime.context import Context
+from ..runtime.routine import Routine
+from ..runtime.runtime import context_of
+from . import bicgstab_kernels as kernels
+from .gmres import on_transpose
+from .solver import KrylovSolver
+
+_MOST_BREAKDOWNS = 5  # with no new least residual between them
+
+
+class BiCGStab(KrylovSolver):
+    """BiCGStab, for a regular operator that need not be symmetric. Collective, as is `solve`.
+
+    An iteration has two products. It needs few vectors, and is often quicker than `GMRES`. But its residual rises and
+    falls on the way, and it fails on some operators that GMRES solves, such as those with strong central convection.
+
+    Parameters
+    ----------
+    A : Stencil, SparseMatrix or function
+        As for `CG`.
+    preconditioner : {"jacobi", "multigrid", "ilu", None}, Multigrid, LinearOperator or function
+        As for `CG`, but it need not be symmetric.
+    layout, dtype, incompatible
+        As for `CG`.
+
+    Attributes
+    ----------
+    A, layout
+
+    References
+    ----------
+    Van der Vorst, SIAM Journal on Scientific and Statistical Computing 13(2), 631-644, 1992.
+
+    Examples
+    --------
+    >>> from overlapsolvers import Stencil
+    >>> A = Stencil(Layout(3), center=3.0, lower=-2.0, upper=-1.0)
+    >>> BiCGStab(A).solve([1, 1, 5]).x.round(6)
+    array([1., 2., 3.])
+    """
+
+    _NAME = "BiCGStab"
+    _IF_UNSUITED = "Try GMRES, which cannot break down, or a stronger preconditioner, such as 'ilu' or 'multigrid'"
+
+    def __init__(
+        self,
+        A: Matrix | Function,
+        preconditioner: Any = "jacobi",
+        *,
+        layout: Layout | None = None,
+        dtype: DTypeLike | None = None,
+        incompatible: str = "raise",
+    ) -> None:
+        own = layout_for(A, layout)
+        with context_of(own.runtime) as context:
+            with context.checking("BiCGStab") as same:
+                super().__init__(own, incompatible)
+                operator, M = self._converted(context, same, A, preconditioner, layout, dtype)
+                same["incompatible"] = incompatible
+            self._adopt(context, StabilisedBiCG(operator, M))
+
+
+class StabilisedBiCG(KrylovMethod):
+    """Three reductions a step. It ends by itself when it keeps breaking down."""
+
+    def __init__(self, A: Operator, M: Preconditioner) -> None:
+        self.A = A
+        self.M = M
+        self._space: VectorSpace | None = None
+        self._alpha, self._omega, self._beta = Scalar(), Scalar(), Scalar()
+
+    def refresh(self, context: Context) -> None:
+        self.M.refresh()
+        if self.A.space is not self._space:
+            self._p, self._v, self._t, self._shadow, *more = self._allocate(4 if self.M.scales else 6)
+            self._m_p, self._m_s = more or (self._p, self.r)
+            self._multiply_p = self.A.bind(self._m_p, self._v)
+            self._multiply_s = self.A.bind(self._m_s, self._t)
+            self._precondition = [self.M.bind(self._p, self._m_p), self.M.bind(self.r, self._m_s)] if more else []
+            self._space = self.A.space
+        self._write_routines()
+
+    def _write_routines(self) -> None:
+        """Write down what lies between two reductions, so that each such part of a step is one call."""
+        engine = self.A.space.engine
+        x, r, p, v, t, f = (each.flat for each in (self.x, self.r, self._p, self._v, self._t, self._shadow))
+        scales = self.M.scales or ones(self.A.space)
+        self._scale_r = flat_work("precondition", scale, r, r, *scales)
+
+        self._find_v = routine = Routine(engine, sums=1)
+        """Step 1. It returns ``f . v``."""
+        for precondition in self._precondition[:1]:
+            routine.call(precondition)
+        routine.call(self._multiply_p, counts=False)
+        routine.compute(flat_work("dot", dot, f, v))
+        routine.sum_over_ranks()
+
+        self._find_t = routine = Routine(engine, sums=5)
+        """Steps 2 and 3. It returns ``t . s``, ``t . t``, ``s . s``, ``f . s`` and ``f . t``."""
+        routine.compute(flat_work("half step", kernels.half_step, r, v, *scales, self._alpha))
+        for precondition in self._precondition[1:]:
+            routine.call(precondition)
+        routine.call(self._multiply_s, counts=False)
+        routine.compute(flat_work("dot", kernels.five_sums, r, t, f, *scales))
+        routine.sum_over_ranks()
+
+        self._update = routine = Routine(engine, sums=1)
+        """Steps 5 and 6. It returns ``r . r``."""
+        others = r, p, v, t, self._m_p.flat, self._m_s.flat
+        routine.compute(flat_work("update", kernels.update, x, others, *scales, self._alpha, self._omega, self._beta))
+        routine.sum_over_ranks()
+
+    def steps(self, test: StoppingTest) -> Iterator[float]:
+        space = self.A.space
+        least, breakdowns = math.inf, 0
+        while breakdowns < _MOST_BREAKDOWNS:
+            space.copy(self.r, self._shadow)
+            if breakdowns:  # r itself has failed as a shadow, or may have
+                noise = np.random.default_rng([space.partition.rank, breakdowns]).random(space.partition.local_shape)
+                space.copy_in((noise - 0.5).astype(space.dtype), self._shadow.stored)
+            for norm in self._recurrence():
+                yield norm
+                if norm < least:
+                    least, breakdowns = norm, 0
+            breakdowns += 1
+            if not space.engine.sum(self.restart()):
+                return
+
+    def _recurrence(self) -> Iterator[float]:
+        """Steps 1 to 6, from r and the shadow, until they break down. It yields at least once."""
+        space = self.A.space
+        alpha, omega, beta = self._alpha.value, self._omega.value, self._beta.value
+        eps = float(np.finfo(space.dtype).eps)
+        mine = [space.dot(self._shadow, self.r), space.dot(self._shadow, self._shadow), space.dot(self.r, self.r)]
+        rho, f_f, r_r = space.engine.reduce(mine).tolist()
+        first_r_r = r_r
+        space.engine.compute(self._scale_r)
+        space.copy(self.r, self._p)
+        while True:
+            (f_v,) = self._find_v.run()  # 1
+            if f_v == 0:
+                yield math.sqrt(r_r)  # it counts as a step, so that a fixed count comes to an end
+                return
+            alpha[0] = rho / f_v  # 2
+            t_s, t_t, s_s, f_s, f_t = self._find_t.run()  # 2 and 3
+            if s_s * eps**2 > first_r_r:  # f . v was only round-off, and this step would leave x no sound digit
+                yield math.sqrt(r_r)
+                return
+            omega[0] = t_s / t_t if t_t else 0.0  # 4
+            last_rho, rho = rho, f_s - omega[0] * f_t
+            has_ended = abs(t_s) <= eps * math.sqrt(t_t) * math.sqrt(s_s) or last_rho == 0
+            beta[0] = 0.0 if has_ended else (rho / last_rho) * (alpha[0] / omega[0])
+            (r_r,) = self._update.run()  # 5 and 6
+            yield math.sqrt(r_r)
+            if has_ended or abs(rho) <= eps**2 * math.sqrt(f_f) * math.sqrt(r_r):
+                return
+
+    def for_transpose(self, context: Context) -> Method | None:
+        return on_transpose(context, self.A, self.M)

@@ -1,0 +1,102 @@
+"""Why a solve has failed, and what to try. A cause is named only if there is evidence for it.
+
+1. If the caller stopped it, say so. At ``maxiter``, the last iterations tell whether more of them would help.
+   If the residual turned into a NaN from one step to the next, say that.
+2. If the residual is about what rounding leaves in ``b - A x``, it is round-off. But if that is itself a good part of
+   b, then x is so large that A must be nearly singular.
+3. Otherwise the method does not suit A. Report what is amiss with A's diagonal, and give the solver's own remedy.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .method import Method
+from .product import BlockProduct
+from .space import sum_of_squares
+from .stopping import Reason, StoppingTest
+
+_NEAR_ROUND_OFF = 300  # a residual within this factor of the attainable one is put down to it
+_NEARLY_SINGULAR = 1e-2  # an attainable residual above this leaves hardly a digit
+_GROWN = 1e3  # a residual that has grown less than this did not overflow by diverging
+_LONG_RUN = 50  # iterations, from which a rate of convergence can be told
+_HOPELESS = 20  # times the iterations so far
+
+
+def diagnose(method: Method, test: StoppingTest, reason: Reason, residual: float, *, knows_range: bool) -> str:
+    """The cause and the remedy, for the method's present x. Collective.
+
+    ``knows_range`` is false if A is singular, and b could not be checked against its range.
+    """
+    if reason is Reason.CALLBACK:  # 1
+        return "the callback asked to stop"
+    if reason is Reason.MAXITER and _is_on_its_way(method, test):
+        return "raise maxiter, or loosen rtol"
+
+    if not math.isfinite(residual) and test.estimates[-1] < _GROWN * test.estimates[0] and not test.fixed_count:
+        return "A or the preconditioner gave a NaN, or numbers too large: check your functions, and A's scale"
+
+    dtype = method.A.space.dtype
+    double = ", or use float64" if dtype == np.float32 else ""
+    if reason is not Reason.DIVERGED:  # 2
+        attainable = _attainable(method) / test.norm_of_b
+        if residual <= _NEAR_ROUND_OFF * attainable and residual < _NEARLY_SINGULAR:
+            return f"round-off in {dtype} allows no less, so loosen rtol{double}"
+        if attainable >= _NEARLY_SINGULAR / _NEAR_ROUND_OFF and residual <= _NEAR_ROUND_OFF * attainable:
+            return (
+                f"A is singular, or too ill-conditioned for {dtype}: x has grown until the terms of A x are "
+                f"{attainable / np.finfo(dtype).eps:.0e} times b. Check that boundary conditions fix every "
+                f"unknown{double}"
+            )
+    if not knows_range:
+        return "A is singular, and b may lie outside its range, which could not be checked: balance b"
+
+    trend = {  # 3
+        Reason.DIVERGED: "the residual grows",
+        Reason.STAGNATED: "the residual has stopped falling, far above what the precision allows",
+        Reason.MAXITER: "the residual falls too slowly for more iterations to help",
+    }[reason]
+    return f"{trend}.{_about_the_diagonal(method)} {test.remedy}"
+
+
+def _is_on_its_way(method: Method, test: StoppingTest) -> bool:
+    """Whether the rate of the run's second half would reach the tolerance in a fair time, or it is too soon to say."""
+    if test.iterations < _LONG_RUN:
+        return True
+    half = len(test.estimates) // 2
+    if method.lowers_energy() and test.estimates[-1] > 0.1 * test.estimates[0]:  # its residual rises before it falls
+        return test.iterations < 100 * max(method.A.space.partition.shape)
+    earlier, later = min(test.estimates[:half]), min(test.estimates[half:])
+    return later * min(later / earlier, 1.0) ** (2 * _HOPELESS) <= test.tolerance if earlier else False
+
+
+def _attainable(method: Method) -> float:
+    """The norm of what rounding leaves in ``b - A x``: eps times the size of its terms.
+
+    With random signs on x the terms of ``A x`` do not cancel, so one product gives their size, whatever A is.
+    """
+    space = method.A.space
+    x = space.copy_out(method.x.stored)
+    x[np.random.default_rng(space.partition.rank).random(x.shape) < 0.5] *= -1
+    squares = sum_of_squares(BlockProduct(method.A)(x)) + sum_of_squares(space.copy_out(method.b.stored))
+    return float(np.finfo(space.dtype).eps) * math.sqrt(space.engine.sum(squares))
+
+
+def _about_the_diagonal(method: Method) -> str:
+    """A sentence on the rows that relaxation and Jacobi cannot cope with, if there are any."""
+    A, partition = method.A, method.A.space.partition
+    entries, diagonal = A.entries(), A.diagonal()
+    if entries is None or diagonal is None:
+        return ""
+    on_diagonal = np.abs(np.broadcast_to(diagonal, partition.local_shape)).ravel()
+    off_diagonal = np.bincount(entries.rows, np.abs(entries.values), len(on_diagonal)) - on_diagonal
+    counts = [np.count_nonzero(off_diagonal[on_diagonal == 0]), np.count_nonzero(off_diagonal > 1.001 * on_diagonal)]
+    zeros, weak = A.space.engine.reduce(counts).astype(int).tolist()
+    rows = math.prod(partition.shape)
+    if zeros:
+        return f" A has a zero on its diagonal in {zeros} of its {rows} rows."
+    if weak and not method.is_for_symmetric_operator():
+        return f" A is not diagonally dominant in {weak} of its {rows} rows."
+    return ""

@@ -1,0 +1,61 @@
+"""The left null vector w of an operator with sealed regions: ``transpose(A) w = 0``.
+
+1. Start from ``w = 1`` in the sealed regions.
+2. Scale w to a mean square of 1 in each, and stop if ``transpose(A) w`` is round-off.
+3. Solve ``transpose(A) y = transpose(A) w``, and take y from w. The solution ``y = w`` would leave nothing, and one
+   near it little but round-off. So go back to step 2, which checks the result.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..runtime.context import Context
+from .method import Method
+from .product import BlockProduct
+from .solve import Solve
+from .space import sum_of_squares
+from .stopping import Reason, StoppingTest
+
+_MOST_SOLVES = 4
+_AIM, _GOOD_ENOUGH = 10, 1000  # times round-off
+
+
+def left_null_vector(context: Context, name: str, method: Method) -> np.ndarray | float | None:
+    """This rank's block of w; 1.0 if it is constant; or None if it cannot be found. Collective."""
+    A = method.A
+    regions = A.connectivity.sealed
+    if regions is None or method.is_for_symmetric_operator():
+        return 1.0
+    transposed = method.for_transpose(context)
+    if transposed is None:
+        return None
+    multiply, shape = BlockProduct(transposed.A), A.space.partition.local_shape
+    sizes, inside = regions.sizes, np.broadcast_to(regions.inside(), shape)
+    diagonal = transposed.A.diagonal()
+
+    def norm(block: np.ndarray) -> float:
+        return math.sqrt(context.engine.sum(sum_of_squares(block)))
+
+    w = inside.astype(float)  # 1
+    reason = Reason.CONVERGED
+    for solves in range(_MOST_SOLVES + 1):
+        mean_squares = regions.sums(w**2) / sizes  # 2
+        if context.engine.sum(not (mean_squares > 0).all()):
+            return None
+        w *= regions.spread(mean_squares**-0.5)
+        image = multiply(w)
+        round_off = float(np.finfo(A.space.dtype).eps) * norm(diagonal * w)
+        is_last = solves == _MOST_SOLVES or reason is not Reason.CONVERGED
+        if norm(image) <= (_GOOD_ENOUGH if is_last else 3 * _AIM) * round_off:
+            return w if solves else 1.0
+        if is_last:
+            break
+        transposed.refresh(context)  # 3
+        limit = 10_000 + 1000 * max(A.space.partition.shape)
+        test = StoppingTest(context, image.dtype, 0.0, _AIM * round_off, None, None, limit=limit)
+        y, reason, _ = Solve(context, name, transposed, test, None).run(image, None, None)
+        w -= y
+    return None

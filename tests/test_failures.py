@@ -1,0 +1,141 @@
+"""Converged means right, a failure names its cause, and no answer is worse than its start."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.sparse.linalg
+from reference import everywhere, upwind, whole_matrix
+from test_cg import dense
+from test_obstacles import centers, every_solver
+
+import overlapsolvers as ovs
+
+pytestmark = pytest.mark.mpi
+
+
+def failed(solver, b, x0=None, **options):
+    with pytest.warns(ovs.ConvergenceWarning) as caught:
+        result = solver.solve(b, x0, **options)
+    assert len(caught) == 1 and not result.converged
+    return result, str(caught[0].message)
+
+
+def direct(A, b):
+    x = scipy.sparse.linalg.spsolve(whole_matrix(A).tocsc().astype(float), everywhere(A.layout, b).ravel())
+    return x.reshape(A.layout.shape)[A.layout.slices]
+
+
+@every_solver
+@pytest.mark.parametrize(("penalty", "dtype"), [(1e10, "f8"), (1e15, "f8"), (1e30, "f8"), (1e12, "f4")])
+def test_cells_that_a_penalty_holds(make, penalty, dtype):
+    layout = ovs.Layout((32, 32))
+    y, x = centers(layout)
+    s = penalty * (np.hypot(y - 0.5, x - 0.5) < 0.1)
+    problem, seen = ovs.Diffusion(layout, s=s, dtype=dtype), []
+    b = problem.rhs(s)
+    exact = direct(problem.operator, b)
+    result = make(problem.operator).solve(b, out=b, callback=lambda n, _: seen.append(n))
+    assert result.converged and result.x is b and seen == list(range(1, result.iterations + 1))
+    np.testing.assert_allclose(result.x, exact, atol=1e-4 if dtype == "f8" else 3e-2)
+
+
+@pytest.mark.parametrize("kind", [ovs.GMRES, ovs.BiCGStab, ovs.Multigrid, ovs.SOR])
+def test_rows_that_are_scaled_far_apart(kind):
+    layout = ovs.Layout((16, 16))
+    j, i = layout.indices()
+    scale = np.where(j < 4, 1e12, 1.0) + 0 * i
+    A = ovs.Stencil(layout, 4 * scale, (-scale, -scale), (-scale, -scale))
+    solver = kind(A, "multigrid") if kind is ovs.GMRES else kind(A)
+    np.testing.assert_allclose(solver.solve(scale).x, direct(A, scale), atol=1e-3)
+
+
+def test_a_penalty_and_too_few_iterations():
+    layout = ovs.Layout(64)
+    s = 1e15 * (layout.indices()[0] == 30)
+    problem = ovs.Diffusion(layout, s=s)
+    result, message = failed(ovs.CG(problem.operator), problem.rhs(s), maxiter=5)
+    assert result.iterations == 5 and "so much larger than the rest" in message and "raise maxiter" in message
+
+
+@every_solver
+def test_round_off_is_blamed_when_it_is_the_cause(make):
+    A = ovs.Diffusion(ovs.Layout((12, 12))).operator
+    result, message = failed(make(A), np.sin(sum(A.layout.indices()) ** 2), rtol=1e-18)
+    assert result.reason == "stagnated" and result.residual < 1e-13 and "round-off in float64" in message
+
+
+@pytest.mark.parametrize("make", [ovs.Multigrid, lambda A: ovs.SOR(A, 1.5), lambda A: ovs.BiCGStab(A, "multigrid")])
+@pytest.mark.parametrize("maxiter", [3, None])
+def test_central_convection_is_not_blamed_on_round_off(make, maxiter):
+    A = ovs.Stencil(ovs.Layout((32, 32)), 4.0, (-3.5, -6.0), (1.5, 4.0))
+    b = np.ones(A.layout.local_shape)
+    x0 = 0.9 * direct(A, b)
+    result, message = failed(make(A), b, x0, maxiter=maxiter)
+    true = np.linalg.norm(everywhere(A.layout, b - A @ result.x)) / 32
+    assert true <= 0.1 + 1e-12 and result.residual == pytest.approx(true) and "round-off" not in message
+    assert maxiter or "not diagonally dominant in 1024 of its 1024 rows" in message
+
+
+def test_the_remedy_for_central_convection_works():
+    layout = ovs.Layout((32, 32))
+    A, close = ovs.Stencil(layout, 4.0, (-3.5, -6.0), (1.5, 4.0)), upwind(layout, 1.0, (5.0, 10.0), 1.0)
+    b = np.ones(layout.local_shape)
+    for preconditioner in (ovs.Multigrid(close), "ilu"):
+        np.testing.assert_allclose(ovs.GMRES(A, preconditioner).solve(b).x, direct(A, b), atol=1e-5)
+
+
+def test_zeros_on_the_diagonal_are_named():
+    """A cyclic shift, on which GMRES gains nothing until its cycle is as long as the matrix."""
+    layout = ovs.Layout(100)
+    A, b = dense(layout, np.roll(np.eye(100), 1, axis=0)), np.eye(100)[0][layout.slices]
+    assert ovs.GMRES(A, restart=100).solve(b).iterations == 100
+    result, message = failed(ovs.GMRES(A), b)
+    assert result.residual <= 1 and "zero on its diagonal in 100 of its 100 rows" in message
+
+
+@pytest.mark.parametrize("kind", [ovs.GMRES, ovs.BiCGStab])
+def test_a_singular_matrix_whose_rows_do_not_sum_to_zero(kind):
+    layout, whole = ovs.Layout(4), [[1, 2, 0, 0], [2, 4, 0, 0], [0, 1, 3, 1], [0, 0, 1, 2]]
+    result, message = failed(kind(dense(layout, whole)), np.ones(layout.local_shape))
+    assert result.residual <= 1 and "singular" in message and "round-off" not in message
+
+
+def test_a_diverging_solver_gives_back_its_start():
+    A = ovs.Stencil(ovs.Layout((8, 8)), 1.0, -1.0, -1.0)
+    b, x0 = np.ones(A.layout.local_shape), np.full(A.layout.local_shape, -0.25)
+    for options in ({}, {"maxiter": 4}, {"rtol": 0, "maxiter": 2000}):
+        result, message = failed(ovs.SOR(A, 1.2), b, x0, **options)
+        assert np.array_equal(result.x, x0) and result.residual < 1 and "x is the start" in message
+
+
+@pytest.mark.parametrize("kind", [ovs.CG, ovs.SOR])
+def test_an_iterate_with_a_smaller_error_is_kept_though_its_residual_is_larger(kind):
+    A = ovs.Diffusion(ovs.Layout((40, 40))).operator
+    b, solver = np.ones(A.layout.local_shape), kind(A)
+    result, message = failed(solver, b, maxiter=3)
+    assert result.residual > 1 and "raise maxiter" in message and "nearer to the solution" in message
+    assert np.array_equal(result.x, solver.solve(b, rtol=0, maxiter=3).x)
+
+
+@pytest.mark.parametrize("peclet", [2, 100, 1e4])
+def test_the_automatic_omega_converges_in_a_vortex(peclet):
+    layout = ovs.Layout((32, 32))
+    y, x = centers(layout)
+    A, b = upwind(layout, 1.0, (peclet * (2 * x - 1), peclet * (1 - 2 * y)), 1.0), np.ones(layout.local_shape)
+    assert ovs.SOR(A).solve(b).iterations < 1.2 * ovs.SOR(A, 1.0).solve(b).iterations
+
+
+@pytest.mark.parametrize(("n", "guess"), [(100, None), (200, None), (200, 1.0)])
+def test_pipelined_cg_on_a_beam_takes_at_most_twice_the_iterations(n, guess):
+    layout = ovs.Layout(n)
+    beam = scipy.sparse.diags_array([1.0, -4, 6, -4, 1], offsets=range(-2, 3), shape=(n, n)).tocsr()
+    A, b = ovs.SparseMatrix(layout, beam[layout.slices[0]]), np.ones(layout.local_shape)
+    classic, pipelined = (ovs.CG(A, pipelined=p).solve(b, guess and guess * b, rtol=1e-5) for p in (False, True))
+    assert pipelined.iterations <= 2 * classic.iterations
+    np.testing.assert_allclose(pipelined.x, direct(A, b), rtol=1e-5)
+
+
+def test_pipelined_cg_stays_pipelined_on_poissons_equation(monkeypatch):
+    A = ovs.Diffusion(ovs.Layout((100, 100))).operator
+    monkeypatch.delattr("overlapsolvers.krylov.classic.ClassicCG._rho")
+    assert ovs.CG(A, pipelined=True).solve(np.ones(A.layout.local_shape)).converged
