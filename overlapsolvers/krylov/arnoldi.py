@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..jit.calls import PerItem, Variable
+from ..jit.simd import LANES
 from ..linalg.operator import Operator
 from ..linalg.preconditioner import Preconditioner, ones
 from ..linalg.space import Stack, Vector, flat_work
@@ -61,7 +62,7 @@ class Arnoldi:
         self._scales = Variable(tuple(self._ones))
         self._range = np.zeros(3, np.int64)
         self._factors = np.zeros((2, length + 1))
-        self._sums = np.zeros((self._engine.most_parts, 2, length + 1))
+        self._sums = self._engine.zeros((self._engine.most_parts, length + 1, 2, LANES), float)
         self._gram_schmidt = self._pass(
             "orthogonalise", kernels.subtract_and_dot, r, self._U, PerItem(list(self._sums))
         )
@@ -163,10 +164,11 @@ class Arnoldi:
         """Subtract any ``parts`` from the ``count`` new vectors. Return a row of each one's dot products with all."""
         self._range[:] = known, known + count - 1, parts is not None
         if parts is not None:
-            self._factors[:, :known] = parts
-        self._sums[...] = 0
+            self._factors[:, :known] = -parts
+        sums = self._sums[:, : known + count]
+        sums[...] = 0
         self._engine.compute(self._gram_schmidt)
-        return self._engine.reduce(self._sums[:, :count, : known + count].sum(axis=0))
+        return self._engine.reduce(sums.sum(axis=(0, 3)).T[:count])
 
     def _add_to_basis(self, n: int, coordinates: np.ndarray, dot_products: np.ndarray) -> list[float]:
         """Find column n of S, from ``U[n]``'s dot products. Return the column of H, given step 1's coordinates."""

@@ -1,7 +1,7 @@
 """The passes over GMRES's basis, for `flat_pass`. Row j of ``basis`` is vector j, and sums are in double precision.
 
-A pass reads up to thirty vectors at once, which is more streams than a CPU can follow by itself. So it goes by chunks
-that fit in the first-level cache, and asks for each vector's next chunk while it works on this one.
+A pass reads up to thirty vectors at once, which is more streams than a CPU can follow by itself. So it prefetches them,
+and only a little way ahead, as all that is on its way must fit in the first-level cache.
 """
 
 from __future__ import annotations
@@ -12,11 +12,10 @@ import numpy as np
 
 from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import row
-from ..jit.simd import LANES, fma, load, narrow, prefetch, store, total, widen
+from ..jit.simd import LANES, fma, load, narrow, prefetch, store, widen
 from ..linalg.kernels import scaled
 
-_CHUNK = 16  # SIMD vectors
-_AHEAD = _CHUNK * LANES  # entries
+_AHEAD = 48  # entries
 
 
 @inline
@@ -30,7 +29,7 @@ def subtract_and_dot(
     like: np.ndarray,
     basis: np.ndarray,
     which: np.ndarray,
-    parts: np.ndarray,
+    minus_parts: np.ndarray,
     sums: np.ndarray,
     start: int,
     stop: int,
@@ -41,33 +40,29 @@ def subtract_and_dot(
         w = basis[first], basis[second]
         for i in 0, 1:
             if subtract:
-                w[i] -= the sum of parts[i, j] basis[j], for j < first
+                w[i] += the sum of minus_parts[i, j] basis[j], for j < first
         for i in 0, 1:
-            sums[i, j] += w[i] . basis[j], for j <= second
+            sums[j, i] += w[i] . basis[j], for j <= second
 
-    ``like`` is any vector of the same length and precision.
+    Each of the ``sums`` is a SIMD vector, whose lanes the caller adds up. ``like`` is any vector of the same precision.
     """
     first, second, subtract = which[0], which[1], which[2]
-    for chunk in range(start, stop, _CHUNK):
-        end = min(chunk + _CHUNK, stop)
+    for n in range(start, stop):
+        w0, w1 = _vector(basis, first, n), _vector(basis, second, n)
         if subtract:
-            for n in range(chunk, end):
-                w0, w1 = _vector(basis, first, n), _vector(basis, second, n)
-                for j in range(first):
-                    u = _vector(basis, j, n)
-                    w0 = fma(load(-row(parts, (0, j))[0], 0), u, w0)
-                    w1 = fma(load(-row(parts, (1, j))[0], 0), u, w1)
-                store(row(basis, (first, 0)), LANES * n, narrow(w0, like), LANES)
-                store(row(basis, (second, 0)), LANES * n, narrow(w1, like), LANES)
-        for j in range(second + 1):
-            dot0 = dot1 = load(0.0, 0)
-            for n in range(chunk, end):
-                prefetch(row(basis, (j, 0)), LANES * n + _AHEAD)
+            for j in range(first):
                 u = _vector(basis, j, n)
-                dot0 = fma(u, _vector(basis, first, n), dot0)
-                dot1 = fma(u, _vector(basis, second, n), dot1)
-            row(sums, (0, j))[0] += total(dot0)
-            row(sums, (1, j))[0] += total(dot1)
+                w0 = fma(load(row(minus_parts, (0, j))[0], 0), u, w0)
+                w1 = fma(load(row(minus_parts, (1, j))[0], 0), u, w1)
+            store(row(basis, (first, 0)), LANES * n, narrow(w0, like), LANES)
+            store(row(basis, (second, 0)), LANES * n, narrow(w1, like), LANES)
+            w0, w1 = _vector(basis, first, n), _vector(basis, second, n)  # as they have been rounded
+        for j in range(second + 1):
+            prefetch(row(basis, (j, 0)), LANES * n + _AHEAD)
+            u = _vector(basis, j, n)
+            sum0, sum1 = row(sums, (j, 0, 0)), row(sums, (j, 1, 0))
+            store(sum0, 0, fma(u, w0, load(sum0, 0)), LANES)
+            store(sum1, 0, fma(u, w1, load(sum1, 0)), LANES)
 
 
 @kernel

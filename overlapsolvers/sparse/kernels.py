@@ -18,6 +18,8 @@ MAX_DIAGONALS = 64
 """The most diagonals that a slice is searched for."""
 _PREFETCH_DISTANCE = 1024
 """In entries of x. In any fair ordering the columns rise with the rows, but too unevenly for the CPU to foresee."""
+_VALUES_AHEAD = 256
+"""In entries. Values that do not repeat are one long stream, which the CPU alone fetches a fifth more slowly."""
 
 
 # Setting up.
@@ -312,8 +314,9 @@ def multiply_slices(
                 operand = gather(source, columns)
                 for lane in range(0, LANES, 2):
                     prefetch(source, columns[lane] + _PREFETCH_DISTANCE)
-            entries = load(row(values, (row(value_index, slot)[0], 0)), 0)
-            result = fma(entries, operand, result)
+            entries = row(values, (row(value_index, slot)[0], 0))
+            prefetch(entries, _VALUES_AHEAD)
+            result = fma(load(entries, 0), operand, result)
         first_row = LANES * s
         rows_left = row_count - first_row  # the last slice may not be full
         store(row(y, 0), first_row, result, rows_left)

@@ -78,7 +78,7 @@ class SparseOperator:
 
         # 4. Store them.
         self.space = space
-        self.rows = VARIANTS[self._variant](rows, boundary)
+        self.rows = VARIANTS[self._variant](context.engine, rows, boundary)
         self.connectivity = connectivity
         shape = self._partition.local_shape
         self._diagonal = facts.diagonal.reshape(shape)

@@ -20,6 +20,7 @@ import numpy as np
 from ..jit.simd import LANES
 from ..linalg.scipy_forms import Entries
 from ..linalg.space import distinct_vectors
+from ..runtime.engine import Engine
 from ..runtime.work import OverRange, Work
 from . import kernels
 from .rows import CsrRows
@@ -31,7 +32,7 @@ Works = tuple[Work | None, Work]
 class AllAtOnce:
     """The variants "original" and "contiguous", which hide nothing. They differ in their `Numbering`."""
 
-    def __init__(self, rows: CsrRows, boundary: np.ndarray) -> None:
+    def __init__(self, engine: Engine, rows: CsrRows, boundary: np.ndarray) -> None:
         self._rows = rows
         self._boundary = boundary
         self._count = len(boundary)
@@ -89,7 +90,7 @@ class SlicedEllpack:
     `kernels.Slices` has the arrays.
     """
 
-    def __init__(self, rows: CsrRows, boundary: np.ndarray) -> None:
+    def __init__(self, engine: Engine, rows: CsrRows, boundary: np.ndarray) -> None:
         row_count = len(boundary)
         slice_count = math.ceil(row_count / LANES)
 
@@ -100,7 +101,7 @@ class SlicedEllpack:
         slot_count = int(slot_starts[-1])
         slot_columns = np.empty(slot_count, np.int32)
         gathered_columns = np.zeros((gathered_count, LANES), np.uint32)
-        values = np.zeros((slot_count, LANES), rows.values.dtype)
+        values = engine.zeros((slot_count, LANES), rows.values.dtype, untouched=True)  # a slot to a cache line
         kernels.fill_slots(*rows, offsets, slot_starts, slot_columns, gathered_columns, values)
         distinct_values, value_index = distinct_vectors(values)
         self._slices = kernels.Slices(
@@ -135,7 +136,7 @@ class SlicedEllpack:
         return Entries((first_rows[:, None] + lanes)[present], columns[present], values[present])
 
 
-VARIANTS: dict[str, Callable[[CsrRows, np.ndarray], AllAtOnce | SlicedEllpack]] = {
+VARIANTS: dict[str, Callable[[Engine, CsrRows, np.ndarray], AllAtOnce | SlicedEllpack]] = {
     "auto": SlicedEllpack,
     "original": AllAtOnce,
     "contiguous": AllAtOnce,
