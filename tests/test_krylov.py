@@ -152,6 +152,14 @@ def test_a_long_cycle_stays_orthogonal():
     assert result.iterations <= n
 
 
+def test_round_off_does_not_build_up_from_group_to_group():
+    """A badly scaled matrix, on which groups of three that are never broken up would stagnate."""
+    rng, layout = np.random.default_rng(0), ovs.Layout(300)
+    k = 10 ** rng.uniform(0, 4, 301)
+    whole, b = np.diag(k[1:] + k[:-1]) - np.diag(k[1:-1], 1) - np.diag(k[1:-1], -1), rng.random(300)
+    assert ovs.GMRES(dense(layout, whole), None, restart=300).solve(b[layout.slices], rtol=1e-4).iterations <= 300
+
+
 @both
 @pytest.mark.parametrize("form", ["stencil", "sparse", "function"])
 @pytest.mark.parametrize("preconditioner", ["jacobi", "ilu", "multigrid"])

@@ -9,9 +9,10 @@ Round-off leaves a little of the basis in w, and step 2 has measured how much. A
 fourth scale w. Instead the stored vectors U stay as they are, and a small triangular matrix S says what would have
 been done: ``Q = U S``. That is as accurate as Gram-Schmidt taken twice.
 
-Reading the basis is most of an iteration's time. So where M is diagonal, the iterations go in pairs that share their
-two passes: ``w1 = A M q`` and ``w2 = A M w1`` span the same space as two steps do. If w2 adds too little to w1 to be
-accurate, it is dropped, and the rest of the solve takes single steps.
+Reading the basis is most of an iteration's time. So where M is diagonal, three iterations share their two passes, as in
+s-step GMRES (Chronopoulos and Kim 1990): ``w1 = A M q``, ``w2 = A M w1`` and ``w3 = A M w2`` span the same space as three
+steps do. But the w are not orthogonal, so round-off in them is amplified, and that can build up from group to group. A
+vector that would lose a fifth of the digits is dropped, and later groups are smaller.
 """
 
 from __future__ import annotations
@@ -56,13 +57,15 @@ class Arnoldi:
         self._S = np.zeros((length + 1, length + 1))
         self._T = np.zeros((length + 1, length))
         """Column j says of which stored vectors ``z[j]`` was made: ``Z = M U T``."""
+        self._to_q = np.zeros((length, length))
+        """Column j says how to make ``M q[j]`` of the z, once those are scaled alike. Its norm amplifies round-off."""
 
         # The passes are bound once. These small arrays tell them what to do each time.
         self._ones = ones(space)
         self._scales = Variable(tuple(self._ones))
         self._range = np.zeros(3, np.int64)
-        self._factors = np.zeros((2, length + 1))
-        self._sums = self._engine.zeros((self._engine.most_parts, length + 1, 2, LANES), float)
+        self._factors = np.zeros((kernels.GROUP, length + 1))
+        self._sums = self._engine.zeros((self._engine.most_parts, length + 1, kernels.GROUP, LANES), float)
         self._gram_schmidt = self._pass(
             "orthogonalise", kernels.subtract_and_dot, r, self._U, PerItem(list(self._sums))
         )
@@ -77,9 +80,9 @@ class Arnoldi:
 
     def forget(self) -> None:
         """Begin a solve, so that its course does not depend on earlier ones. Not collective."""
-        self._in_pairs = self._M.scales is not None and not self._A.calls_user_code
+        self._group = kernels.GROUP if self._M.scales and not self._A.calls_user_code else 1
         self._growth = 0.0
-        """The norm of the last ``A M q``, by which w1 is divided so that w2 cannot overflow."""
+        """The norm of the last ``A M q``, by which each w is divided so that the next cannot overflow."""
         self._scales.set(tuple(self._M.scales or self._ones))
 
     def wipe(self) -> None:
@@ -93,41 +96,43 @@ class Arnoldi:
         self._used = max(self._used, 1)
         norm = math.sqrt(self._engine.sum(self._A.space.axpby(self._U.vectors[0], 1.0, self._r, 0.0, self._r)))
         self._S[0, 0] = 1 / norm if norm else 0.0
-        self._T[...] = 0
         return norm
 
     def columns(self) -> Iterator[list[float]]:
         """Yield the columns of H, until the cycle is full or no new direction is left."""
-        S, T = self._S, self._T
-        known = count = 1  # vectors in the basis; and in its last step
+        S, T, to_q = self._S, self._T, self._to_q
+        most_loss = float(np.finfo(self._A.space.dtype).eps) ** -0.2
+        known = count = 1  # the vectors in the basis, and those of them that the last group brought
         while known <= self._length:
-            # The newest q is made of the last step's vectors, but for round-off.
-            T[known - count : known, known - 1] = S[known - count : known, known - 1]
-            self._multiply(known - count, T[known - count : known, known - 1], into=known)
-            count = 2 if self._in_pairs and self._growth and known < self._length else 1
-            if count == 2:
-                T[known, known] = 1 / self._growth
-                self._multiply(known, T[known : known + 1, known], into=known + 1)
+            # The newest q is made of the last group's vectors, but for round-off.
+            newest = slice(known - count, known)
+            T[:, known - 1 : known - 1 + kernels.GROUP] = to_q[:, known - 1] = 0
+            to_q[known - 1, known - 1] = 1
+            T[newest, known - 1] = S[newest, known - 1]
+            self._multiply(newest.start, S[newest, known - 1], into=known)
+            count = min(self._group if self._growth else 1, self._length + 1 - known)
+            for n in range(known, known + count - 1):
+                T[n, n] = 1 / self._growth
+                self._multiply(n, T[n : n + 1, n], into=n + 1)
 
             coordinates = self._dot_products(known, count, None)[:, :known] @ S[:known, :known]  # 1
             parts = coordinates @ S[:known, :known].T
             left_over = self._dot_products(known, count, parts)  # 2
-            if count == 2:  # z was made from w1 as it was before step 2
-                T[:known, known] = T[known, known] * parts[0]
+            for i, n in enumerate(range(known, known + count - 1)):  # z was made from w as it was before step 2
+                T[:known, n] = T[n, n] * parts[i]
 
             column = self._add_to_basis(known, coordinates[0], left_over[0])
             self._growth = math.hypot(*column)
-            has_ended = not column[-1] > 0
-            yield column
-            if has_ended:
+            yield column.copy()
+            if not column[-1] > 0:
                 return
-            if count == 2:
-                column = self._add_to_basis(known + 1, coordinates[1], left_over[1])
-                if column[-1] > np.finfo(self._A.space.dtype).eps ** 0.25 * math.hypot(*column):
-                    yield column
-                else:
-                    self._in_pairs, count = False, 1
-                    T[:, known] = 0
+            for i in range(1, count):
+                amplification = self._amplification(column)
+                column = self._add_to_basis(known + i, coordinates[i], left_over[i])
+                if not (amplification < most_loss and most_loss * column[-1] > math.hypot(*column)):
+                    self._group = count = i
+                    break
+                yield column.copy()
             known += count
 
     def add_to_x(self, y: np.ndarray) -> None:
@@ -142,6 +147,13 @@ class Arnoldi:
             self._combine(self._combine_in_r, 0, factors)
             self._precondition()
             self._A.space.axpby(self._x, 1.0, self._x, 1.0, self._z)
+
+    def _amplification(self, w: list[float]) -> float:
+        """Take a z that is made of the w with these coordinates. Fill in its column of `_to_q`, and return the norm."""
+        j, to_q = len(w) - 1, self._to_q
+        to_q[:j, j] = to_q[:j, :j] @ w[:j] / -w[j]
+        to_q[j, j] = math.hypot(*w) / w[j]
+        return float(np.linalg.norm(to_q[: j + 1, j]))
 
     def _multiply(self, first: int, factors: np.ndarray, *, into: int) -> None:
         """``z = M (the stored vectors from first on, times the factors)``, and ``U[into] = A z``."""
@@ -164,7 +176,8 @@ class Arnoldi:
         """Subtract any ``parts`` from the ``count`` new vectors. Return a row of each one's dot products with all."""
         self._range[:] = known, known + count - 1, parts is not None
         if parts is not None:
-            self._factors[:, :known] = -parts
+            self._factors[:count, :known] = -parts
+            self._factors[count:, :known] = -parts[-1]
         sums = self._sums[:, : known + count]
         sums[...] = 0
         self._engine.compute(self._gram_schmidt)

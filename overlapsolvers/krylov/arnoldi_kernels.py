@@ -15,6 +15,8 @@ from ..jit.intrinsics import row
 from ..jit.simd import LANES, fma, load, narrow, prefetch, store, widen
 from ..linalg.kernels import scaled
 
+GROUP = 3
+"""The most new vectors that one pass takes."""
 _AHEAD = 48  # entries
 
 
@@ -22,6 +24,12 @@ _AHEAD = 48  # entries
 def _vector(basis: np.ndarray, j: int, n: int) -> Any:
     """SIMD vector n of the basis's vector j."""
     return widen(load(row(basis, (j, 0)), LANES * n))
+
+
+@inline
+def _add_product(sums: Any, a: Any, b: Any) -> None:
+    """``sums += a b``, lane by lane."""
+    store(sums, 0, fma(a, b, load(sums, 0)), LANES)
 
 
 @kernel
@@ -34,35 +42,37 @@ def subtract_and_dot(
     start: int,
     stop: int,
 ) -> None:
-    """A pass of Gram-Schmidt for the vectors ``w[0]`` and ``w[1]``, which may be one. In effect::
+    """A pass of Gram-Schmidt for up to three new vectors w, which follow the others in the basis. In effect::
 
-        first, second, subtract = which
-        w = basis[first], basis[second]
-        for i in 0, 1:
-            if subtract:
-                w[i] += the sum of minus_parts[i, j] basis[j], for j < first
-        for i in 0, 1:
-            sums[j, i] += w[i] . basis[j], for j <= second
-
-    Each of the ``sums`` is a SIMD vector, whose lanes the caller adds up. ``like`` is any vector of the same precision.
-    """
-    first, second, subtract = which[0], which[1], which[2]
-    for n in range(start, stop):
-        w0, w1 = _vector(basis, first, n), _vector(basis, second, n)
+        first, last, subtract = which
+        w = basis[first : last + 1]
         if subtract:
+            w[i] += the sum of minus_parts[i, j] basis[j], for j < first
+        sums[j, i] += w[i] . basis[j], for j <= last
+
+    If there are fewer than three, the last is repeated, and so must its ``minus_parts`` be. Each of the ``sums`` is a
+    SIMD vector, whose lanes the caller adds up. ``like`` is any vector of the same precision.
+    """
+    first, last, subtract = which[0], which[1], which[2]
+    second = min(first + 1, last)
+    for n in range(start, stop):
+        if subtract:
+            w0, w1, w2 = _vector(basis, first, n), _vector(basis, second, n), _vector(basis, last, n)
             for j in range(first):
                 u = _vector(basis, j, n)
                 w0 = fma(load(row(minus_parts, (0, j))[0], 0), u, w0)
                 w1 = fma(load(row(minus_parts, (1, j))[0], 0), u, w1)
+                w2 = fma(load(row(minus_parts, (2, j))[0], 0), u, w2)
             store(row(basis, (first, 0)), LANES * n, narrow(w0, like), LANES)
             store(row(basis, (second, 0)), LANES * n, narrow(w1, like), LANES)
-            w0, w1 = _vector(basis, first, n), _vector(basis, second, n)  # as they have been rounded
-        for j in range(second + 1):
+            store(row(basis, (last, 0)), LANES * n, narrow(w2, like), LANES)
+        w0, w1, w2 = _vector(basis, first, n), _vector(basis, second, n), _vector(basis, last, n)
+        for j in range(last + 1):
             prefetch(row(basis, (j, 0)), LANES * n + _AHEAD)
             u = _vector(basis, j, n)
-            sum0, sum1 = row(sums, (j, 0, 0)), row(sums, (j, 1, 0))
-            store(sum0, 0, fma(u, w0, load(sum0, 0)), LANES)
-            store(sum1, 0, fma(u, w1, load(sum1, 0)), LANES)
+            _add_product(row(sums, (j, 0, 0)), u, w0)
+            _add_product(row(sums, (j, 1, 0)), u, w1)
+            _add_product(row(sums, (j, 2, 0)), u, w2)
 
 
 @kernel
