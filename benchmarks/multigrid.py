@@ -43,4 +43,13 @@ def iterations() -> None:
         report(f"{side}^3", str(once(launcher(CORES), "multigrid", "iterations", side)["iterations"]))
 
 
-BENCHMARKS = [speed, iterations]
+def hard() -> None:
+    """Iterations on hard problems: jumps and stretching, obstacles, and a recirculating wind"""
+    jobs: list[tuple[str, str, list[int]]] = [("64^3", "hard_problems", []), ("wind at 256^2", "wind", [])]
+    jobs += [(f"obstacles at {side}^3", "obstacles", [side]) for side in (32, 64, 128)]
+    for title, function, arguments in jobs:
+        for name, count in once(launcher(CORES), "multigrid", function, *arguments).items():
+            report(f"{title}: {name}", str(count))
+
+
+BENCHMARKS = [speed, iterations, hard]

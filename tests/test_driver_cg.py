@@ -51,6 +51,21 @@ def test_a_users_matrix(launch, tmp_path):
     np.testing.assert_allclose(scipy.io.mmread(tmp_path / "a-solution.mtx").ravel(), [1, 2, 3])
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "options", "words"),
+    [
+        ("symmetric", "general", "", "GMRES(30), as A is not symmetric"),
+        ("symmetric", "general", "--method bicgstab --preconditioner ilu", "BiCGStab, as asked"),
+        ("2 1 -1", "2 1 -9", "", "GMRES(30), as A is symmetric but not positive definite"),
+    ],
+)
+def test_a_matrix_that_does_not_suit_cg(launch, tmp_path, old, new, options, words):
+    (tmp_path / "a.mtx").write_text(MATRIX.replace(old, new))
+    done = launch(*CG, "--matrix", "a.mtx", *options.split(), ranks=2)
+    assert done.returncode == 0 and words in done.stdout, done.stderr
+    np.testing.assert_allclose(scipy.io.mmread(tmp_path / "a-solution.mtx").ravel(), [1, 1.5, 2])
+
+
 @needs_data
 def test_the_public_files(launch):
     for name in ("1138_bus", "bcsstk03", "gr_30_30", "nos1", "nos2", "nos4", "hor_131", "orsirr_1", "west0067"):
@@ -61,7 +76,10 @@ def test_the_public_files(launch):
             market.read_matrix(DATA / f"matrices/{name}.mtx", 1e9)
     for name, ranks in (("1138_bus", 2), ("bcsstk03", 1), ("gr_30_30", 1), ("nos4", 3)):
         assert launch(*CG, "--matrix", DATA / f"matrices/{name}.mtx", ranks=ranks).returncode == 0
-    assert "not symmetric" in launch(*CG, "--matrix", DATA / "matrices/west0067.mtx").stderr
+    for name, ranks in (("orsirr_1", 2), ("hor_131", 4)):
+        done = launch(*CG, "--matrix", DATA / f"matrices/{name}.mtx", ranks=ranks)
+        assert done.returncode == 0 and "GMRES(30), as A is not symmetric" in done.stdout
+    assert "zero on its diagonal in 65 of" in launch(*CG, "--matrix", DATA / "matrices/west0067.mtx").stderr
     assert course_files.read_input(DATA / "lecture/INPUT_128_5line.DAT") == Problem((128, 128, 128))
     assert course_files.read_mesh(DATA / "lecture/mesh.inp") == [(256, 256, 384), (2, 2, 3)]
 

@@ -89,7 +89,9 @@ def test_multigrid_on_a_wind_in_three_dimensions():
 
 
 @pytest.mark.skipif(not MATRICES.exists(), reason="../shared/data is absent")
-@pytest.mark.parametrize(("name", "preconditioner"), [("orsirr_1", "jacobi"), ("orsirr_1", "ilu"), ("hor_131", "ilu")])
+@pytest.mark.parametrize(
+    ("name", "preconditioner"), [("orsirr_1", "jacobi"), ("hor_131", "jacobi"), ("hor_131", "ilu")]
+)
 @both
 def test_public_matrices(kind, name, preconditioner):
     whole = scipy.sparse.csr_array(scipy.io.mmread(MATRICES / f"{name}.mtx"))

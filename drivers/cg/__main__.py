@@ -21,7 +21,7 @@ Jacobi-preconditioned CG on a finite-volume Poisson problem, after Nakajima's le
   cache     times the remedies for cache conflicts at --size (default: 128) and one more, and sweeps strides
 
 With no problem named, it runs all three, and simulates the lecture's machine.
-With --matrix, it solves your own system instead."""
+With --matrix, it solves your own system instead: by CG if that suits it, and else by GMRES."""
 
 EXAMPLES = """\
   mpiexec -n 2 python -m drivers.cg --plot cg.png
@@ -46,7 +46,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("for a solve").add_argument
     add("--variant", type=str.lower, choices=solving.VARIANTS, help="only this one")
     add("--ordering", type=str.lower, choices=("natural", "cuthill-mckee"), default="natural")
-    add("--preconditioner", type=str.lower, choices=("jacobi", "multigrid", "none"), default="jacobi")
+    add("--preconditioner", type=str.lower, choices=("jacobi", "multigrid", "ilu", "none"), default="jacobi")
     add("--pipelined", action="store_true", help="the form with one hidden reduction")
     add("--rtol", type=options.number(0, 1), help="(default: 1e-8, or the input file's)")
     add("--maxiter", type=options.count(0, 10**9), metavar="N")
@@ -58,6 +58,8 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="in that format, or a number on each line (default: A x, for x from 1 to 2)",
     )
+    add("--method", type=str.lower, choices=user_matrix.METHODS, help="(default: cg if it suits A, or else gmres)")
+    add("--restart", type=options.count(1, 2000), metavar="N", help="of GMRES (default: 30)")
     add("--solution", type=Path, metavar="FILE", help=".mtx, .npy or text (default: NAME-solution.mtx)")
     simulated.add_options(parser, "fx10")
     return parser
@@ -88,11 +90,15 @@ def main(args: argparse.Namespace) -> None:
         raise ValueError("--matrix goes with none of --size, --input, --mesh, --experiment and --variant stencil")
     if args.preconditioner == "multigrid" and (args.matrix or args.variant not in (None, "stencil")):
         raise ValueError("--preconditioner multigrid is for the stencil variant of the course's problem")
-    if not args.matrix and (args.rhs or args.solution):
-        raise ValueError("--rhs and --solution go with --matrix")
+    if not args.matrix and (args.rhs or args.solution or args.method or args.restart):
+        raise ValueError("--rhs, --solution, --method and --restart go with --matrix")
+    if (args.pipelined and args.method not in (None, "cg")) or (args.restart and args.method not in (None, "gmres")):
+        raise ValueError("--pipelined is for --method cg, and --restart for --method gmres")
     if args.experiment in ("variants", "cache") and (args.input or args.mesh or args.trace):
         raise ValueError("--input, --mesh and --trace go with --experiment solve")
     chosen = [args.experiment] if args.experiment else ["solve"] if named else ["solve", "variants", "cache"]
+    if args.matrix:
+        chosen = []
     with options.runtime(args) as runtime:
         results: dict[str, Any] = {"machine": runtime.describe()}
         claims: list[Claim] = []
@@ -101,7 +107,7 @@ def main(args: argparse.Namespace) -> None:
         elif args.verbose:
             say(results["machine"])
         if args.matrix:
-            chosen, (found, timeline) = [], user_matrix.solve(args, runtime)
+            found, timeline = user_matrix.solve(args, runtime)
             results |= found
         if "solve" in chosen:
             problem, procs = job.on_root(lambda: _problem(args))

@@ -19,6 +19,8 @@ from ..common.timing import progress, timed
 from .assembly import operator
 from .problem import Problem
 
+Solver = ovs.CG | ovs.GMRES | ovs.BiCGStab
+
 LECTURE_VARIANTS = ("original", "contiguous", "branch", "reordered")
 VARIANTS = (*LECTURE_VARIANTS, "auto", "stencil")
 BYTES_PER_CELL = 450
@@ -34,8 +36,13 @@ PUBLISHED = {
 """The course's own output."""
 
 
-def make_solver(args: argparse.Namespace, A: Any) -> ovs.CG:
-    return ovs.CG(A, None if args.preconditioner == "none" else args.preconditioner, pipelined=args.pipelined)
+def make_solver(args: argparse.Namespace, A: Any, method: str = "cg") -> Solver:
+    preconditioner = None if args.preconditioner == "none" else args.preconditioner
+    if method == "gmres":
+        return ovs.GMRES(A, preconditioner, restart=args.restart or 30)
+    if method == "bicgstab":
+        return ovs.BiCGStab(A, preconditioner)
+    return ovs.CG(A, preconditioner, pipelined=args.pipelined)
 
 
 def _published(args: argparse.Namespace, problem: Problem) -> dict[str, str]:
@@ -49,7 +56,7 @@ def claims(args: argparse.Namespace, problem: Problem, solves: dict[str, Any]) -
         yield judge("The last cell", "128^3", "measured", ours["last_cell"], float(theirs["last cell"]), margin=0.005)
 
 
-def record(solver: ovs.CG, b: np.ndarray) -> ovs.Timeline:
+def record(solver: Solver, b: np.ndarray) -> ovs.Timeline:
     """Three iterations, after a warm-up."""
     solver.solve(b, rtol=0, maxiter=1)
     with solver.layout.runtime.record() as timeline:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import re
+import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from ..common.job import WORLD, say
 from ..common.timing import timed
 from . import market
 from .solving import make_solver, record
+
+METHODS = ("cg", "gmres", "bicgstab")
 
 
 def _default_name(args: argparse.Namespace, x: np.ndarray) -> Path:
@@ -38,6 +41,38 @@ def _default_name(args: argparse.Namespace, x: np.ndarray) -> Path:
     return path
 
 
+class _Run(NamedTuple):
+    method: str
+    result: ovs.Result
+    seconds: float
+    timeline: ovs.Timeline
+    warning: str
+
+
+def _run(args: argparse.Namespace, A: ovs.SparseMatrix, b: np.ndarray, method: str, why: str) -> _Run:
+    solver = make_solver(args, A, method)
+    name = f"GMRES({solver.restart})" if isinstance(solver, ovs.GMRES) else type(solver).__name__
+    say(f"method: {name}, {why}; preconditioner: {args.preconditioner}")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ovs.ConvergenceWarning)
+        timeline = record(solver, b)
+        result, seconds = timed(WORLD, lambda: solver.solve(b, rtol=args.rtol or 1e-8, maxiter=args.maxiter))
+    return _Run(method, result, seconds, timeline, str(caught[-1].message) if caught else "")
+
+
+def _by_a_method_that_suits(args: argparse.Namespace, A: ovs.SparseMatrix, b: np.ndarray, symmetric: bool) -> _Run:
+    if args.method or args.pipelined or args.restart:
+        return _run(args, A, b, args.method or ("cg" if args.pipelined else "gmres"), "as asked")
+    if not symmetric:
+        return _run(args, A, b, "gmres", "as A is not symmetric")
+    try:
+        return _run(args, A, b, "cg", "as A is symmetric")
+    except ValueError as error:
+        if "positive definite" not in str(error):
+            raise
+    return _run(args, A, b, "gmres", "as A is symmetric but not positive definite")
+
+
 def solve(args: argparse.Namespace, runtime: ovs.Runtime) -> tuple[dict[str, Any], ovs.Timeline]:
     if not importlib.util.find_spec("scipy"):
         raise ValueError("--matrix needs SciPy: pip install scipy")
@@ -45,31 +80,31 @@ def solve(args: argparse.Namespace, runtime: ovs.Runtime) -> tuple[dict[str, Any
 
     whole: dict[str, Any] = {}
 
-    def read() -> tuple[int, int]:
+    def read() -> tuple[int, int, bool]:
         A = whole["A"] = market.read_matrix(args.matrix, job.free_memory())
         whole["b"] = market.read_vector(args.rhs, A.shape[0]) if args.rhs else A @ np.linspace(1, 2, A.shape[0])
-        return A.shape[0], A.nnz
+        return A.shape[0], A.nnz, bool(abs(A - A.T).max() <= 1e-9 * abs(A).max())
 
-    rows, entries = job.on_root(read)
+    rows, entries, symmetric = job.on_root(read)
     say(f"problem: {args.matrix}: {rows} rows, {entries} entries; b is {args.rhs or 'A x, for x from 1 to 2'}")
     layout = ovs.Layout(rows, runtime=runtime)
     blocks = WORLD.gather(layout.slices[0])
     mine = WORLD.scatter([whole["A"][block] for block in blocks] if blocks else None)
     b, rtol = layout.scatter(whole.get("b")), args.rtol or 1e-8
     try:
-        solver = make_solver(
-            args, ovs.SparseMatrix(layout, mine, variant=args.variant or "auto", ordering=args.ordering)
-        )
-        timeline = record(solver, b)
-        result, seconds = timed(WORLD, lambda: solver.solve(b, rtol=rtol, maxiter=args.maxiter))
+        A = ovs.SparseMatrix(layout, mine, variant=args.variant or "auto", ordering=args.ordering)
+        method, result, seconds, timeline, warning = _by_a_method_that_suits(args, A, b, symmetric)
     except ValueError as error:
         raise ValueError(f"{args.matrix}: {error}") from None
     x = layout.gather(result.x)
     residual = job.on_root(lambda: norm(whole["b"] - whole["A"] @ x) / (norm(whole["b"]) or 1))
     say("", f"{result.iterations} iterations in {seconds:.3g} s; SciPy's product leaves a residual of {residual:.2e}.")
     if not result.converged or not residual < 1.5 * rtol + 1e-14:
-        raise RuntimeError(f"no solution to {rtol:g} ({result.reason}), so none is written: see --rtol and --maxiter")
+        cause = f"{warning}.\n" if warning else ""
+        flags = "--preconditioner, --method, --restart, --rtol and --maxiter"
+        raise RuntimeError(f"no solution to {rtol:g} ({result.reason}), so none is written.\n{cause}See {flags}")
     if x is not None:
         report.write_whole(args.solution or _default_name(args, x), lambda scratch: market.write_vector(scratch, x))
     run = {"iterations": result.iterations, "residual": float(residual), "history": result.history[:, 1].tolist()}
-    return {"rows": rows, "entries": entries, "solves": {args.matrix.name: run | {"seconds": seconds}}}, timeline
+    run |= {"seconds": seconds, "method": method}
+    return {"rows": rows, "entries": entries, "solves": {args.matrix.name: run}}, timeline

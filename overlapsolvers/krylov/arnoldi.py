@@ -10,9 +10,9 @@ fourth scale w. Instead the stored vectors U stay as they are, and a small trian
 been done: ``Q = U S``. That is as accurate as Gram-Schmidt taken twice.
 
 Reading the basis is most of an iteration's time. So where M is diagonal, three iterations share their two passes, as in
-s-step GMRES (Chronopoulos and Kim 1990): ``w1 = A M q``, ``w2 = A M w1`` and ``w3 = A M w2`` span the same space as three
-steps do. But the w are not orthogonal, so round-off in them is amplified, and that can build up from group to group. A
-vector that would lose a fifth of the digits is dropped, and later groups are smaller.
+s-step GMRES: ``w1 = A M q``, ``w2 = A M w1`` and ``w3 = A M w2`` span the same space as three steps do. But the w are
+not orthogonal, so round-off in them is amplified, and that can build up from group to group. A vector that would lose a
+fifth of the digits is dropped, and later groups are smaller.
 """
 
 from __future__ import annotations

@@ -57,7 +57,7 @@ class GMRES(KrylovSolver):
         As for `CG`, but it need be neither symmetric nor linear.
     restart : int
         The iterations in a cycle, up to 2000. More converge more surely, and cost more each. The solver holds up to
-        ``restart + 6`` vectors, and ``restart + 3`` more with a function or a ``LinearOperator`` for a preconditioner.
+        ``restart + 7`` vectors, and ``restart`` more with a function or a ``LinearOperator`` for a preconditioner.
     layout, dtype, incompatible
         As for `CG`.
 

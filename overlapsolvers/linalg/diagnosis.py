@@ -55,7 +55,7 @@ def diagnose(method: Method, test: StoppingTest, reason: Reason, residual: float
 
     trend = {  # 3
         Reason.DIVERGED: "the residual grows",
-        Reason.STAGNATED: "the residual has stopped falling, far above what the precision allows",
+        Reason.STAGNATED: "the residual has stopped falling, and not for lack of digits",
         Reason.MAXITER: "the residual falls too slowly for more iterations to help",
     }[reason]
     return f"{trend}.{_about_the_diagonal(method)} {test.remedy}"
