@@ -62,7 +62,7 @@ docs: .venv/.test
 
 # PETSc, hypre and FFTW-MPI, for the benchmarks.
 peers:
-	micromamba create -y -p ./.peers -c conda-forge python=3.12 mpich petsc4py mpi4py scipy
+	micromamba create -y -p ./.peers -c conda-forge python=3.12 mpich petsc4py mpi4py mpi4py-fft scipy
 
 benchmarks: .venv/.test
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -5,6 +5,7 @@ import argparse
 from . import (
     cg,
     channel,
+    cube,
     doctor,
     fft,
     growth,
@@ -20,7 +21,7 @@ from . import (
     threads,
 )
 
-SUITES = sor, fft, tdma, channel, cg, krylov, multigrid, threads, small, release, growth, doctor, replay, textbook
+SUITES = sor, fft, cube, tdma, channel, cg, krylov, multigrid, threads, small, release, growth, doctor, replay, textbook
 BENCHMARKS = {f"{run.__module__.split('.')[-1]}.{run.__name__}": run for suite in SUITES for run in suite.BENCHMARKS}
 
 if __name__ == "__main__":

@@ -24,12 +24,23 @@ def answers(runtime: ovs.Runtime) -> Iterator[Answer]:
     yield "SOR", layout, ovs.SOR(A, 1.7).solve(b, rtol=0, maxiter=10).x, 0.0
     yield "Multigrid", layout, ovs.Multigrid(A).solve(b, rtol=1e-11).x, 1e-8
     yield "pipelined CG with multigrid", layout, ovs.CG(A, "multigrid", pipelined=True).solve(b, rtol=1e-11).x, 1e-8
+    pockets = ovs.Diffusion(layout, solid=(i == 11) | (np.hypot(k - 18, j - 15) < 6), bc=ovs.Neumann())
+    source = pockets.rhs(b, balance=True)
+    yield "sealed regions", layout, ovs.CG(pockets.operator, "multigrid").solve(source, rtol=1e-11).x, 1e-8
+    wind = ovs.Stencil(layout, 9.5 + b, (-1.0, -2.5, -1.0), (-1.0, -1.0, -2.0))
+    for kind in (ovs.GMRES, ovs.BiCGStab, ovs.Multigrid):
+        yield f"{kind.__name__} with convection", layout, kind(wind).solve(b, rtol=1e-11).x, 1e-8
     for variant in ("auto", "original", "contiguous", "branch", "reordered"):
         matrix = ovs.SparseMatrix(layout, Problem(layout.shape).rows(indexes), variant=variant)
         yield f"CG, {variant}", layout, ovs.CG(matrix).solve(b, rtol=0, maxiter=10).x, 1e-12
     for method in ("a2a", "shift", "reduced"):
         yield f"Tridiagonal, {method}", layout, ovs.Tridiagonal(layout, -1, 3 + b, -0.5, method=method).solve(b), 1e-12
-    yield "FourierPoisson", layout, ovs.FourierPoisson(layout, effort="estimate").solve(b), 1e-11
+    ring = ovs.Layout(layout.shape, procs=MPI.Compute_dims(runtime.size, 3), periodic=True, runtime=runtime)
+    yield "FourierPoisson", ring, ovs.FourierPoisson(ring, s=1.0, effort="estimate").solve(b), 1e-11
+    walls = {"x-": ovs.Robin(1.0, 0.5, 1.0), "y": ovs.Neumann()}
+    yield "DirectPoisson", layout, ovs.DirectPoisson(layout, bc=walls, effort="estimate").solve(b), 1e-11
+    fft = ovs.FFT(layout, dtype=float, kinds=("fft", "dct2", "fft"), order="transposed", effort="estimate")
+    yield "FFT of three axes", fft.target, fft.forward(b), 1e-12
     transpose = ovs.Transpose(layout)
     yield "Transpose", transpose.target, transpose(b), 0.0
     for n in (36_000, 10_007):

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from . import harness
 from .harness import BUILD, CORES, PEERS, TRIAD, Contender, figure, launcher, once, report
@@ -21,12 +22,17 @@ def _gflops(n: int, seconds: float) -> float:
     return 5 * n * math.log2(n) / seconds / 1e9
 
 
+def fftw_mpi() -> tuple[Path | None, str | None]:
+    """The peers' Python, and the library that calls FFTW-MPI, if they are there."""
+    if not (python := harness.peers_python("FFTW-MPI")):
+        return None, None
+    flags = f"-I{PEERS}/include", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib", "-lfftw3_mpi", "-lfftw3", "-lmpi"
+    return python, harness.compile_c("fftw_mpi.c", "fftw_mpi", *flags)
+
+
 def speed() -> None:
     """FFT against FFTW-MPI and ducc0. FFTW's planning takes minutes, and its wisdom is kept in build/"""
-    library = None
-    if python := harness.peers_python("FFTW-MPI"):
-        flags = f"-I{PEERS}/include", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib", "-lfftw3_mpi", "-lfftw3", "-lmpi"
-        library = harness.compile_c("fftw_mpi.c", "fftw_mpi", *flags)
+    python, library = fftw_mpi()
     if not (has_ducc := importlib.util.find_spec("ducc0")):
         harness.missing("ducc0", "pip install ducc0")
     for n in LENGTHS:
@@ -94,10 +100,15 @@ def memory() -> None:
 
 def hiding() -> None:
     """FFT of 2^24 points on the real rate-limited link: what a model hides of computation or communication"""
-    for rate in (2e9, 8e9):
+    hiding_on_link("fft", LARGE, (2e9, 8e9))
+
+
+def hiding_on_link(module: str, size: Any, rates: tuple[float, ...]) -> None:
+    """Run the function ``hiding`` of a contender's module at each rate."""
+    for rate in rates:
         if not (launch := harness.slow_link(rate)):
             return
-        samples = once(launch, "fft", "hiding", LARGE, harness.ROUNDS)
+        samples = once(launch, module, "hiding", size, harness.ROUNDS)
         original = samples.pop("original")
         report(f"{rate / 1e9:.0f} Gbit/s: Original computes, s", figure(total - waited for total, waited in original))
         report("    and communicates, s", figure(waited for _, waited in original))

@@ -14,6 +14,7 @@ from .layout.layout import Layout
 from .layout.redistribute import Redistribute, Transpose
 from .linalg.result import ConvergenceWarning, Result
 from .multigrid.multigrid import Multigrid
+from .poisson.direct import DirectPoisson
 from .poisson.fourier import FourierPoisson
 from .runtime.link import Link
 from .runtime.runtime import Runtime
@@ -36,6 +37,7 @@ __all__ = [
     "ChannelFlow",
     "ConvergenceWarning",
     "Diffusion",
+    "DirectPoisson",
     "Dirichlet",
     "FourierPoisson",
     "Halo",

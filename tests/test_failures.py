@@ -139,3 +139,17 @@ def test_pipelined_cg_stays_pipelined_on_poissons_equation(monkeypatch):
     A = ovs.Diffusion(ovs.Layout((100, 100))).operator
     monkeypatch.delattr("overlapsolvers.krylov.classic.ClassicCG._rho")
     assert ovs.CG(A, pipelined=True).solve(np.ones(A.layout.local_shape)).converged
+
+
+@pytest.mark.parametrize("preconditioner", ["multigrid", "jacobi"])
+def test_bicgstab_keeps_its_best_when_the_tolerance_is_out_of_reach(preconditioner):
+    layout = ovs.Layout((32, 32))
+    problem = ovs.Diffusion(layout, solid=layout.indices()[1] == 9, bc=ovs.Neumann())
+    b = problem.rhs(np.cos(sum(layout.indices()) / 5), balance=True)
+    result, message = failed(ovs.BiCGStab(problem.operator, preconditioner), b, rtol=1e-17)
+    assert result.residual < 1e-12 and result.iterations < 1000 and "round-off" in message
+
+
+def test_an_overflow_inside_the_cycle_is_put_down_to_the_diagonal():
+    A = ovs.Stencil(ovs.Layout((64, 64)), 4.0, -51.0, 49.0)
+    assert "not diagonally dominant" in failed(ovs.Multigrid(A), np.ones(A.layout.local_shape))[1]

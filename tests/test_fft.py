@@ -190,7 +190,7 @@ def test_bad_input_on_one_rank_raises_on_all(comm):
     }.items():
         with pytest.raises((ValueError, TypeError), match=f"rank {comm.size - 1}: {name}"):
             ovs.FFT(layout, **({name: value} if last else {}))
-    for shape in (0, (4, 4), 2**50):
+    for shape in (0, (4, 0), 2**50):
         with pytest.raises(ValueError, match="one axis"):
             ovs.FFT(ovs.Layout(shape))
     fft, x = ovs.FFT(layout, dtype=float, effort="estimate"), np.ones(layout.local_shape)

@@ -227,3 +227,21 @@ def test_bad_solids(comm):
     ]:
         with pytest.raises(kind, match=words):
             ovs.Diffusion(layout, **options)
+
+
+@every_solver
+def test_a_first_guess_leaves_nothing_in_the_solid(make):
+    layout = ovs.Layout((12, 12))
+    solid = np.hypot(*(i - 5 for i in layout.indices())) < 3
+    problem = ovs.Diffusion(layout, k=1e9, solid=solid)
+    solver, b = make(problem.operator), problem.rhs(1e9)
+    result = solver.solve(b, solver.solve(b, rtol=1e-10).x + solid)
+    assert result.iterations == 0 and not result.x[solid].any()
+
+
+@every_solver
+def test_a_large_constant_in_the_first_guess_does_no_harm(make):
+    layout = ovs.Layout((24, 24))
+    problem = ovs.Diffusion(layout, bc=ovs.Neumann())
+    b = problem.rhs(np.cos(sum(layout.indices()) / 5), balance=True)
+    assert make(problem.operator).solve(b, np.full(layout.local_shape, 1e9)).converged

@@ -10,6 +10,10 @@ import overlapsolvers as ovs
 pytestmark = pytest.mark.mpi
 
 
+def channel(shape, **options):
+    return ovs.Layout(shape, periodic=(False, True, True)[: len(shape)], **options)
+
+
 def stretched(n):
     return np.tanh(1.5 * np.linspace(-1, 1, n + 1)) / np.tanh(1.5)
 
@@ -63,7 +67,7 @@ def test_it_inverts_the_seven_point_operator(comm, seed, always_threaded):
 @pytest.mark.parametrize("wall", ["dirichlet", "neumann"])
 def test_spectral_in_x_and_y_and_second_order_in_z(comm, wall):
     def error(nz, ny, nx):
-        layout = ovs.Layout((nz, ny, nx))
+        layout = channel((nz, ny, nx))
         faces = stretched(nz), np.linspace(0, np.pi, ny + 1), np.linspace(0, 2 * np.pi, nx + 1)
         poisson = ovs.FourierPoisson(
             layout, faces=faces, s=1.5, bc=None if wall == "dirichlet" else ovs.Neumann(), effort="estimate"
@@ -78,7 +82,7 @@ def test_spectral_in_x_and_y_and_second_order_in_z(comm, wall):
 
 
 def test_the_nyquist_mode_is_solved_and_round_off_is_in_range():
-    layout = ovs.Layout((4, 1, 8))
+    layout = channel((4, 1, 8))
     poisson = ovs.FourierPoisson(layout, bc=ovs.Neumann(), effort="estimate")
     *_, x = poisson.centers()
     for k in (2 * np.pi, 8 * np.pi):
@@ -91,7 +95,7 @@ def test_the_nyquist_mode_is_solved_and_round_off_is_in_range():
 
 
 def test_bad_input(comm):
-    layout = ovs.Layout((8, 3, 2))
+    layout = channel((8, 3, 2))
     for options, message in [
         ({"faces": (None, [0, 1, 3, 4], None)}, "evenly spaced"),
         ({"s": np.arange(2.0).reshape(1, 1, 2)}, "must not vary"),
@@ -111,7 +115,7 @@ def test_bad_input(comm):
 
 @pytest.mark.mpi(min_size=2)
 def test_ranks_that_share_a_plane_must_agree_on_it(comm):
-    layout = ovs.Layout((4, comm.size, 6), procs=(1, comm.size, 1))
+    layout = channel((4, comm.size, 6), procs=(1, comm.size, 1))
     for options in ({"s": 1.0 + comm.rank}, {"bc": ovs.Robin(1.0 + comm.rank, 1.0)}):
         with pytest.raises(ValueError, match="must not vary"):
             ovs.FourierPoisson(layout, **options, effort="estimate")
@@ -128,7 +132,7 @@ def test_a_sink_that_is_lost_to_rounding_is_told(make):
 
 
 def test_even_faces_may_be_rounded():
-    layout, exact = ovs.Layout((6, 10)), np.linspace(0, 2 * np.pi, 11)
+    layout, exact = channel((6, 10)), np.linspace(0, 2 * np.pi, 11)
     f = np.cos(sum(layout.indices()))
     first, *others = (
         ovs.FourierPoisson(layout, faces=(None, x), effort="estimate").solve(f)
@@ -140,4 +144,18 @@ def test_even_faces_may_be_rounded():
 @pytest.mark.parametrize(("options", "words"), [({"method": "lu"}, "method"), ({"s": -128.0}, "s or a Robin")])
 def test_errors_name_the_class_that_was_called(options, words):
     with pytest.raises(ValueError, match=f"^FourierPoisson.*{words}"):
-        ovs.FourierPoisson(ovs.Layout((8, 6, 10)), effort="estimate", **options)
+        ovs.FourierPoisson(channel((8, 6, 10)), effort="estimate", **options)
+
+
+def test_walls_in_x_or_y_are_warned_of():
+    with pytest.warns(RuntimeWarning, match="DirectPoisson"):
+        poisson = ovs.FourierPoisson(ovs.Layout((4, 3, 5), periodic=(False, True, False)), effort="estimate")
+    assert np.array_equal(poisson.solve(1.0), ovs.FourierPoisson(channel((4, 3, 5)), effort="estimate").solve(1.0))
+
+
+def test_projecting_takes_the_same_from_each_cells_integral():
+    layout, faces = channel((9, 2, 4)), (stretched(9), None, None)
+    options = {"faces": faces, "bc": ovs.Neumann()}
+    problem, poisson = ovs.Diffusion(layout, **options), ovs.FourierPoisson(layout, **options, incompatible="project")
+    expected = ovs.CG(problem.operator, incompatible="project").solve(problem.rhs(1.0), rtol=1e-12).x
+    np.testing.assert_allclose(poisson.solve(1.0), expected, atol=1e-11)

@@ -108,3 +108,9 @@ def test_a_cycle_is_linear_and_follows_updates():
     out = u.copy()
     assert multigrid.cycle(out, out) is out and solver.solve(u).iterations < 12
     np.testing.assert_allclose(out, np.where(np.hypot(j - 9, i - 8) < 4, u, before / 4), rtol=1e-10)
+
+
+def test_ilu_of_a_singular_matrix_that_is_not_symmetric():
+    layout = ovs.Layout(2)
+    result = ovs.GMRES(dense(layout, [[1, -1], [-2, 2]]), "ilu").solve(np.array([1, -2])[layout.slices])
+    np.testing.assert_allclose(result.x, np.array([0.5, -0.5])[layout.slices])

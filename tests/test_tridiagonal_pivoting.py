@@ -189,7 +189,7 @@ def test_scaling_the_unknowns_makes_no_system_singular(dtype, power):
 
 def test_a_fine_stretched_grid_in_single_precision():
     faces = np.tanh(3 * np.linspace(-1, 1, 1025)) / np.tanh(3)
-    layout = ovs.Layout((1024, 4, 4))
+    layout = ovs.Layout((1024, 4, 4), periodic=(False, True, True))
     poisson = ovs.FourierPoisson(layout, faces=(faces, None, None), bc=ovs.Neumann(), effort="estimate", dtype="f")
     u = np.broadcast_to(np.cos(np.pi * poisson.centers()[0]), layout.local_shape)
     error = poisson.solve(np.pi**2 * u) - u

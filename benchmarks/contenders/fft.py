@@ -6,14 +6,13 @@ Each is timed by itself, as the median of some calls, because FFTW-MPI destroys 
 from __future__ import annotations
 
 import ctypes
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from .measure import peak_bytes, self_timed
+from .measure import peak_bytes, self_timed, under_each_model
 
 COMM = MPI.COMM_WORLD
 
@@ -71,17 +70,10 @@ def footprint(n: int, overwrite: bool, real: bool = False) -> dict[str, float]:
 
 
 def hiding(n: int, rounds: int) -> dict[str, list[list[float]]]:
-    """For each model and round: the seconds in all, and in the communication that nothing hid."""
     import overlapsolvers as ovs
 
-    samples: dict[str, list[list[float]]] = {"original": [], "manual": [], "nonblocking": []}
     with ovs.Runtime() as runtime:
         fft = ovs.FFT(layout := ovs.Layout(n, runtime=runtime))
         x = _signal(layout.slices[0].start, *layout.local_shape)
         out = fft.forward(x)
-        for runtime.overlap in [*samples] * rounds:
-            waited, began = runtime.totals["communication"], time.perf_counter()
-            fft.forward(x, out)
-            total, waited = time.perf_counter() - began, runtime.totals["communication"] - waited
-            samples[runtime.overlap].append([COMM.allreduce(total, MPI.MAX), COMM.allreduce(waited, MPI.MIN)])
-    return samples
+        return under_each_model(runtime, lambda: fft.forward(x, out), rounds)

@@ -37,3 +37,14 @@ def self_timed(
         return {"seconds": statistics.median(seconds), "check": check()}
 
     return lambda: measure
+
+
+def under_each_model(runtime: Any, call: Callable[[], Any], rounds: int) -> dict[str, list[list[float]]]:
+    """For each model and round: the seconds in all, and in the communication that nothing hid."""
+    samples: dict[str, list[list[float]]] = {"original": [], "manual": [], "nonblocking": []}
+    for runtime.overlap in [*samples] * rounds:
+        waited, began = runtime.totals["communication"], time.perf_counter()
+        call()
+        total, waited = time.perf_counter() - began, runtime.totals["communication"] - waited
+        samples[runtime.overlap].append([COMM.allreduce(total, MPI.MAX), COMM.allreduce(waited, MPI.MIN)])
+    return samples

@@ -125,14 +125,20 @@ class Planner:
             self._path = _default_path()
         self.warnings: list[str] = []
 
-    def pair(self, signal: np.ndarray, spectrum: np.ndarray, axes: tuple[int, ...] = (-1,)) -> tuple[Plan, Plan]:
+    def pair(
+        self,
+        signal: np.ndarray,
+        spectrum: np.ndarray,
+        axes: tuple[int, ...] = (-1,),
+        directions: tuple[str, str] = ("FORWARD", "BACKWARD"),
+    ) -> tuple[Plan, Plan]:
         """Two plans, which transform ``signal`` into ``spectrum``, and back. Both arrays are set to zero.
 
-        Neither scales, and each may destroy its input.
+        Neither scales, and each may destroy its input. ``directions`` has FFTW's names for the two transforms.
         """
         options = {"axes": axes, "flags": (f"FFTW_{self.effort.upper()}", "FFTW_DESTROY_INPUT"), "threads": 1}
-        forward = Plan(signal, spectrum, direction="FFTW_FORWARD", **options)
-        backward = Plan(spectrum, signal, direction="FFTW_BACKWARD", **options)
+        forward = Plan(signal, spectrum, direction=f"FFTW_{directions[0]}", **options)
+        backward = Plan(spectrum, signal, direction=f"FFTW_{directions[1]}", **options)
         signal[...] = 0  # measuring writes to the arrays
         spectrum[...] = 0
         return forward, backward

@@ -17,7 +17,7 @@ TILE_BYTES = 2**17
 _CACHE_LINE = 64  # bytes
 
 
-def _pitch(length: int, dtype: np.dtype) -> int:
+def pitch(length: int, dtype: np.dtype) -> int:
     """A tile's line, padded to an odd number of cache lines, or else the lines might all fall in one cache set."""
     cache_lines = ceil_divide(length * dtype.itemsize, _CACHE_LINE)
     if cache_lines % 2 == 0:
@@ -46,11 +46,11 @@ class Tile:
         is_complex = dtype == complex_dtype
         frequencies = length if is_complex else length // 2 + 1
 
-        signal = engine.zeros((count, _pitch(length, dtype)), dtype)
+        signal = engine.zeros((count, pitch(length, dtype)), dtype)
         if is_complex and signal.nbytes > 1.5 * TILE_BYTES:
             spectrum = signal  # in place is a little slower, unless it is what keeps the tile in cache
         else:
-            spectrum = engine.zeros((count, _pitch(frequencies, complex_dtype)), complex_dtype)
+            spectrum = engine.zeros((count, pitch(frequencies, complex_dtype)), complex_dtype)
         self.signal = signal.view(real_dtype)
         self.spectrum = spectrum.view(real_dtype)
         self.complex_spectrum = spectrum

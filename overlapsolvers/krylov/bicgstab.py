@@ -14,6 +14,8 @@ are one pass. If M is diagonal, only ``M r``, ``M s`` and ``M p`` are stored, as
 needs r or s divides by M.
 
 The method *breaks down* where it would divide by zero. It then starts again from the true residual, with a new shadow.
+It can also wander away from a good x, above all once round-off has taken over. So a copy of x is kept from each tenfold
+fall of the residual, to go back to.
 """
 
 from __future__ import annotations
@@ -43,6 +45,8 @@ from .gmres import on_transpose
 from .solver import KrylovSolver
 
 _MOST_BREAKDOWNS = 5  # with no new least residual between them
+_LOST = 1e4  # a residual that has been near round-off, and has then risen by this factor, will not come back
+_PATIENCE = 20  # nor will it if it has not fallen for as many iterations again, and these too
 
 
 class BiCGStab(KrylovSolver):
@@ -77,7 +81,7 @@ class BiCGStab(KrylovSolver):
     """
 
     _NAME = "BiCGStab"
-    _IF_UNSUITED = "Try GMRES, which cannot break down, or a stronger preconditioner, such as 'ilu' or 'multigrid'"
+    _IF_UNSUITED = "Try GMRES, which cannot break down, or a stronger preconditioner: 'ilu', or a Stencil's 'multigrid'"
 
     def __init__(
         self,
@@ -105,11 +109,14 @@ class StabilisedBiCG(KrylovMethod):
         self.M = M
         self._space: VectorSpace | None = None
         self._alpha, self._omega, self._beta = Scalar(), Scalar(), Scalar()
+        self._is_astray = False
+        """Whether the copy of x is far better than x."""
 
     def refresh(self, context: Context) -> None:
         self.M.refresh()
         if self.A.space is not self._space:
             self._p, self._v, self._t, self._shadow, *more = self._allocate(4 if self.M.scales else 6)
+            (self._best_x,) = self.A.space.stack(1, untouched=True).vectors
             self._m_p, self._m_s = more or (self._p, self.r)
             self._multiply_p = self.A.bind(self._m_p, self._v)
             self._multiply_s = self.A.bind(self._m_s, self._t)
@@ -149,6 +156,28 @@ class StabilisedBiCG(KrylovMethod):
 
     def steps(self, test: StoppingTest) -> Iterator[float]:
         space = self.A.space
+        near_round_off = float(np.finfo(space.dtype).eps) ** 0.6 * test.norm_of_b
+        best = math.inf  # the copy's residual
+        if not test.fixed_count:
+            space.copy(self.x, self._best_x)
+            best = test.estimates[-1] * test.norm_of_b
+        best_at = test.iterations
+        for norm in self._through_breakdowns():
+            if norm < best / 10 and not test.fixed_count:
+                space.copy(self.x, self._best_x)
+                best, best_at = norm, test.iterations
+            self._is_astray = norm > 10 * best
+            yield norm
+            if best < near_round_off and (norm > _LOST * best or test.iterations > 2 * best_at + _PATIENCE):
+                return
+
+    def update_x(self) -> None:
+        if self._is_astray:
+            self.A.space.copy(self._best_x, self.x)
+        self._is_astray = False
+
+    def _through_breakdowns(self) -> Iterator[float]:
+        space = self.A.space
         least, breakdowns = math.inf, 0
         while breakdowns < _MOST_BREAKDOWNS:
             space.copy(self.r, self._shadow)
@@ -185,7 +214,7 @@ class StabilisedBiCG(KrylovMethod):
                 return
             omega[0] = t_s / t_t if t_t else 0.0  # 4
             last_rho, rho = rho, f_s - omega[0] * f_t
-            has_ended = abs(t_s) <= eps * math.sqrt(t_t) * math.sqrt(s_s) or last_rho == 0
+            has_ended = not (omega[0] and last_rho) or abs(t_s) <= eps * math.sqrt(t_t) * math.sqrt(s_s)
             beta[0] = 0.0 if has_ended else (rho / last_rho) * (alpha[0] / omega[0])
             (r_r,) = self._update.run()  # 5 and 6
             yield math.sqrt(r_r)

@@ -67,7 +67,7 @@ class CG(KrylovSolver):
     _NEEDS_SYMMETRY = True
     _IF_UNSUITED = (
         "Check that A and the preconditioner are symmetric and positive definite. If they are, try a stronger "
-        "preconditioner, such as 'multigrid' or 'ilu'; if not, use GMRES"
+        "preconditioner: 'ilu', or a Stencil's 'multigrid'. If not, use GMRES"
     )
 
     def __init__(

@@ -80,8 +80,8 @@ class GMRES(KrylovSolver):
 
     _NAME = "GMRES"
     _IF_UNSUITED = (
-        "Try a stronger preconditioner, such as 'ilu' or 'multigrid', or a larger restart. If neither helps, A may be "
-        "singular"
+        "Try a larger restart, or a stronger preconditioner: 'ilu', or a Stencil's 'multigrid'. If neither helps, A "
+        "may be singular"
     )
 
     def __init__(

@@ -24,7 +24,7 @@ from numpy.typing import DTypeLike
 
 from .. import boxes
 from ..boxes import Box
-from ..jit.calls import PerItem
+from ..jit.calls import PerItem, Variable
 from ..runtime.engine import Engine
 from ..runtime.routine import Routine
 from ..runtime.transport.transfers import Exchange
@@ -46,6 +46,11 @@ _COST_PER_POINT = 2  # of a copy, in the units of `Work.cost`
 
 _WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 """Points are only copied, so all dtypes of one size are viewed as one, and share a compiled kernel."""
+
+
+def words(flat: np.ndarray) -> np.ndarray:
+    """A flat array, as `Copies` takes it."""
+    return flat.view(_WORDS[flat.itemsize])
 
 
 class Piece(NamedTuple):
@@ -107,7 +112,8 @@ class AllToAll:
     ) -> None:
         self._engine = engine
         self._word = np.dtype(_WORDS[itemsize])
-        count = _chunk_count(largest * itemsize, engine.size, tuning)
+        # A lone rank has no messages to hide.
+        count = chunk_count(largest * itemsize, engine.size, tuning) if engine.size > 1 else 1
         self._chunks = [_ChunkPlan(tuning.get("tile", TILE)) for _ in range(count)]
         self._plan_copies(sources, targets)
 
@@ -126,8 +132,8 @@ class AllToAll:
         With a ``routine``, that is only written down in it.
         """
         engine = routine or self._engine
-        source = source.reshape(-1).view(self._word)
-        target = target.reshape(-1).view(self._word)
+        source = words(source.reshape(-1))
+        target = words(target.reshape(-1))
 
         def move_chunk(n: int) -> Chunk:
             chunk = self._chunks[n]
@@ -169,7 +175,7 @@ class _Copy(NamedTuple):
     target: Piece
 
 
-class _Copies:
+class Copies:
     """Boxes to copy from one flat array to another. ``name`` is their event's in a timeline."""
 
     def __init__(self, name: str, tile: int) -> None:
@@ -186,9 +192,9 @@ class _Copies:
         self._copies.append(_Copy(box, source, target))
         self.size += boxes.volume(box)
 
-    def work(self, source: np.ndarray, target: np.ndarray) -> Work:
+    def work(self, source: np.ndarray | Variable, target: np.ndarray | Variable) -> Work:
         """The work of copying all the boxes between these arrays. Each part takes its share of every box."""
-        arguments = arrays.read_only(source), target, self._tile
+        arguments = source if isinstance(source, Variable) else arrays.read_only(source), target, self._tile
         return OverTables(self.name, copy_boxes, arguments, self._shares, cost=_COST_PER_POINT * self.size)
 
     def _shares(self, parts: int) -> PerItem:
@@ -205,9 +211,9 @@ class _ChunkPlan:
     """One chunk's copies, and the range of its buffers that each message takes."""
 
     def __init__(self, tile: int) -> None:
-        self.pack = _Copies("pack", tile)
-        self.keep = _Copies("transpose", tile)
-        self.unpack = _Copies("transpose", tile)
+        self.pack = Copies("pack", tile)
+        self.keep = Copies("transpose", tile)
+        self.unpack = Copies("transpose", tile)
         self._sends: list[tuple[int, slice]] = []
         self._receives: list[tuple[int, slice]] = []
 
@@ -235,10 +241,8 @@ class _ChunkPlan:
         return Exchange(sends, receives)
 
 
-def _chunk_count(block_bytes: int, ranks: int, tuning: dict[str, int]) -> int:
-    """The number of chunks in which a block of this size moves. A lone rank has no messages to hide, and takes one."""
-    if ranks == 1:
-        return 1
+def chunk_count(block_bytes: int, ranks: int, tuning: dict[str, int]) -> int:
+    """The number of chunks in which a block of this size moves among so many ranks."""
     chunk_bytes = tuning.get("chunk", max(CHUNK_BYTES, ranks * MESSAGE_BYTES))
     count = (block_bytes + chunk_bytes - 1) // chunk_bytes
     return min(max(count, 1), _MOST_CHUNKS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,14 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import boxes, checks
-from ..boxes import span
 from ..files import PathLike
 from ..options import FixedOptions
 from ..runtime.mpi import MPI
 from ..runtime.runtime import Runtime, context_of, runtime_or_default
 from ..runtime.transport.transfers import Exchange, Message
 from . import npy
-from .partition import Partition
+from .partition import Partition, even_lengths, grid_of_boxes
 
 MAX_POINTS = 2**56
 
@@ -74,7 +72,7 @@ class Layout(FixedOptions):
             lengths = _block_lengths(shape, procs, blocks, runtime.size)
             flags = _checked_flags(periodic, len(shape))
             same.update(shape=shape, blocks=lengths, periodic=flags)
-        self._adopt(runtime, Partition(shape, _grid_of_boxes(lengths), flags, runtime.rank))
+        self._adopt(runtime, Partition(shape, grid_of_boxes(lengths), flags, runtime.rank))
 
     @classmethod
     def from_local(
@@ -322,18 +320,8 @@ def _block_lengths(shape: tuple[int, ...], procs: Any, blocks: Any, size: int) -
     lengths_by_axis = []
     for axis, (length, count, lengths) in enumerate(zip(shape, counts, given, strict=True)):
         if lengths is None:
-            spans = [span(length, part, count) for part in range(count)]
-            lengths = tuple(stop - start for start, stop in spans)
+            lengths = even_lengths(length, count)
         elif len(lengths) != count or sum(lengths) != length:
             raise ValueError(f"blocks[{axis}] must be {count} lengths that add up to {length}, not {lengths}")
         lengths_by_axis.append(lengths)
     return lengths_by_axis
-
-
-def _grid_of_boxes(lengths_by_axis: list[tuple[int, ...]]) -> np.ndarray:
-    """The `Partition.table` of a grid of blocks with these lengths. The ranks take the blocks in C order."""
-    ranges_by_axis = []
-    for lengths in lengths_by_axis:
-        edges = itertools.accumulate(lengths, initial=0)
-        ranges_by_axis.append(list(itertools.pairwise(edges)))
-    return np.array(list(itertools.product(*ranges_by_axis)), np.int64)

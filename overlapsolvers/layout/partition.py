@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -99,3 +100,23 @@ class Partition:
             shape[axis] = len(kept) - 1
             table[:, axis] = np.minimum(kept.searchsorted(table[:, axis]), shape[axis])
         return self.with_table(tuple(shape), table)
+
+
+def even_lengths(length: int, count: int) -> tuple[int, ...]:
+    """The lengths of so many near-equal blocks along an axis."""
+    spans = [boxes.span(length, part, count) for part in range(count)]
+    return tuple(stop - start for start, stop in spans)
+
+
+def grid_of_boxes(lengths_by_axis: Sequence[tuple[int, ...]]) -> np.ndarray:
+    """The `Partition.table` of a grid of blocks with these lengths. The ranks take the blocks in C order."""
+    ranges_by_axis = []
+    for lengths in lengths_by_axis:
+        edges = itertools.accumulate(lengths, initial=0)
+        ranges_by_axis.append(list(itertools.pairwise(edges)))
+    return np.array(list(itertools.product(*ranges_by_axis)), np.int64)
+
+
+def even_grid(shape: Sequence[int], procs: Sequence[int]) -> np.ndarray:
+    """The same for near-equal blocks, with ``procs`` of them along each axis."""
+    return grid_of_boxes(list(map(even_lengths, shape, procs)))

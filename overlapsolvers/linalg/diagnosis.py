@@ -1,10 +1,10 @@
 """Why a solve has failed, and what to try. A cause is named only if there is evidence for it.
 
 1. If the caller stopped it, say so. At ``maxiter``, the last iterations tell whether more of them would help.
-   If the residual turned into a NaN from one step to the next, say that.
 2. If the residual is about what rounding leaves in ``b - A x``, it is round-off. But if that is itself a good part of
    b, then x is so large that A must be nearly singular.
 3. Otherwise the method does not suit A. Report what is amiss with A's diagonal, and give the solver's own remedy.
+   If nothing is, and the residual turned into a NaN from one step to the next, say that.
 """
 
 from __future__ import annotations
@@ -35,9 +35,6 @@ def diagnose(method: Method, test: StoppingTest, reason: Reason, residual: float
     if reason is Reason.MAXITER and _is_on_its_way(method, test):
         return "raise maxiter, or loosen rtol"
 
-    if not math.isfinite(residual) and test.estimates[-1] < _GROWN * test.estimates[0] and not test.fixed_count:
-        return "A or the preconditioner gave a NaN, or numbers too large: check your functions, and A's scale"
-
     dtype = method.A.space.dtype
     double = ", or use float64" if dtype == np.float32 else ""
     if reason is not Reason.DIVERGED:  # 2
@@ -53,12 +50,16 @@ def diagnose(method: Method, test: StoppingTest, reason: Reason, residual: float
     if not knows_range:
         return "A is singular, and b may lie outside its range, which could not be checked: balance b"
 
-    trend = {  # 3
+    about_the_diagonal = _about_the_diagonal(method)  # 3
+    is_sudden = not math.isfinite(residual) and test.estimates[-1] < _GROWN * test.estimates[0] and not test.fixed_count
+    if is_sudden and not about_the_diagonal:
+        return "A or the preconditioner gave a NaN, or numbers too large: check your functions, and A's scale"
+    trend = {
         Reason.DIVERGED: "the residual grows",
         Reason.STAGNATED: "the residual has stopped falling, and not for lack of digits",
         Reason.MAXITER: "the residual falls too slowly for more iterations to help",
     }[reason]
-    return f"{trend}.{_about_the_diagonal(method)} {test.remedy}"
+    return f"{trend}.{about_the_diagonal} {test.remedy}"
 
 
 def _is_on_its_way(method: Method, test: StoppingTest) -> bool:

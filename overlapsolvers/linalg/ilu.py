@@ -13,8 +13,11 @@ from .operator import Operator
 _NAME = "preconditioner='ilu'"
 
 
-def factor(A: Operator, *, symmetric: bool) -> Callable[[np.ndarray], np.ndarray]:
-    """The function that applies the factors' inverse to a flat block. CG needs it to be ``symmetric``."""
+def factor(A: Operator, *, symmetric: bool, singular: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """The function that applies the factors' inverse to a flat block. CG needs it to be ``symmetric``.
+
+    ``singular`` says that A is so, even if it has no sealed region, as when it is the transpose of one that has.
+    """
     sparse = scipy_forms.scipy_module("sparse", _NAME)
     linalg = scipy_forms.scipy_module("sparse.linalg", _NAME)
     entries = A.entries()
@@ -26,7 +29,7 @@ def factor(A: Operator, *, symmetric: bool) -> Callable[[np.ndarray], np.ndarray
     # A singular block would leave a pivot of zero. So the empty rows get a 1, and sealed regions a slight shift.
     _, empty, sealed = A.connectivity
     added = np.zeros(block.shape[0])
-    if sealed:
+    if sealed or singular:
         added += math.sqrt(np.finfo(A.space.dtype).eps) * block.diagonal()
     if empty is not None:
         added[empty.ravel()] = 1.0

@@ -15,7 +15,7 @@ import numpy as np
 from ..errors import IncompatibleRHSError
 from ..runtime.context import Context
 from .operator import Operator, first_index
-from .space import Vector, sum_of_squares
+from .space import sum_of_squares
 
 
 class NullSpace:
@@ -70,14 +70,13 @@ class NullSpace:
             return np.zeros_like(b)
         return inside.astype(b.dtype, copy=False)
 
-    def center(self, x: Vector) -> None:
-        """Take each sealed region's mean out of a vector, and zero it in the empty rows."""
-        block = self._space.copy_out(x.stored)
+    def centered(self, x: np.ndarray) -> np.ndarray:
+        """Take each sealed region's mean out of a block, and zero it in the empty rows, in place. Return the block."""
         if self._regions:
-            self._regions.center(block)
+            self._regions.center(x)
         if self._empty is not None:
-            block[self._empty] = 0
-        self._space.copy_in(block, x.stored)
+            x[self._empty] = 0
+        return x
 
     def _check_empty_rows(self, loaded: np.ndarray, solver: str) -> None:
         with self._context.checking(f"{solver}.solve", agree=True):
@@ -106,6 +105,6 @@ class NullSpace:
                 weights = ", weighted by A's left null vector," if isinstance(self._left, np.ndarray) else ""
                 raise IncompatibleRHSError(
                     f"A is singular, as {rows}, and {outside[region] / norms[region]:.1e} of b's norm{there} lies "
-                    f"outside its range: make b{weights} sum to zero{there}, as Diffusion.rhs(f, balance=True) does, "
-                    f"or use {solver}(A, incompatible='project')"
+                    f"outside its range: make b{weights} sum to zero{there}, or use "
+                    f"{solver}(A, incompatible='project'). If A is from Diffusion, make b by rhs(f, balance=True)"
                 )

@@ -150,18 +150,19 @@ class FunctionPreconditioner(OnBlocks):
 class IncompleteLU(OnBlocks):
     """Incomplete factors of each rank's diagonal block. The couplings between ranks are left out (block Jacobi)."""
 
-    def __init__(self, context: Context, A: Operator, *, symmetric: bool) -> None:
+    def __init__(self, context: Context, A: Operator, *, symmetric: bool, singular: bool = False) -> None:
         if A.calls_user_code:
             raise TypeError("preconditioner='ilu' needs the entries of a Stencil or a SparseMatrix, and not a function")
         super().__init__(context, A)
         self._symmetric = symmetric
+        self._singular = singular
 
     def refresh(self) -> None:
         with self._context.checking("ilu", agree=True):
-            self._solve = ilu.factor(self._A, symmetric=self._symmetric)
+            self._solve = ilu.factor(self._A, symmetric=self._symmetric, singular=self._singular)
 
     def for_transpose(self, transposed: Operator) -> Preconditioner:
-        return IncompleteLU(self._context, transposed, symmetric=False)
+        return IncompleteLU(self._context, transposed, symmetric=False, singular=True)
 
     def _apply(self, r: np.ndarray, out: np.ndarray) -> None:
         out[...] = self._solve(r.ravel()).reshape(out.shape)

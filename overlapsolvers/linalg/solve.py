@@ -2,7 +2,8 @@
 
 1. Copy b and the first guess into the method's vectors.
 2. If b is so large or so small that its squares would leave the range, scale both by a power of two, which is exact.
-3. If A is singular, take out of b what lies outside its range.
+3. If A is singular, take out of b what lies outside its range, and out of the first guess its mean, which would
+   only add round-off.
 4. Set aside the rows that are coupled to nothing: solve each by a division, and go on with the rest alone.
 5. Iterate, unless the first guess will do.
 6. If that has failed, find out why. If x is worse than the first guess, go back to that.
@@ -70,7 +71,8 @@ class Solve:
             if reason is Reason.DIVERGED or (residual > test.tolerance and not test.fixed_count):  # 6
                 residual = self._after_failure(reason, residual)
             if self._null_space and test.norm_of_b:
-                self._null_space.center(method.x)  # 7
+                x = self._null_space.centered(self._space.copy_out(method.x.stored))  # 7
+                self._space.copy_in(x, method.x.stored)
                 residual = test.relative(method.restart())
             if self._exponent and not test.advice:
                 residual = self._check_underflow(residual)
@@ -109,7 +111,7 @@ class Solve:
             mine = [space.copy_in(x0, method.x.stored), *method.load_and_restart(b)]
         x_squares, b_squares, r_squares, callbacks = self._engine.reduce([*mine, test.callback is not None]).tolist()
         test.any_callback = bool(callbacks)
-        b_as_loaded = b
+        b_as_loaded, x0_as_loaded = b, x0
 
         low, high = _SAFE_SQUARES[b.itemsize]
         if not (low < b_squares < high and x_squares < math.inf):  # 2
@@ -122,6 +124,7 @@ class Solve:
         if self._null_space and b_squares:  # 3
             b = self._null_space.project(b, math.sqrt(b_squares), self._name)
             b_squares = self._load(b)
+            x0 = None if x0 is None else self._null_space.centered(x0.copy())
         norm_of_whole = math.sqrt(b_squares)
         self._whole_b, self._start = b, x0
 
@@ -136,7 +139,7 @@ class Solve:
             x0, r_squares = None, 0.0
         elif x0 is None:
             r_squares = b_squares
-        elif b is not b_as_loaded:
+        elif b is not b_as_loaded or x0 is not x0_as_loaded:
             space.copy_in(x0, method.x.stored)
             r_squares = self._engine.sum(method.restart())
         self._set_up_test(norm_of_whole, math.sqrt(b_squares), math.sqrt(r_squares))

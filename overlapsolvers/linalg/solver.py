@@ -120,6 +120,8 @@ class Solver(FixedOptions):
 
     def _warn(self, reason: Reason, test: StoppingTest, residual: float) -> None:
         above = f", above {test.tolerance:.2e}" if residual > test.tolerance else ""
+        if above and test.share < 1:
+            above += ", which is the tolerance on the part of b that is not set aside"
         warnings.warn(
             f"{self._NAME} stopped ({reason.value}) after {test.iterations} iterations at a relative residual of "
             f"{residual:.2e}{above}: {test.advice}",

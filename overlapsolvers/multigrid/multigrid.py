@@ -81,7 +81,7 @@ class Multigrid(Solver):
         Parameters
         ----------
         r : array_like
-            This rank's block.
+            This rank's block. In any row of A that is empty, it should be zero.
         out : ndarray, optional
             Where this rank's block of z goes. It may be ``r``.
         """

@@ -22,9 +22,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..boxes import span
 from ..layout import arrays
-from ..layout.partition import Partition
+from ..layout.partition import Partition, even_grid
 from .conductances import Conductances
 
 COARSEST = 64
@@ -188,7 +187,5 @@ def _agglomerated(partition: Partition) -> Partition:
         longest_axis = int(np.divide(partition.shape, procs).argmax())
         procs[longest_axis] *= 2
     table = np.zeros_like(partition.table)  # the ranks that are left over get empty blocks
-    for rank, place in enumerate(np.ndindex(*procs)):
-        for axis, length in enumerate(partition.shape):
-            table[rank, axis] = span(length, place[axis], procs[axis])
+    table[: math.prod(procs)] = even_grid(partition.shape, procs)
     return partition.with_table(partition.shape, table)

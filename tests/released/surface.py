@@ -86,7 +86,8 @@ def examples():
         *(getattr(ovs, name)(A) for name in ("GMRES", "BiCGStab") if hasattr(ovs, name)),  # 0.1.0 has neither
         ovs.FFT(line, effort="estimate"),
         ovs.Tridiagonal(layout, -1, 3, -1),
-        ovs.FourierPoisson(layout, effort="estimate"),
+        ovs.FourierPoisson(ovs.Layout((4, 4, 4), periodic=True, runtime=runtime), effort="estimate"),
+        *([ovs.DirectPoisson(layout, effort="estimate")] if hasattr(ovs, "DirectPoisson") else []),
         ovs.ChannelFlow(nx=4, ny=4, nz=4, re_tau=10, statistics_every=1, effort="estimate", runtime=runtime),
         ovs.ThermalFlow(nx=4, ny=1, nz=4, viscosity=0.1, runtime=runtime),
         ovs.Robin(1, 1),

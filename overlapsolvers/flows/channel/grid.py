@@ -38,7 +38,7 @@ class ChannelGrid:
         uniform = np.linspace(-1, 1, nz + 1)
         self.faces = np.tanh(uniform * math.atanh(stretch)) / stretch if stretch else uniform
         self.faces[[0, -1]] = -1, 1
-        z_axis = Axis(nz, self.faces)
+        self.z_axis = z_axis = Axis(nz, self.faces)
         self.z = z_axis.centers(0, nz)
         self.heights = z_axis.widths(0, nz)
         self.gaps = z_axis.gaps(0, nz)

@@ -5,7 +5,8 @@ cell k, times its height dz, is::
 
     (phi[k] - phi[k - 1]) / gap[k] + (phi[k] - phi[k + 1]) / gap[k + 1] + dz (kx^2 + ky^2) phi[k] = inflow[k]
 
-A term that would reach through a wall is left out.
+A term that would reach through a wall is left out. These are the systems of ``poisson/systems.py``. The flow is held as
+Fourier modes already, so it needs no transforms round them.
 """
 
 from __future__ import annotations
@@ -15,7 +16,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ...grid.differences import second_difference
+from ...layout.layout import partition_of
+from ...poisson.direction import Direction
+from ...poisson.systems import mode_systems
 from ...runtime.engine import Engine
 from ...runtime.work import OverRange
 from ...tridiagonal.tridiagonal import Tridiagonal
@@ -66,11 +69,10 @@ class Projection:
 
 def _pressure_systems(grid: ChannelGrid, method: str, tuning: Mapping[str, int] | None) -> Tridiagonal:
     """The solver of the systems above. Collective."""
-    along_z = second_difference(1 / grid.gaps, 0, len(grid.z), walls={0: 0.0, 1: 0.0})  # no flux through a wall
-    lower, diag, upper = (coefficient[grid.own, None, None] for coefficient in along_z)
-    heights = grid.heights[grid.own, None, None]
     kx, iky = grid.wavenumbers
-    diag = heights * (kx[:, None] ** 2 + iky.imag**2) + diag
+    along_z = Direction(grid.z_axis, losses=(0.0, 0.0))  # no flux through a wall
+    eigenvalues = kx[:, None] ** 2 + iky.imag**2
+    lower, diag, upper = mode_systems(partition_of(grid.spectral), 0, along_z, eigenvalues, divided=False)
     if grid.plane_count and not grid.has_rank_above:
         # For kx = ky = 0 the system is singular: phi is known only up to a constant. Its right-hand side always sums
         # to zero, so a larger diagonal in the top cell just picks the solution that is zero there.

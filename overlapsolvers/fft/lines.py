@@ -1,0 +1,200 @@
+"""Transforming all the lines along one axis, a *tile* at a time. A tile is a few whole lines that fit in the cache.
+
+For each tile:
+
+1. Load it, from wherever its points are: this rank's block, or the buffer of a message that has come.
+2. Transform its lines.
+3. Store it, wherever its points are wanted: in this rank's block, or in the buffer of a message that will go.
+
+So packing costs no pass of its own. Nor do scaling, truncation and padding, which are done by steps 1 and 3 too.
+Boxes here have three axes, as `on_three_axes` gives them. Nothing here communicates.
+"""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import boxes
+from ..boxes import Box
+from ..jit.calls import Call, PerItem, PerSlot
+from ..layout.all_to_all import Piece
+from ..runtime.copy_kernels import fill_bytes
+from ..runtime.engine import Engine
+from ..runtime.work import CompiledWork, Items, Work, equal_edges
+from . import line_kernels as kernels
+from .plans import Planner
+from .tiles import TILE_BYTES, pitch
+
+_LEAST_LINES = 8  # in a tile, however long they are, so that a strided load uses whole cache lines
+_COST_PER_POINT = 4
+
+
+def as_reals(array: np.ndarray) -> np.ndarray:
+    """A view in which each complex number along the last axis is its two parts."""
+    return array.view(array.real.dtype)
+
+
+class Run(NamedTuple):
+    """Some consecutive entries of a line. Going forward they are multiplied by ``weight``, and going back divided."""
+
+    in_tile: int
+    """The index of the first one in the whole line."""
+    in_array: int
+    """Its index in the distributed array, which may lack some modes."""
+    length: int
+    weight: float = 1.0
+
+
+class LineTransform(abc.ABC):
+    """A linear map from the ``length`` points along an axis to as many ``modes``, of which some are ``kept``."""
+
+    halves = False
+    """Whether it takes real points to complex modes, of which it gives only half."""
+    needs_complex = False
+    """Whether its points must be complex already."""
+    scales = (1.0, 1.0)
+    """What the results of the transform and of its inverse are multiplied by."""
+
+    def __init__(self, axis: int, length: int, modes: int, kept: int) -> None:
+        self.axis = axis
+        self.length = length
+        self.modes = modes
+        self.kept = kept
+        self.point_runs = [Run(0, 0, length)]
+        self.mode_runs = [Run(0, 0, kept)]
+
+    @abc.abstractmethod
+    def plan(self, planner: Planner, tiles: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[Call, Call, object]:
+        """The calls that transform a thread's tile forward and back, and whatever must be kept alive for them.
+
+        Each thread has an array for the points and one for the modes, and the lines run along the middle of three axes.
+        """
+
+
+class Place(NamedTuple):
+    """Where the points of a box are: in pieces of two flat arrays of real numbers. Either may be a `Variable`."""
+
+    block: Any
+    buffer: Any
+    pieces: list[tuple[Piece, int, bool]]
+    """Each piece of the first field; the points from there to the next field's; and whether it is in the buffer."""
+
+
+class _Side:
+    """The threads' tiles of points, or of modes. ``extents`` is a tile's shape."""
+
+    def __init__(self, engine: Engine, extents: list[int], axis: int, dtype: np.dtype, runs: list[Run]) -> None:
+        self.extents = extents
+        self.runs = runs
+        self.reals = 2 if dtype.kind == "c" else 1
+        outer, length, inner = math.prod(extents[:axis]), extents[axis], math.prod(extents[axis + 1 :])
+        padded = (outer, length, pitch(inner, dtype)) if inner > 1 else (outer, pitch(length, dtype), 1)
+        arrays = [engine.zeros(padded, dtype) for _ in range(engine.slots)]
+        self.tiles = [array[:, :length, :inner] for array in arrays]
+        self.flat = PerSlot([as_reals(array.reshape(-1)) for array in arrays])
+        self.clear = Call(fill_bytes, PerSlot([array.ctypes.data for array in arrays]), 0, 0, arrays[0].nbytes)
+        self.strides = [
+            math.prod(extents[n + 1 : axis]) * padded[1] * padded[2] if n < axis else math.prod(extents[n + 1 :])
+            for n in range(3)
+        ]
+        self.strides[axis] = padded[2]
+
+
+class Pass:
+    """A `LineTransform` on the kernels' ``axis``, for points of ``dtype`` in blocks of up to the ``largest`` extents.
+
+    ``lines`` is how many a tile should have, or None to fill `TILE_BYTES`. Make it inside `Planner.plan`.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        planner: Planner,
+        transform: LineTransform,
+        axis: int,
+        dtype: np.dtype,
+        largest: Sequence[int],
+        lines: int | None,
+    ) -> None:
+        self.transform = transform
+        self.axis = axis
+        self.dtypes = dtype, (np.result_type(dtype, np.complex64) if transform.halves else dtype)
+        """Of its points, and of its modes."""
+        lines = lines or max(TILE_BYTES // (transform.length * dtype.itemsize), _LEAST_LINES)
+        self.tile_shape = _tile_shape(largest, axis, lines)
+        """Along its own axis that has 1, for one whole line."""
+        points, modes = list(self.tile_shape), list(self.tile_shape)
+        points[axis], modes[axis] = transform.length, transform.modes
+        self._points = _Side(engine, points, axis, self.dtypes[0], transform.point_runs)
+        self._modes = _Side(engine, modes, axis, self.dtypes[1], transform.mode_runs)
+        tiles = list(zip(self._points.tiles, self._modes.tiles, strict=True))
+        self._forward, self._backward, self._plans = transform.plan(planner, tiles)
+
+    def work(self, box: Box, fields: int, source: Place, target: Place, *, inverse: bool) -> Work:
+        """The work of transforming the lines that cross a box, in so many fields."""
+        loaded, stored = (self._modes, self._points) if inverse else (self._points, self._modes)
+        lines = boxes.with_range(box, self.axis, 0, 1)
+        count = fields * math.prod(map(_tiles_along, boxes.extents(lines), self.tile_shape))
+        item = _numbers(max(count, 1))
+        calls = [loaded.clear] if inverse and self.transform.kept < self.transform.modes else []
+        calls += [
+            Call(kernels.load_tile, *self._arguments(loaded, box, source, 1.0, inverse), item),  # 1
+            self._backward if inverse else self._forward,  # 2
+            Call(
+                kernels.store_tile, *self._arguments(stored, box, target, self.transform.scales[inverse], inverse), item
+            ),  # 3
+        ]
+        cost = _COST_PER_POINT * fields * boxes.volume(lines) * self.transform.length * self._points.reals
+        return CompiledWork(
+            "inverse fft" if inverse else "fft", lambda parts: Items(calls, equal_edges(count, parts)), cost
+        )
+
+    def _arguments(self, side: _Side, box: Box, place: Place, scale: float, inverse: bool) -> tuple[Any, ...]:
+        """For a kernel: the tiles, and each part of a piece that lies in one run, in the tile's indexes."""
+        axis = self.axis
+        starts, stops = zip(*boxes.with_range(box, axis, 0, side.extents[axis]), strict=True)
+        tiling = np.array([starts, stops, side.extents, side.strides], np.int64)
+        rows, factors = [], []
+        for piece, field_stride, in_buffer in place.pieces:
+            for run in side.runs:
+                part = boxes.intersect(piece.box, boxes.with_range(box, axis, run.in_array, run.in_array + run.length))
+                if boxes.volume(part):
+                    first, last = (index + run.in_tile - run.in_array for index in part[axis])
+                    starts, stops = zip(*boxes.with_range(part, axis, first, last), strict=True)
+                    rows.append([*starts, *stops, *piece.strides, piece.place(part), field_stride, in_buffer])
+                    factors.append(scale / run.weight if inverse else scale * run.weight)
+        table = np.array(rows, np.int64).reshape(-1, kernels.COLUMNS)
+        return side.flat, tiling, side.reals, place.block, place.buffer, table, np.array(factors, float)
+
+
+def _tile_shape(largest: Sequence[int], axis: int, lines: int) -> list[int]:
+    """A tile of about so many lines, which grows along the fastest axes first.
+
+    A tile that overhangs the block costs as much as a full one. So along each axis the tiles are made about equal.
+    """
+    shape = [1, 1, 1]
+    for other in (2, 1, 0):
+        if other != axis:
+            length = max(largest[other], 1)
+            count = max(round(length / max(lines // math.prod(shape), 1)), 1)
+            shape[other] = _tiles_along(length, count)
+            if other == 2 and shape[other] > 1:
+                shape[other] += shape[other] % 2  # as FFTW's SIMD code takes lines in pairs
+            if count > 1:
+                break
+    return shape
+
+
+def _tiles_along(length: int, extent: int) -> int:
+    return -(-length // extent)
+
+
+@functools.lru_cache(maxsize=64)
+def _numbers(count: int) -> PerItem:
+    return PerItem(range(count))

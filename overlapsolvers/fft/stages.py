@@ -1,0 +1,251 @@
+"""A transform over several axes, as a short list of stages. ``route.py`` chooses them.
+
+A *stage* transforms the axes that are whole in its blocks. It goes through its block in chunks, and for each:
+
+1. Pull: fetch the chunk from the ranks that own it, if the array is not in this stage's blocks.
+2. Transform it along each of the stage's axes in turn, while it is in cache (``lines.py``).
+3. Push: send it to the ranks that own it in the next stage, or in the result (``crossing.py``).
+
+The chunks run as a pipeline, so one travels while the next is transformed. The inverse is the mirror image: the stages
+in reverse, with each push a pull. For a real array on slabs, with the spectrum left transposed::
+
+    forward:   x, y, push   |   z              inverse:   z   |   pull, y, x
+
+The second stage works in place, so the forward transform needs no array but its input and its output.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import boxes
+from ..boxes import on_three_axes
+from ..jit.calls import Variable
+from ..layout import arrays
+from ..layout.all_to_all import Piece, chunk_count, words
+from ..layout.partition import Partition
+from ..runtime.context import Context
+from ..runtime.engine import Engine
+from ..runtime.routine import Routine
+from ..runtime.verbs import Chunk
+from .crossing import Crossing
+from .lines import LineTransform, Pass, Place, as_reals
+from .plans import Planner
+from .route import Leg, resized, route
+
+_KEPT_BATCHES = 4  # sizes of batch, each of which has its own buffers
+
+
+def _table(partition: Partition) -> np.ndarray:
+    """Every rank's box on three axes, as (rank, axis, start or stop). An empty one is all zeros."""
+    missing = np.broadcast_to([0, 1], (partition.size, 2))
+    table = np.stack(on_three_axes(list(partition.table.swapaxes(0, 1)), missing), axis=1)
+    table[partition.lengths.min(axis=1) == 0] = 0
+    return table
+
+
+class _Array:
+    """The array that a stage reads, or the one that it writes, which differs from call to call."""
+
+    def __init__(self, dtype: np.dtype, *, read: bool) -> None:
+        self._read = read
+        self._nothing = np.empty(0, dtype)
+        self.reals, self.words = map(Variable, self._views(self._nothing))
+
+    def _views(self, array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        flat = array.reshape(-1)
+        if self._read:
+            flat = arrays.read_only(flat)
+        return as_reals(flat), words(flat)
+
+    def set(self, array: np.ndarray | None) -> None:
+        reals, as_words = self._views(self._nothing if array is None else array)
+        self.reals.set(reals)
+        self.words.set(as_words)
+
+
+class Stage:
+    """Steps 1 to 3 for a batch of so many ``fields``. Only `run` is collective.
+
+    Going forward it reads the blocks ``ends[0]``, and writes ``ends[1]``. Each pair of attributes is for those two.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        leg: Leg,
+        passes: list[Pass],
+        ends: tuple[Partition, Partition],
+        fields: int,
+        tuning: dict[str, int],
+    ) -> None:
+        self._engine = engine
+        self._passes = passes
+        self._fields = fields
+        self.dtypes = passes[0].dtypes[0], passes[-1].dtypes[1]
+        self.shapes = (fields, *ends[0].local_shape), (fields, *ends[1].local_shape)
+        near, far = [_table(leg.before), _table(leg.after)], [_table(end) for end in ends]
+        moves = [not np.array_equal(*pair) for pair in zip(near, far, strict=True)]
+        self.works_in_place = (
+            not any(moves) and self.dtypes[0] == self.dtypes[1] and leg.before.shape == leg.after.shape
+        )
+        self._blocks = [Piece.packed(boxes.as_box(table[engine.rank])) for table in far]
+
+        nbytes = fields * max(leg.before.largest_block, leg.after.largest_block) * self.dtypes[1].itemsize
+        wanted = chunk_count(nbytes, engine.size if any(moves) else 1, tuning) if any(moves) or len(passes) > 1 else 1
+        chunks = [self._cut(table, wanted) for table in near]
+        self._chunks = [boxes.as_box(chunk[engine.rank]) for chunk in chunks[0]]
+        self._crossings = [
+            Crossing(engine, chunks[end], far[end], fields, self.dtypes[end], 1 + sum(moves)) if moves[end] else None
+            for end in (0, 1)
+        ]
+        self._between = np.empty(0, self.dtypes[0])
+        """A chunk after the first of two passes."""
+        if len(passes) > 1:
+            self._between = engine.zeros([fields * boxes.volume(self._after_first_pass(0))], passes[0].dtypes[1])
+        self._routines: dict[bool, tuple[Routine, _Array, _Array]] = {}
+
+    def _cut(self, table: np.ndarray, wanted: int) -> np.ndarray:
+        """Every rank's box in about so many chunks, as (chunk, rank, axis, start or stop). They hold whole tiles."""
+        lengths = (table[..., 1] - table[..., 0]).max(axis=0).tolist()
+        free = [axis for axis in range(3) if all(axis != each.axis for each in self._passes)]
+        tile = {axis: max(each.tile_shape[axis] for each in self._passes) for axis in free}
+        axis = max(free, key=lambda axis: min(lengths[axis] // tile[axis], wanted))  # the slowest that gives enough
+        thickness = tile[axis] * max(math.ceil(lengths[axis] / (wanted * tile[axis])), 1)
+        offsets = np.arange(0, max(lengths[axis], 1), thickness)
+        chunks = np.repeat(table[None], len(offsets), axis=0)
+        edges = table[:, axis, :1] + offsets[:, None, None] + [0, thickness]
+        chunks[:, :, axis] = np.minimum(edges, table[:, axis, 1:])
+        return chunks
+
+    def _after_first_pass(self, chunk: int) -> boxes.Box:
+        first = self._passes[0]
+        return boxes.with_range(self._chunks[chunk], first.axis, 0, first.transform.kept)
+
+    def run(self, source: np.ndarray, target: np.ndarray, *, inverse: bool) -> None:
+        """Fill ``target`` from ``source``. Both are contiguous, and lie apart unless it `works_in_place`."""
+        if inverse not in self._routines:
+            self._routines[inverse] = self._written_down(inverse)
+        routine, read, written = self._routines[inverse]
+        read.set(source)
+        written.set(target)
+        routine.run()
+        read.set(None)  # so as not to keep the caller's arrays alive
+        written.set(None)
+
+    def _written_down(self, inverse: bool) -> tuple[Routine, _Array, _Array]:
+        first, last = (1, 0) if inverse else (0, 1)
+        pull, push = self._crossings[first], self._crossings[last]
+        passes = self._passes[::-1] if inverse else self._passes
+        read, written = _Array(self.dtypes[first], read=True), _Array(self.dtypes[last], read=False)
+        routine = Routine(self._engine)
+
+        def take_chunk(n: int) -> Chunk:
+            if pull:  # 1
+                routine.compute(pull.copy(n, read.words, pull=True))
+                yield [pull.exchange(n, pull=True)]
+            places = [pull.place(n, read.reals) if pull else self._place(read.reals, self._blocks[first])]
+            if len(passes) > 1:
+                places.append(self._place(as_reals(self._between), Piece.packed(self._after_first_pass(n))))
+            places.append(push.place(n, written.reals) if push else self._place(written.reals, self._blocks[last]))
+            for each, source, target in zip(passes, places, places[1:], strict=False):  # 2
+                box = self._after_first_pass(n) if each is not self._passes[0] else self._chunks[n]
+                routine.compute(each.work(box, self._fields, source, target, inverse=inverse))
+            if push:  # 3
+                yield [push.exchange(n, pull=False)]
+                routine.compute(push.copy(n, written.words, pull=False))
+
+        count = len(self._chunks)
+        cost_of_chunk = 8 * self._fields * boxes.volume(self._chunks[0]) if count > 1 else 0
+        routine.pipeline(map(take_chunk, range(count)), hidden_behind=cost_of_chunk)
+        return routine, read, written
+
+    def _place(self, array: Any, piece: Piece) -> Place:
+        """A box that lies all in one array, and in no message."""
+        no_buffer = np.empty(0, np.finfo(self.dtypes[0]).dtype)
+        return Place(array, no_buffer, [(piece, boxes.volume(piece.box), False)])
+
+
+class Stages:
+    """Some transforms of an array of ``dtype``, each along its own axis. Collective, as is `run`.
+
+    ``target`` is the partition of the result: that of the last stage if ``transposed``, and else one like the caller's.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        planner: Planner,
+        partition: Partition,
+        transforms: Sequence[LineTransform],
+        dtype: np.dtype,
+        *,
+        transposed: bool,
+        tuning: dict[str, int],
+    ) -> None:
+        self._engine = context.engine
+        self._source = partition
+        self._tuning = tuning
+        self._legs = route(partition, transforms)
+        self.target = self._legs[-1].after
+        if not transposed:
+            self.target = partition
+            for transform in transforms:
+                self.target = resized(self.target, transform)
+        self._passes = planner.plan(context, lambda: self._make_passes(planner, dtype))
+        self.target_dtype = self._passes[-1][-1].dtypes[1]
+        self._by_batch: dict[int, list[Stage]] = {}
+        self._spare = [np.empty(0, np.uint8)] * 2
+        """Room for the array between two stages. Each is allocated when it is first needed."""
+
+    def _make_passes(self, planner: Planner, dtype: np.dtype) -> list[list[Pass]]:
+        passes: list[list[Pass]] = []
+        for leg in self._legs:
+            passes.append([])
+            partition = leg.before
+            for transform in leg.transforms:
+                axis = 2 if transform.axis == partition.ndim - 1 else transform.axis
+                largest = np.diff(_table(partition)).max(axis=0).ravel().tolist()
+                passes[-1].append(
+                    Pass(self._engine, planner, transform, axis, dtype, largest, self._tuning.get("tile"))
+                )
+                dtype, partition = passes[-1][-1].dtypes[1], resized(partition, transform)
+        return passes
+
+    def _stages(self, fields: int) -> list[Stage]:
+        """Only the first stage pulls. Each pushes to the next one's blocks, and the last to the target's."""
+        if fields not in self._by_batch:
+            if len(self._by_batch) == _KEPT_BATCHES:
+                del self._by_batch[next(iter(self._by_batch))]
+            stops = [self._source, *(leg.before for leg in self._legs[1:]), self.target]
+            self._by_batch[fields] = [
+                Stage(self._engine, leg, passes, (source, target), fields, self._tuning)
+                for leg, passes, source, target in zip(self._legs, self._passes, stops, stops[1:], strict=False)
+            ]
+        return self._by_batch[fields]
+
+    def run(self, data: np.ndarray, result: np.ndarray, fields: int, *, inverse: bool, overwrite: bool) -> None:
+        """Transform a batch of blocks into ``result``. Both are contiguous, and lie apart."""
+        stages = self._stages(fields)[::-1] if inverse else self._stages(fields)
+        end = 0 if inverse else 1
+        source, spare = data, 0
+        for n, stage in enumerate(stages):
+            if all(later.works_in_place for later in stages[n + 1 :]):
+                target = result
+            elif stage.works_in_place and (overwrite or source is not data):
+                target = source
+            else:
+                target = self._spare_array(spare, stage.shapes[end], stage.dtypes[end])
+                spare = 1 - spare
+            stage.run(source, target, inverse=inverse)
+            source = target
+
+    def _spare_array(self, which: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if len(self._spare[which]) < nbytes:
+            self._spare[which] = self._engine.zeros([nbytes], np.uint8, untouched=True)
+        return self._spare[which][:nbytes].view(dtype)

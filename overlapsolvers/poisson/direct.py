@@ -1,0 +1,188 @@
+"""`DirectPoisson`: Poisson's and Helmholtz's equations in a box with any walls, without iterations.
+
+This file checks that the problem separates, and chooses the axis that is left to `Tridiagonal`. The method is in
+``separable.py``.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .. import checks
+from ..fft.plans import Planner
+from ..fft.route import is_whole
+from ..files import PathLike
+from ..grid.cells import Grid
+from ..grid.walls import WallPart, walls
+from ..layout import arrays
+from ..layout.layout import Layout, checked_layout, partition_of
+from ..layout.precision import working_dtype
+from ..options import FixedOptions
+from ..runtime.context import Context
+from ..runtime.runtime import context_of
+from ..tridiagonal.tridiagonal import checked_options
+from .direction import MAX_MATRIX
+from .separable import Problem, Separable, whole_problem
+
+_OTHERWISE = "or else use Diffusion, with CG(A, 'multigrid')"
+
+
+class DirectPoisson(FixedOptions):
+    """``-laplacian(u) + s u = f`` on cell centres: the exact inverse of `Diffusion` with k = 1.
+
+    Collective, as are `solve` and `update`. One axis is solved by `Tridiagonal`, and each of the others by a transform.
+
+    Parameters
+    ----------
+    layout : Layout
+        Of one to three axes, in any blocks. The problem is periodic where the layout is.
+    faces : tuple of arrays, optional
+        As for `Diffusion`. Any axis may be stretched.
+    s : coefficient
+        The Helmholtz term. It may vary along one axis.
+    bc : optional
+        As for `Diffusion`. The data g may vary along a wall, but a `Robin`'s ``a`` and ``b`` may not.
+    dtype : {float64, float32}, optional
+        By default that of ``s`` if it is an array, or else double.
+    incompatible : {"raise", "project"}
+        What to do if the problem is singular, and f does not balance the flux through the walls. ``"project"`` takes a
+        constant from f.
+    method, tuning
+        As for `Tridiagonal`.
+    effort, wisdom
+        As for `FFT`.
+
+    Attributes
+    ----------
+    layout, dtype
+
+    References
+    ----------
+    Schumann and Sweet, Journal of Computational Physics 75(1), 123-137, 1988.
+    Lynch, Rice and Thomas, Numerische Mathematik 6, 185-199, 1964.
+
+    Examples
+    --------
+    >>> from overlapsolvers import Dirichlet, Neumann
+    >>> poisson = DirectPoisson(Layout((3, 4)), bc={"y": Neumann(), "x+": Dirichlet(8.0)}, effort="estimate")
+    >>> poisson.solve(0.0)[0].round(12)
+    array([1., 3., 5., 7.])
+    """
+
+    _REMEDY = "call update(), or make a new one"
+
+    def __init__(
+        self,
+        layout: Layout,
+        *,
+        faces: Any = None,
+        s: ArrayLike = 0.0,
+        bc: Any = None,
+        dtype: DTypeLike | None = None,
+        incompatible: str = "raise",
+        method: str = "auto",
+        effort: str = "measure",
+        wisdom: bool | PathLike | None = True,
+        tuning: Mapping[str, int] | None = None,
+    ) -> None:
+        self.layout = checked_layout(layout)
+        partition = partition_of(layout)
+        with context_of(layout.runtime) as context:
+            with context.checking("DirectPoisson") as same:
+                self._grid = Grid(partition, faces)
+                sink, own_walls = self._checked_s(s), walls(bc, partition, self._grid)
+                self._planner = Planner(effort, wisdom)
+                self._options = checked_options(method, incompatible, tuning)
+                dtype = None if dtype is None else checks.real_dtype(dtype)
+                same.update(
+                    self._options, layout=partition.fingerprint, faces=self._grid.ends, dtype=dtype, effort=effort
+                )
+            self.dtype = dtype or working_dtype(context.engine, s)
+            self._problem: Problem | None = None
+            self._adopt(context, "DirectPoisson", sink, own_walls)
+        self._warn(stacklevel=4)  # past the wrapper of FixedOptions
+
+    def centers(self) -> tuple[np.ndarray, ...]:
+        """The coordinates of this rank's cell centres, as an open grid. Not collective."""
+        return tuple(center.copy() for center in self._grid.centers)
+
+    def solve(self, f: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
+        """This rank's block of u. ``f`` is a block, or is given like a coefficient, and ``out`` may be ``f``.
+
+        Unlike `Diffusion`'s solvers it takes f itself, and adds the walls' data. If the problem is singular, u has zero
+        arithmetic mean.
+        """
+        return self._core.solve(f, out, self._walls)
+
+    def update(self, *, s: ArrayLike | None = None, bc: Any = None) -> None:
+        """Replace what is given. A new ``bc`` replaces every wall's condition. After an error, nothing has changed.
+
+        New data on the walls cost next to nothing, and a new s about as much as a solve. A new type of wall may need
+        new transforms.
+        """
+        with context_of(self.layout.runtime) as context:
+            with context.checking("DirectPoisson.update"):
+                sink = self._s if s is None else self._checked_s(s)
+                own_walls = self._walls if bc is None else walls(bc, partition_of(self.layout), self._grid)
+            self._adopt(context, "DirectPoisson.update", sink, own_walls)
+        self._warn(stacklevel=3)
+
+    def _checked_s(self, s: ArrayLike) -> np.ndarray:
+        return arrays.squeezed(checks.coefficient(s, "s", self.layout.local_shape)).copy()
+
+    def _adopt(self, context: Context, call: str, s: np.ndarray, own_walls: list[WallPart]) -> None:
+        """Take this s and these walls, and renew only what they change."""
+        partition = partition_of(self.layout)
+        old, new = self._problem, whole_problem(context.engine, partition, self._grid, s, own_walls)
+        if new is None:
+            raise context.agreed(ValueError(f"{call}: a Robin's a and b must not vary along their wall, {_OTHERWISE}"))
+        axis = self._tridiagonal_axis(context, call, new)
+        changed = [n for n in range(partition.ndim) if old is None or old.directions[n] != new.directions[n]]
+        if old is None or axis != self._core.axis or changed not in ([], [axis]):
+            arguments = self.layout, partition, new.directions, axis, self.dtype, self._planner, self._options
+            core = Separable("DirectPoisson", *arguments)
+            self._planner.warnings.append(core.factor(new))
+            self._core: Separable = core
+        elif changed or not np.array_equal(old.s_by_axis[axis], new.s_by_axis[axis]):
+            try:
+                self._planner.warnings.append(self._core.factor(new))
+            except ValueError:
+                self._core.factor(old)
+                raise
+        self._problem, self._s, self._walls = new, s, own_walls
+
+    def _tridiagonal_axis(self, context: Context, call: str, problem: Problem) -> int:
+        """The axis whose transform would cost the most, among those that s allows."""
+        partition, directions = partition_of(self.layout), problem.directions
+        if not problem.s_by_axis:
+            raise context.agreed(ValueError(f"{call}: s may vary along only one axis, {_OTHERWISE}"))
+        too_long = [n for n, each in enumerate(directions) if not each.kind and each.axis.length > MAX_MATRIX]
+        allowed = [axis for axis in problem.s_by_axis if too_long in ([], [axis])]
+        if not allowed:
+            raise context.agreed(
+                ValueError(
+                    f"{call}: of the axes that are stretched, have a Robin wall or have s varying along them, all but "
+                    f"one must be without that s, and have at most {MAX_MATRIX} cells, {_OTHERWISE}"
+                )
+            )
+
+        def saving(axis: int) -> float:
+            """Roughly, in nanoseconds for each cell."""
+            direction = directions[axis]
+            transform = {None: direction.axis.length / 8, "fft": 3}.get(direction.kind, 8)
+            transposes = 0 if is_whole(partition, axis) else 20
+            slow_systems = 12 if axis == partition.ndim - 1 else 0  # along the last axis they cannot use SIMD
+            return transform + transposes - slow_systems
+
+        return max(allowed, key=saving)
+
+    def _warn(self, stacklevel: int) -> None:
+        """Issue the collected warnings. That is done outside the runtime's context, as one may be set to raise."""
+        messages, self._planner.warnings = self._planner.warnings, []
+        for message in filter(None, messages):
+            warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
