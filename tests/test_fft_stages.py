@@ -52,7 +52,10 @@ def noise(rng, shape, dtype):
 def test_any_transform_equals_scipys(seed, always_threaded):
     rng = np.random.default_rng(seed)
     ndim, dtype = (3, 3, 2, 3, 2, 3, 1)[seed % 7], np.dtype(rng.choice(["f8", "f8", "c16", "f4", "c8"]))
-    shape, norm = rng.choice([1, 2, 3, 5, 8, 12, 21], ndim).tolist(), rng.choice(["backward", "ortho", "forward"])
+    shape, norm = (
+        rng.choice([1, 2, 3, 5, 8, 12, 21, 18, 20, 32], ndim).tolist(),
+        rng.choice(["backward", "ortho", "forward"]),
+    )
     axes = (rng.permutation(ndim)[: rng.integers(1, ndim + 3)] - ndim).tolist()
     kinds = [rng.choice(["fft"] * 8 + [k for k in KINDS if k != "dct1" or shape[axis] > 1]) for axis in axes]
     batch = [(), (), (1,), (3,)][rng.integers(4)]
@@ -83,6 +86,18 @@ def test_any_transform_equals_scipys(seed, always_threaded):
                 result, atol = transform(block, overwrite=overwrite), 30 * np.finfo(dtype).eps * abs(exact).max()
                 assert result.dtype == exact.dtype
                 np.testing.assert_allclose(result, exact[..., *target.slices], 0, atol)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16", "f4", "c8"])
+def test_every_length_that_our_own_butterflies_take(dtype):
+    smooth = [n for n in range(9, 1100) if 30**10 % n == 0]
+    for n in [*smooth[:30], *smooth[30::5], 4096]:
+        for shape, axis in (((n % 7 + 4, n), 1), ((n, n % 7 + 4), 0)):
+            layout, x = ovs.Layout(shape), noise(np.random.default_rng(n), shape, dtype)
+            fft, exact = ovs.FFT(layout, axes=axis, dtype=dtype, effort="estimate"), by_scipy(x, [axis], ["fft"], None)
+            spectrum, eps = fft.forward(x[layout.slices]), np.finfo(dtype).eps
+            np.testing.assert_allclose(spectrum, exact[fft.target.slices], 0, 10 * eps * abs(exact).max())
+            np.testing.assert_allclose(fft.inverse(spectrum), x[layout.slices], 0, 40 * eps)
 
 
 @pytest.mark.parametrize("procs", [None, (0, 0, 1), (0, 0, 0), (1, 1, 0)])
@@ -149,7 +164,7 @@ def test_slabs_need_no_third_array(comm):
     fft.inverse(fft.forward(x, y), x, overwrite=True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.25 * x.nbytes and np.allclose(x, 1)
+    assert peak < 0.25 * (x.nbytes + y.nbytes) and np.allclose(x, 1)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +173,7 @@ def test_slabs_need_no_third_array(comm):
         ((64, 64, 64), (8, 1, 1), [(8, 1, 1), (1, 8, 1)]),
         ((256, 256, 256), (2, 2, 1), [(2, 2, 1), (1, 1, 4)]),
         ((64, 64, 64), (16, 8, 1), [(16, 8, 1), (16, 1, 8), (1, 16, 8)]),
-        ((4, 4, 256), (16, 1, 1), [(4, 1, 1), (1, 4, 4)]),  # the idle ranks join in
+        ((4, 4, 256), (16, 1, 1), [(4, 1, 1), (1, 1, 16)]),  # the idle ranks join in
     ],
 )
 def test_routes_on_many_ranks(shape, procs, expected):

@@ -25,7 +25,7 @@ _ROWS_AHEAD = 4
 
 
 @inline
-def _corner(tiling: np.ndarray, item: int) -> tuple[int, int, int, int]:
+def corner_of(tiling: np.ndarray, item: int) -> tuple[int, int, int, int]:
     """A tile's field, and the indexes of its first point."""
     starts, stops, extents = row(tiling, (0, 0)), row(tiling, (1, 0)), row(tiling, (2, 0))
     rest, i = divmod(item, (stops[2] - starts[2] + extents[2] - 1) // extents[2])
@@ -84,7 +84,7 @@ def load_tile(
     item: int,
 ) -> None:
     """Step 1: fill a tile from the pieces."""
-    corner = _corner(tiling, item)
+    corner = corner_of(tiling, item)
     for n in range(len(pieces)):
         piece = row(pieces, (n, 0))
         extents, in_tile, in_piece = _common_part(tiling, corner, piece, reals)
@@ -104,7 +104,7 @@ def store_tile(
     item: int,
 ) -> None:
     """Step 3: write a tile to the pieces."""
-    corner = _corner(tiling, item)
+    corner = corner_of(tiling, item)
     for n in range(len(pieces)):
         piece = row(pieces, (n, 0))
         extents, in_tile, in_piece = _common_part(tiling, corner, piece, reals)

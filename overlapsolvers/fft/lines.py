@@ -15,7 +15,7 @@ from __future__ import annotations
 import abc
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ import numpy as np
 from .. import boxes
 from ..boxes import Box
 from ..jit.calls import Call, PerItem, PerSlot
+from ..layout import arrays
 from ..layout.all_to_all import Piece
 from ..runtime.copy_kernels import fill_bytes
 from ..runtime.engine import Engine
@@ -86,30 +87,52 @@ class Place(NamedTuple):
     """Each piece of the first field; the points from there to the next field's; and whether it is in the buffer."""
 
 
-class _Side:
+class Side:
     """The threads' tiles of points, or of modes. ``extents`` is a tile's shape."""
 
     def __init__(self, engine: Engine, extents: list[int], axis: int, dtype: np.dtype, runs: list[Run]) -> None:
         self.extents = extents
+        self.axis = axis
         self.runs = runs
         self.reals = 2 if dtype.kind == "c" else 1
         outer, length, inner = math.prod(extents[:axis]), extents[axis], math.prod(extents[axis + 1 :])
         padded = (outer, length, pitch(inner, dtype)) if inner > 1 else (outer, pitch(length, dtype), 1)
-        arrays = [engine.zeros(padded, dtype) for _ in range(engine.slots)]
-        self.tiles = [array[:, :length, :inner] for array in arrays]
-        self.flat = PerSlot([as_reals(array.reshape(-1)) for array in arrays])
-        self.clear = Call(fill_bytes, PerSlot([array.ctypes.data for array in arrays]), 0, 0, arrays[0].nbytes)
+        whole = [engine.zeros(padded, dtype) for _ in range(engine.slots)]
+        self.tiles = [array[:, :length, :inner] for array in whole]
+        flat = [as_reals(array.reshape(-1)) for array in whole]
+        self.to_write, self.to_read = PerSlot(flat), PerSlot(list(map(arrays.read_only, flat)))
+        self.clear = Call(fill_bytes, PerSlot([array.ctypes.data for array in whole]), 0, 0, whole[0].nbytes)
         self.strides = [
             math.prod(extents[n + 1 : axis]) * padded[1] * padded[2] if n < axis else math.prod(extents[n + 1 :])
             for n in range(3)
         ]
         self.strides[axis] = padded[2]
 
+    def copying(
+        self, kernel: Callable[..., None], box: Box, place: Place, scale: float, inverse: bool, item: PerItem
+    ) -> Call:
+        """The call that loads or stores a tile. Its table has each part of a piece that lies in one run."""
+        axis = self.axis
+        starts, stops = zip(*boxes.with_range(box, axis, 0, self.extents[axis]), strict=True)
+        tiling = np.array([starts, stops, self.extents, self.strides], np.int64)
+        rows, factors = [], []
+        for piece, field_stride, in_buffer in place.pieces:
+            for run in self.runs:
+                part = boxes.intersect(piece.box, boxes.with_range(box, axis, run.in_array, run.in_array + run.length))
+                if boxes.volume(part):
+                    first, last = (index + run.in_tile - run.in_array for index in part[axis])
+                    starts, stops = zip(*boxes.with_range(part, axis, first, last), strict=True)
+                    rows.append([*starts, *stops, *piece.strides, piece.place(part), field_stride, in_buffer])
+                    factors.append(scale / run.weight if inverse else scale * run.weight)
+        table = np.array(rows, np.int64).reshape(-1, kernels.COLUMNS)
+        arguments = tiling, self.reals, place.block, place.buffer, table, np.array(factors, float), item
+        return Call(kernel, self.to_write, *arguments)
+
 
 class Pass:
-    """A `LineTransform` on the kernels' ``axis``, for points of ``dtype`` in blocks of up to the ``largest`` extents.
+    """A `LineTransform` on the kernels' ``axis``, for points of ``dtype``. Make it inside `Planner.plan`.
 
-    ``lines`` is how many a tile should have, or None to fill `TILE_BYTES`. Make it inside `Planner.plan`.
+    ``tile_shape`` has 1 along that axis, for one whole line.
     """
 
     def __init__(
@@ -119,65 +142,57 @@ class Pass:
         transform: LineTransform,
         axis: int,
         dtype: np.dtype,
-        largest: Sequence[int],
-        lines: int | None,
+        tile_shape: list[int],
     ) -> None:
         self.transform = transform
         self.axis = axis
         self.dtypes = dtype, (np.result_type(dtype, np.complex64) if transform.halves else dtype)
         """Of its points, and of its modes."""
-        lines = lines or max(TILE_BYTES // (transform.length * dtype.itemsize), _LEAST_LINES)
-        self.tile_shape = _tile_shape(largest, axis, lines)
-        """Along its own axis that has 1, for one whole line."""
-        points, modes = list(self.tile_shape), list(self.tile_shape)
+        self.tile_shape = tile_shape
+        points, modes = list(tile_shape), list(tile_shape)
         points[axis], modes[axis] = transform.length, transform.modes
-        self._points = _Side(engine, points, axis, self.dtypes[0], transform.point_runs)
-        self._modes = _Side(engine, modes, axis, self.dtypes[1], transform.mode_runs)
+        self._points = Side(engine, points, axis, self.dtypes[0], transform.point_runs)
+        self._modes = Side(engine, modes, axis, self.dtypes[1], transform.mode_runs)
+        self._plan(engine, planner)
+
+    def _plan(self, engine: Engine, planner: Planner) -> None:
         tiles = list(zip(self._points.tiles, self._modes.tiles, strict=True))
-        self._forward, self._backward, self._plans = transform.plan(planner, tiles)
+        self._forward, self._backward, self._plans = self.transform.plan(planner, tiles)
 
     def work(self, box: Box, fields: int, source: Place, target: Place, *, inverse: bool) -> Work:
         """The work of transforming the lines that cross a box, in so many fields."""
-        loaded, stored = (self._modes, self._points) if inverse else (self._points, self._modes)
         lines = boxes.with_range(box, self.axis, 0, 1)
         count = fields * math.prod(map(_tiles_along, boxes.extents(lines), self.tile_shape))
-        item = _numbers(max(count, 1))
-        calls = [loaded.clear] if inverse and self.transform.kept < self.transform.modes else []
-        calls += [
-            Call(kernels.load_tile, *self._arguments(loaded, box, source, 1.0, inverse), item),  # 1
-            self._backward if inverse else self._forward,  # 2
-            Call(
-                kernels.store_tile, *self._arguments(stored, box, target, self.transform.scales[inverse], inverse), item
-            ),  # 3
-        ]
+        calls = self._calls(lines, source, target, inverse, _numbers(max(count, 1))) if count else []
         cost = _COST_PER_POINT * fields * boxes.volume(lines) * self.transform.length * self._points.reals
-        return CompiledWork(
-            "inverse fft" if inverse else "fft", lambda parts: Items(calls, equal_edges(count, parts)), cost
-        )
+        name = f"{'inverse' if inverse else 'transform'} along {'zyx'[self.axis]}"
+        return CompiledWork(name, lambda parts: Items(calls, equal_edges(count, parts)), cost)
 
-    def _arguments(self, side: _Side, box: Box, place: Place, scale: float, inverse: bool) -> tuple[Any, ...]:
-        """For a kernel: the tiles, and each part of a piece that lies in one run, in the tile's indexes."""
-        axis = self.axis
-        starts, stops = zip(*boxes.with_range(box, axis, 0, side.extents[axis]), strict=True)
-        tiling = np.array([starts, stops, side.extents, side.strides], np.int64)
-        rows, factors = [], []
-        for piece, field_stride, in_buffer in place.pieces:
-            for run in side.runs:
-                part = boxes.intersect(piece.box, boxes.with_range(box, axis, run.in_array, run.in_array + run.length))
-                if boxes.volume(part):
-                    first, last = (index + run.in_tile - run.in_array for index in part[axis])
-                    starts, stops = zip(*boxes.with_range(part, axis, first, last), strict=True)
-                    rows.append([*starts, *stops, *piece.strides, piece.place(part), field_stride, in_buffer])
-                    factors.append(scale / run.weight if inverse else scale * run.weight)
-        table = np.array(rows, np.int64).reshape(-1, kernels.COLUMNS)
-        return side.flat, tiling, side.reals, place.block, place.buffer, table, np.array(factors, float)
+    def _calls(self, lines: Box, source: Place, target: Place, inverse: bool, item: PerItem) -> list[Call]:
+        """Steps 1 to 3."""
+        return [
+            *self._loading(lines, source, inverse, item),
+            self._backward if inverse else self._forward,
+            self._storing(lines, target, self.transform.scales[inverse], inverse, item),
+        ]
+
+    def _loading(self, lines: Box, source: Place, inverse: bool, item: PerItem) -> list[Call]:
+        side = self._modes if inverse else self._points
+        load = side.copying(kernels.load_tile, lines, source, 1.0, inverse, item)
+        return [side.clear, load] if inverse and self.transform.kept < self.transform.modes else [load]
+
+    def _storing(self, lines: Box, target: Place, scale: float, inverse: bool, item: PerItem) -> Call:
+        side = self._points if inverse else self._modes
+        return side.copying(kernels.store_tile, lines, target, scale, inverse, item)
 
 
-def _tile_shape(largest: Sequence[int], axis: int, lines: int) -> list[int]:
-    """A tile of about so many lines, which grows along the fastest axes first.
+def tile_shape(largest: Sequence[int], axis: int, line_bytes: int, lines: int | None) -> list[int]:
+    """A tile for blocks of up to the ``largest`` extents, with about so many ``lines``, or else of `TILE_BYTES`.
 
-    A tile that overhangs the block costs as much as a full one. So along each axis the tiles are made about equal.
+    It grows along the fastest axes first. One that overhangs the block costs as much as a full one, so along each axis
+    the tiles are made about equal.
     """
+    lines = lines or max(TILE_BYTES // line_bytes, _LEAST_LINES)
     shape = [1, 1, 1]
     for other in (2, 1, 0):
         if other != axis:

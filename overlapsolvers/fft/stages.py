@@ -32,8 +32,9 @@ from ..runtime.context import Context
 from ..runtime.engine import Engine
 from ..runtime.routine import Routine
 from ..runtime.verbs import Chunk
+from .butterflies import Butterflies
 from .crossing import Crossing
-from .lines import LineTransform, Pass, Place, as_reals
+from .lines import LineTransform, Pass, Place, as_reals, tile_shape
 from .plans import Planner
 from .route import Leg, resized, route
 
@@ -148,13 +149,18 @@ class Stage:
             if pull:  # 1
                 routine.compute(pull.copy(n, read.words, pull=True))
                 yield [pull.exchange(n, pull=True)]
-            places = [pull.place(n, read.reals) if pull else self._place(read.reals, self._blocks[first])]
+            source = pull.place(n, read.reals) if pull else self._place(read.reals, self._blocks[first])
+            target = push.place(n, written.reals) if push else self._place(written.reals, self._blocks[last])
+            places = [(source, target)]
             if len(passes) > 1:
-                places.append(self._place(as_reals(self._between), Piece.packed(self._after_first_pass(n))))
-            places.append(push.place(n, written.reals) if push else self._place(written.reals, self._blocks[last]))
-            for each, source, target in zip(passes, places, places[1:], strict=False):  # 2
-                box = self._after_first_pass(n) if each is not self._passes[0] else self._chunks[n]
-                routine.compute(each.work(box, self._fields, source, target, inverse=inverse))
+                between, piece = as_reals(self._between), Piece.packed(self._after_first_pass(n))
+                places = [
+                    (source, self._place(between, piece)),
+                    (self._place(arrays.read_only(between), piece), target),
+                ]
+            for each, ends in zip(passes, places, strict=True):  # 2
+                box = self._chunks[n] if each is self._passes[0] else self._after_first_pass(n)
+                routine.compute(each.work(box, self._fields, *ends, inverse=inverse))
             if push:  # 3
                 yield [push.exchange(n, pull=False)]
                 routine.compute(push.copy(n, written.words, pull=False))
@@ -210,9 +216,9 @@ class Stages:
             for transform in leg.transforms:
                 axis = 2 if transform.axis == partition.ndim - 1 else transform.axis
                 largest = np.diff(_table(partition)).max(axis=0).ravel().tolist()
-                passes[-1].append(
-                    Pass(self._engine, planner, transform, axis, dtype, largest, self._tuning.get("tile"))
-                )
+                shape = tile_shape(largest, axis, transform.length * dtype.itemsize, self._tuning.get("tile"))
+                kind = Butterflies if Butterflies.suit(transform, axis, largest) else Pass
+                passes[-1].append(kind(self._engine, planner, transform, axis, dtype, shape))
                 dtype, partition = passes[-1][-1].dtypes[1], resized(partition, transform)
         return passes
 

@@ -421,3 +421,13 @@ def complex_product(_: Any, a: Any, b: Any) -> Any:
         return _call(builder, f"llvm.fmuladd.{_suffix(a)}", x.type, x, real, signed)
 
     return a(a, a), emit
+
+
+@intrinsic
+def swap_pairs(_: Any, vector: Any) -> Any:
+    """The vector with the two parts of each pair exchanged: ``[im0, re0, im1, re1, ...]``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _shuffle(builder, args[0], args[0], [lane ^ 1 for lane in range(LANES)])
+
+    return vector(vector), emit
