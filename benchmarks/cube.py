@@ -37,7 +37,7 @@ def memory() -> None:
 
 def hiding() -> None:
     """The same on the real rate-limited link: what a model hides of computation or communication"""
-    fft.hiding_on_link("cube", LARGE, (4e9, 8e9, 16e9))
+    fft.hiding_on_link("cube", LARGE, (2e9, 8e9))
 
 
 def duct() -> None:

@@ -13,6 +13,8 @@ SHOWS = {
     "six_steps": r"differs from numpy.fft.fft by \de-1\d",
     "convolution": r"(?s)natural +123456 +0.05.*transposed +123456 +0.05",
     "cache_conflicts": r"1024 +\d",
+    "taylor_green": r"(?s)is (0\.00746)\d, and by the series \1.*fallen by (0\.08\d\d)\d.*adds up to \2",
+    "duct": r"(?s)divergence of \de-1\d.*flow rate is 0\.0353",
     "drop_in": r"2 +50 to 199 +\d +7.0e-05",
 }
 

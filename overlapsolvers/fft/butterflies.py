@@ -40,7 +40,7 @@ _SHORTEST, _LONGEST = (
     9,
     4096,
 )  # complex points. A shorter line may have but one sweep, and a longer one leaves the cache.
-_ROWS = 8  # the lines along x in a tile, which then stays in the first-level cache
+_ROWS = 16  # the lines along x in a tile
 
 
 def _radices(length: int) -> list[int]:
