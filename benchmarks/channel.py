@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from . import harness
 from .harness import CORES, Contender, figure, launcher, once, report
 
@@ -19,6 +21,25 @@ def step() -> None:
                 report("    over the FFTs' time", harness.speed_up(samples, "FFTs", name))
 
 
+def options() -> None:
+    """What implicit viscosity and a scalar add to a step at 128^3, and what implicit viscosity saves on thin cells"""
+    shape = 128, 128, 128
+    thin = {"re_tau": 500, "stretch": 0.99}
+    variants: dict[str, dict[str, Any]] = {"plain": {}, "implicit": {"viscous": "implicit"}, "scalar": {"scalar": True}}
+    variants |= {"thin": thin, "thin, implicit": thin | {"viscous": "implicit"}}
+    samples = harness.race(
+        {name: Contender("channel", "ours", [shape, STEPS, given]) for name, given in variants.items()}
+    )
+    found = {
+        name: once(launcher(CORES), "channel", "memory_and_step", shape, given) for name, given in variants.items()
+    }
+    tiny = once(launcher(CORES), "channel", "memory_and_step", (8, 8, 8), {})["bytes"]
+    for name, runs in samples.items():
+        milliseconds = figure((1e3 * run["seconds"] / STEPS for run in runs), ".1f")
+        report(name, f"{milliseconds} ms, {(found[name]['bytes'] - tiny) / 1e6:.0f} MB, dt = {found[name]['dt']:.2e}")
+        report("    over the plain step's time", harness.speed_up(samples, "plain", name))
+
+
 def memory() -> None:
     """The paper's smallest case, 500x384x384: the peak resident memory of both ranks"""
     for method in ("shift", "reduced", "a2a"):
@@ -26,4 +47,4 @@ def memory() -> None:
         report(method, f"{found['bytes'] / 1e9:.2f} GB, {found['seconds']:.1f} s a step")
 
 
-BENCHMARKS = [step, memory]
+BENCHMARKS = [step, options, memory]

@@ -2,6 +2,7 @@
 
 from .fft.fft import FFT
 from .flows.channel.channel import ChannelFlow
+from .flows.channel.scalars import Scalar
 from .flows.flow import BlowUpError
 from .flows.thermal.boundaries import Inflow, Outflow, Wall
 from .flows.thermal.thermal import ThermalFlow
@@ -52,6 +53,7 @@ __all__ = [
     "Result",
     "Robin",
     "Runtime",
+    "Scalar",
     "SparseMatrix",
     "Stencil",
     "ThermalFlow",

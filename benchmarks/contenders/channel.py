@@ -13,13 +13,16 @@ from .measure import COMM, peak_bytes
 def _flow(shape: list[int], **options: Any) -> Any:
     import overlapsolvers as ovs
 
-    flow = ovs.ChannelFlow(nz=shape[0], ny=shape[1], nx=shape[2], re_tau=180, **options)
+    if options.pop("scalar", False):
+        options["scalars"] = [ovs.Scalar("T", prandtl=0.71, lower=ovs.Dirichlet(1), upper=ovs.Dirichlet(-1))]
+    options.setdefault("re_tau", 180)
+    flow = ovs.ChannelFlow(nz=shape[0], ny=shape[1], nx=shape[2], **options)
     flow.perturb()
     return flow
 
 
-def ours(shape: list[int], steps: int) -> Callable[[], Any]:
-    flow = _flow(shape)
+def ours(shape: list[int], steps: int, options: dict[str, Any] | None = None) -> Callable[[], Any]:
+    flow = _flow(shape, **options or {})
     return lambda: flow.run(steps=steps)
 
 
@@ -47,3 +50,9 @@ def footprint(shape: list[int], method: str) -> dict[str, float]:
     began = time.perf_counter()
     flow.run(steps=3)
     return {"seconds": (time.perf_counter() - began) / 3, "bytes": peak_bytes()}
+
+
+def memory_and_step(shape: list[int], options: dict[str, Any]) -> dict[str, float]:
+    flow = _flow(shape, **options)
+    flow.run(steps=20)
+    return {"bytes": peak_bytes(), "dt": flow.last_dt}

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from ..common import job, options, runs, simulated
 from ..tdma.paper import SIZES
-from . import benchmark, production, wave
+from . import benchmark, production, study, wave
 
 DESCRIPTION = """\
 Direct simulation of turbulent channel flow, after Yamamoto, Takizawa, Kato and Isobe (2021).
 
   benchmark       the paper's measurement: a2a, shift and reduced, for each split into ranks and threads
   re180           turbulence at Re_tau 180, against Moser, Kim and Mansour (about ten minutes on two cores)
-  orr-sommerfeld  a small wave on laminar flow, whose speed and growth are known"""
+  orr-sommerfeld  a small wave on laminar flow, whose speed and growth are known
+
+--input runs a case of your own. drivers/channel/cases has three to start from."""
 
 EXAMPLES = """\
   mpiexec -n 2 python -m drivers.channel --plot channel.png
@@ -22,6 +24,7 @@ EXAMPLES = """\
   python -m drivers.channel --machine aoba-a --nodes 256
   mpiexec -n 2 python -m drivers.channel --case re180 --reference chan180.means chan180.reystress --plot re180.png
   mpiexec -n 4 python -m drivers.channel --case re180 --restart --until 30
+  mpiexec -n 2 python -m drivers.channel --input drivers/channel/cases/heated.toml --plot heated.png
   python -m drivers.channel --case orr-sommerfeld --re 7500 --json wave.json"""
 
 CASES = {"benchmark": benchmark.main, "re180": production.main, "orr-sommerfeld": wave.main}
@@ -30,7 +33,8 @@ CASES = {"benchmark": benchmark.main, "re180": production.main, "orr-sommerfeld"
 def make_parser() -> argparse.ArgumentParser:
     parser = options.parser("channel", DESCRIPTION, EXAMPLES, repeat=6)
     add = parser.add_argument
-    add("--case", type=str.lower, choices=CASES, default="benchmark", help="(default: %(default)s)")
+    add("--case", type=str.lower, choices=CASES, help="(default: benchmark)")
+    add("--input", type=Path, metavar="CASE.toml", help="a case file, in place of --case")
     add(
         "--size",
         type=options.grid(SIZES),
@@ -44,8 +48,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--method", type=str.lower, choices=("auto", *benchmark.METHODS), help="of the pressure solve")
     add("--re", type=options.number(0, 1e6), help="of the wave, on centreline speed and half height (default: 7500)")
-    add = runs.add_options(parser, "for --case re180 (by default --until 16 --output channel-re180)")
-    add("--statistics-from", type=options.number(0, above=False), metavar="T", help="(default: 6)")
+    add = runs.add_options(parser, "for --input, and for --case re180 (by default --until 16 --output channel-re180)")
+    add("--statistics-from", type=options.number(0, above=False), metavar="T", help="(re180's default: 6)")
+    add("--budget", action="store_true", default=None, help="also average the pressure and the energy budget")
     add("--constant-flow-rate", action="store_true", default=None, help="in place of a constant pressure gradient")
     add("--seed", type=options.count(0, 2**63), help="of the initial eddies")
     add("--reference", type=Path, nargs="+", action="extend", metavar="FILE", help="profiles to plot ours over")
@@ -53,5 +58,13 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def main(args: argparse.Namespace) -> None:
+    if args.input:
+        study.main(args)
+    else:
+        args.case = args.case or "benchmark"
+        CASES[args.case](args)
+
+
 if __name__ == "__main__":
-    job.run(make_parser(), lambda args: CASES[args.case](args))
+    job.run(make_parser(), main)

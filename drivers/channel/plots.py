@@ -12,9 +12,11 @@ import overlapsolvers as ovs
 from .reference import Reference
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _STRESSES = {"uu": "u rms", "vv": "v rms (spanwise)", "ww": "w rms (wall-normal)", "uw": "-uw"}
+BUDGET = ("production", "dissipation", "turbulent_transport", "pressure_transport", "viscous_transport", "residual")
 
 
 def benchmark(figure: Figure, results: dict[str, Any], timeline: ovs.Timeline) -> None:
@@ -50,15 +52,19 @@ def _shown(name: str, values: Any) -> np.ndarray:
 def turbulence(
     figure: Figure, results: dict[str, Any], references: Sequence[Reference], streaks: dict[str, Any] | None
 ) -> None:
-    figure.set_size_inches(11, 7.5)
-    (mean, stresses), (plane, past) = figure.subplots(2, 2)
+    has_budget = "peak_production" in results
+    figure.set_size_inches(11, 11 if has_budget else 7.5)
+    panels = figure.subplot_mosaic("MS;BB;PH" if has_budget else "MS;PH")
+    mean, stresses, plane, past = (panels[letter] for letter in "MSPH")
+    if has_budget:
+        _budget(panels["B"], results["profiles"], references)
     if ours := results.get("profiles"):
         mean.plot(ours["z+"], ours["U"], "o", markersize=3.5, label=f"here, {results['size']}")
         for n, (name, label) in enumerate(_STRESSES.items()):
             stresses.plot(ours["z+"], _shown(name, ours[name]), f"oC{n}", markersize=3.5, label=label)
     for file, theirs in references:
-        style = {"color": "k", "linewidth": 1, "linestyle": "--" if theirs["z+"].max() > 200 else "-"}
-        label = file.replace("$", r"\$").lstrip("_")
+        style: dict[str, Any] = {"color": "k", "linewidth": 1, "linestyle": "--" if theirs["z+"].max() > 200 else "-"}
+        label = _as_label(file)
         if "U" in theirs:
             mean.plot(theirs["z+"], theirs["U"], label=label, **style)
         for m, name in enumerate(name for name in _STRESSES if name in theirs):
@@ -72,12 +78,60 @@ def turbulence(
 
     assert streaks is not None
     reach, extent = np.abs(streaks["u"]).max() or 1, (0, streaks["lengths"][0], 0, streaks["lengths"][1])
-    look = {"origin": "lower", "cmap": "RdBu_r", "interpolation": "bicubic"}
+    look: dict[str, Any] = {"origin": "lower", "cmap": "RdBu_r", "interpolation": "bicubic"}
     image = plane.imshow(streaks["u"], extent=extent, vmin=-reach, vmax=reach, **look)
     figure.colorbar(image, ax=plane, label="u - U", shrink=0.7)
     plane.set(xlabel="x+", ylabel="y+", title=f"Streaks at z+ = {streaks['z+']:.0f}, t = {results['time']:.3g}")
-    for name in ("wall_shear", "turbulent_energy"):
-        times, values = ([now[key] for now in results["history"]] for key in ("time", name))
-        past.plot(times, values, ".-" if len(times) < 20 else "-", label=name.replace("_", " "))
-    past.set(xlabel="t u_tau / h", ylim=(0, None), title="This run's history")
-    past.legend(frameon=False)
+    _history(past, results["history"], ("wall_shear", "turbulent_energy"), "t u_tau / h")
+
+
+def _as_label(text: str) -> str:
+    """Matplotlib would take $ for the start of a formula, and leave out a label that starts with _."""
+    return text.replace("$", r"\$").lstrip("_")
+
+
+def _budget(ax: Axes, ours: dict[str, Any], references: Sequence[Reference]) -> None:
+    for name in BUDGET:
+        ax.plot(ours["z+"], ours[name], "o", markersize=3.5, label=name.replace("_", " "))
+    for file, theirs in references:
+        for n, name in enumerate(name for name in BUDGET if name in theirs):
+            ax.plot(theirs["z+"], theirs[name], "k", linewidth=1, label=None if n else _as_label(file))
+    ax.set(xlim=(0, 80), xlabel="z+", ylabel="wall units", title="Budget of turbulent kinetic energy")
+    ax.legend(frameon=False, ncols=2)
+
+
+def _history(ax: Axes, history: list[dict[str, float]], names: Sequence[str], unit: str) -> None:
+    for name in names:
+        times, values = ([now[key] for now in history] for key in ("time", name))
+        ax.plot(times, values, ".-" if len(times) < 20 else "-", label=name.replace("_", " "))
+    ax.set(xlabel=unit, title="This run's history")
+    ax.set_ylim(bottom=min(0, *(now[name] for now in history for name in names)))
+    ax.legend(frameon=False)
+
+
+def study(figure: Figure, name: str, results: dict[str, Any], averages: dict[str, Any]) -> None:
+    """A case file's profiles, in the flow's units."""
+    scalars = [scalar["name"] for scalar in results["options"]["scalars"]]
+    groups = {"Mean velocity": ["U", "V"], "Reynolds stresses": ["uu", "vv", "ww", "uw"]}
+    if scalars:
+        groups["Mean scalars"] = [f"{scalar}_mean" for scalar in scalars]
+        groups["Their fluxes along z"] = [
+            f"{scalar}_{kind}" for scalar in scalars for kind in ("flux_z", "diffusive_flux")
+        ]
+    if results["options"]["budget"]:
+        is_buoyant = any(scalar["buoyancy"] for scalar in results["options"]["scalars"])
+        groups["Energy budget"] = [*BUDGET, *(["buoyancy_production"] if is_buoyant else [])]
+    if not averages:
+        groups = {}
+
+    columns = min(len(groups) + 1, 3)
+    rows = len(groups) // columns + 1
+    figure.set_size_inches(4.5 * columns, 3.8 * rows)
+    figure.suptitle(f"{_as_label(name)}, {results['size']}, in the flow's units")
+    for n, (title, keys) in enumerate(groups.items(), 1):
+        ax = figure.add_subplot(rows, columns, n, xlabel="z", title=title, xlim=(-1, 1))
+        for key in keys:
+            ax.plot(averages["z"], averages[key], label=key.replace("_", " "))
+        ax.legend(frameon=False, fontsize="small")
+    shown = ["wall_shear", "turbulent_energy", *(f"{scalar}_wall_flux" for scalar in scalars)]
+    _history(figure.add_subplot(rows, columns, len(groups) + 1), results["history"], shown, "t")

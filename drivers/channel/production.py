@@ -16,7 +16,7 @@ from ..common.job import WORLD, say
 from . import plots, reference
 
 SIZE = (96, 64, 64)
-OPTIONS = ("statistics_from", "constant_flow_rate", "seed", "reference")
+OPTIONS = ("statistics_from", "constant_flow_rate", "seed", "reference", "budget")
 PUBLISHED = {
     "bulk_velocity": (15.68, 0.02),
     "centerline_velocity": (18.30, 0.02),
@@ -25,21 +25,21 @@ PUBLISHED = {
     "peak_w_rms": (0.84, 0.05),
 }
 """In wall units, each with the error that a sound run stays within. v is spanwise, and w wall-normal."""
+PUBLISHED_BUDGET = {"peak_production": (0.218, 0.05), "wall_dissipation": (0.171, 0.10)}
 
 _STREAK_HEIGHT = 15  # wall units
 
 
 def _flow(args: argparse.Namespace, runtime: ovs.Runtime) -> ovs.ChannelFlow:
-    given = {"method": args.method, "statistics_from": args.statistics_from}
+    given = {"method": args.method, "statistics_from": args.statistics_from, "budget": args.budget}
     given["bulk_velocity"] = PUBLISHED["bulk_velocity"][0] if args.constant_flow_rate else None
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if checkpoint := runs.checkpoint_to_load(args, Path("channel-re180")):
         if args.seed is not None:
             raise ValueError("--seed does not apply to --restart")
-        flow = ovs.ChannelFlow.load(checkpoint, runtime, **changes)
-        if args.size not in (None, flow.layout.shape):
-            raise ValueError(f"--size differs from the {options.size_text(flow.layout.shape)} of {checkpoint}")
-        return flow
+        if args.size:
+            changes |= dict(zip(("nz", "ny", "nx"), args.size, strict=True))
+        return ovs.ChannelFlow.load(checkpoint, runtime, **changes)
     nz, ny, nx = shape = args.size or SIZE
     job.require_memory(120 * math.prod(shape), f"--size {options.size_text(shape)}")
     changes.setdefault("statistics_from", 6.0)
@@ -59,6 +59,12 @@ def _profiles(flow: ovs.ChannelFlow) -> dict[str, Any]:
         profiles[name] = both[:half] / 2 / u_tau ** len(name)
     figures = {name: found[name] / u_tau for name in ("bulk_velocity", "centerline_velocity")}
     figures |= {f"peak_{c}_rms": math.sqrt(profiles[c * 2].max()) for c in "uvw"}
+    if flow.options["budget"]:
+        unit = u_tau**3 * re_tau
+        profiles |= {name: (found[name] + found[name][::-1])[:half] / 2 / unit for name in plots.BUDGET}
+        figures["peak_production"] = profiles["production"].max()
+        figures["wall_dissipation"] = -found["wall_dissipation"].mean() / unit
+        figures["largest_residual"] = np.abs(profiles["residual"]).max()
     return figures | {"re_tau": re_tau, "profiles": {name: values.tolist() for name, values in profiles.items()}}
 
 
@@ -78,11 +84,27 @@ def _streaks(flow: ovs.ChannelFlow) -> dict[str, Any] | None:
     }
 
 
+def run(flow: ovs.ChannelFlow, args: argparse.Namespace, until: float) -> dict[str, Any]:
+    """Run with a line of progress, say how that ended, and return it with the history of the diagnostics."""
+    history = []
+
+    def watch() -> tuple[str, bool]:
+        history.append(now := {"time": flow.time} | flow.diagnostics())
+        shown = {"bulk": now["bulk_velocity"], "shear": now["wall_shear"], "k": now["turbulent_energy"]}
+        return ", ".join([f"dt {flow.last_dt:.1e}", *(f"{name} {x:.4g}" for name, x in shown.items())]), False
+
+    reason = runs.run(flow, args, until, watch)
+    watch()
+    say("", f"Stopped by {reason} at t = {flow.time:.4g}, after {flow.steps} steps in all.")
+    ended = {"stopped_by": reason, "time": flow.time, "steps": flow.steps, "samples": flow.samples}
+    return ended | {"divergence": flow.divergence(), "history": history}
+
+
 def main(args: argparse.Namespace) -> None:
     runs.refuse(args, "machine", "nodes", "re")
     references = job.on_root(lambda: [reference.read(path) for path in args.reference or ()])
     with options.runtime(args) as runtime:
-        flow, until, history = _flow(args, runtime), args.until or 16.0, []
+        flow, until = _flow(args, runtime), args.until or 16.0
         results: dict[str, Any] = {"machine": runtime.describe(), "size": options.size_text(flow.layout.shape)}
         first = flow.options["statistics_from"]
         say(
@@ -90,20 +112,11 @@ def main(args: argparse.Namespace) -> None:
             f"problem: {results['size']} at Re_tau 180, from t = {flow.time:g} to {until:g}, averaged from {first:g}",
             f"output:  {args.output}",
         )
-
-        def watch() -> tuple[str, bool]:
-            history.append(now := {"time": flow.time} | flow.diagnostics())
-            shown = {"bulk": now["bulk_velocity"], "shear": now["wall_shear"], "k": now["turbulent_energy"]}
-            return ", ".join([f"dt {flow.last_dt:.1e}", *(f"{name} {x:.3f}" for name, x in shown.items())]), False
-
-        results["stopped_by"] = runs.run(flow, args, until, watch)
-        watch()
-        results |= {"time": flow.time, "steps": flow.steps, "samples": flow.samples, "divergence": flow.divergence()}
-        results |= (_profiles(flow) if flow.samples else {}) | {"history": history}
+        results |= run(flow, args, until)
+        results |= _profiles(flow) if flow.samples else {}
         streaks = _streaks(flow) if args.plot else None
         timeline = runs.trace_a_step(flow) if args.trace else None
 
-    say("", f"Stopped by {results['stopped_by']} at t = {results['time']:.4g}, after {results['steps']} steps in all.")
     judged = results["time"] - first >= 8 and all(n >= m for n, m in zip(flow.layout.shape, SIZE, strict=True))
     worst = _compare(results, judged)
     report.write_json(args.json, results)
@@ -120,15 +133,25 @@ def _compare(results: dict[str, Any], judged: bool) -> float:
     if not results["samples"]:
         say("The averaging has not begun: go on with --restart, or lower --statistics-from.")
         return 0.0
-    errors = {name: results[name] / value - 1 for name, (value, _) in PUBLISHED.items()}
+    published = PUBLISHED | (PUBLISHED_BUDGET if "peak_production" in results else {})
+    errors = {name: results[name] / value - 1 for name, (value, _) in published.items()}
     say(f"{results['samples']} samples, at a measured Re_tau of {results['re_tau']:.1f}. In wall units:")
     report.table(
         ["", "here", "Moser, Kim & Mansour", "error", "allowed"],
         [
-            [name.replace("_", " "), f"{results[name]:.3f}", f"{value:.2f}", f"{errors[name]:+.1%}", f"{allowed:.0%}"]
-            for name, (value, allowed) in PUBLISHED.items()
+            [
+                name.replace("_", " "),
+                f"{results[name]:.3f}",
+                f"{value:.{2 if value > 0.5 else 3}f}",
+                f"{errors[name]:+.1%}",
+                f"{allowed:.0%}",
+            ]
+            for name, (value, allowed) in published.items()
         ],
     )
+    if results.get("peak_production"):
+        share = results["largest_residual"] / results["peak_production"]
+        say(f"  The energy budget's largest residual is {share:.1%} of the peak production.")
     if not judged:
         say("  Not judged: that takes at least 64x64x96 points, and 8 units of time averaged.")
-    return max(abs(errors[name]) / allowed for name, (_, allowed) in PUBLISHED.items())
+    return max(abs(errors[name]) / allowed for name, (_, allowed) in published.items())

@@ -18,6 +18,8 @@ MOST_BYTES = 2**22
 
 # Their y is our z, and their v our w.
 _THEIRS = {"y+": "z+", "umean": "U", "u": "U", "uu": "uu", "vv": "ww", "ww": "vv", "uv": "uw"}
+_THEIRS |= {"produc": "production", "dissip": "dissipation", "t-diff": "turbulent_transport"}
+_THEIRS |= {"p-diff": "pressure_transport", "v-diff": "viscous_transport"}
 _OURS = {"z": "z", "z+": "z+", "u+": "U", "uu+": "uu", "vv+": "vv", "ww+": "ww", "uw+": "uw"}
 _RMS = re.compile(r"([uvw])(?:'|_?rms)\+?|rms\(([uvw])\)")
 """The name of a root mean square, which is squared: ``u'+``, ``urms`` or ``rms(u)``."""
@@ -26,7 +28,7 @@ _RMS = re.compile(r"([uvw])(?:'|_?rms)\+?|rms\(([uvw])\)")
 class Reference(NamedTuple):
     name: str
     columns: dict[str, np.ndarray]
-    """``z+``, and some of ``U``, ``uu``, ``vv``, ``ww`` and ``uw``, in our axes."""
+    """``z+``, and some of ``U``, ``uu``, ``vv``, ``ww``, ``uw`` and the energy budget's terms, in our axes."""
 
 
 def read(path: Path) -> Reference:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _OUTPUTS = ("json", "plot", "trace", "solution")
 _INPUTS = ("matrix", "rhs", "input", "mesh", "reference")
-_STATISTICS = ("profiles.txt", "spectra_x.txt", "spectra_y.txt")
+_STATISTICS = ("profiles.txt", "spectra_x.txt", "spectra_y.txt", "scalars.txt", "budget.txt", "statistics.nc")
 _MAKER = "overlapsolvers demo"
 
 

@@ -37,7 +37,8 @@ def refuse(args: argparse.Namespace, *names: str) -> None:
     """Options that the chosen case would ignore."""
     for name in names:
         if getattr(args, name) is not None:
-            raise ValueError(f"--{name.replace('_', '-')} does not apply to --case {args.case} (see --help)")
+            chosen = f"--case {args.case}" if args.case else "--input"
+            raise ValueError(f"--{name.replace('_', '-')} does not apply to {chosen} (see --help)")
 
 
 def checkpoint_to_load(args: argparse.Namespace, default: Path | None) -> Path | None:

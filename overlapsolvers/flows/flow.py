@@ -65,7 +65,7 @@ class Flow(FixedOptions, abc.ABC):
     """The whole z, y and x axes of the points at which `velocity` is given."""
     _SCHEMA: Schema
     """What a checkpoint holds."""
-    _GRID_OPTIONS = ("nx", "ny", "nz", "lx", "ly", "lz", "stretch", "faces", "periodic", "bc")
+    _GRID_OPTIONS: tuple[str, ...] = ("nx", "ny", "nz", "lx", "ly", "lz", "stretch", "faces", "periodic", "bc")
     """The arguments that `load` cannot change."""
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -267,14 +267,17 @@ class Flow(FixedOptions, abc.ABC):
 
     @classmethod
     def load(cls, path: PathLike, runtime: Runtime | None = None, **changes: Any) -> Self:
-        """The flow that `save` wrote, on any number of ranks. ``changes`` replace arguments other than the grid's."""
+        """The flow that `save` wrote, on any number of ranks.
+
+        ``changes`` replace arguments, but not the box's size. Only a `ChannelFlow` can move to a new grid.
+        """
         runtime = runtime_or_default(runtime)
         name = cls._name("load")
         parameters = inspect.signature(cls).parameters
         with context_of(runtime) as context:
             with context.checking(name, agree=True) as same:
                 same["path"] = folder = Path(checks.file_name(path))
-                same["changes"] = changes
+                same["changes"] = {key: callable(value) or value for key, value in changes.items()}
                 of_grid = sorted(changes.keys() & cls._GRID_OPTIONS)
                 if of_grid:
                     raise ValueError(
@@ -287,12 +290,13 @@ class Flow(FixedOptions, abc.ABC):
             # Read the manifest. A damaged one must not make us allocate a huge grid.
             manifest = context.on_root(name, lambda: checkpoint.read_manifest(folder, cls._SCHEMA))
             damaged = f"{name}: {folder / checkpoint.MANIFEST} is damaged"
-            options = manifest["options"] | changes
-            sizes = [options.get(key) for key in ("nx", "ny", "nz")]
+            sizes = [manifest["options"].get(key) for key in ("nx", "ny", "nz")]
             if all(type(n) is int for n in sizes) and math.prod(sizes) > manifest["bytes"]:
                 raise context.agreed(ValueError(f"{damaged}, or its arrays are: they are too short for its grid"))
 
             # Make a flow with its options, and fill in its numbers and arrays.
+            with context.checking(name, agree=True):
+                options = cls._options_to_load(folder, manifest["options"], changes)
             try:
                 with context.as_outermost():
                     flow = cls._from_options(options, runtime)
@@ -300,7 +304,7 @@ class Flow(FixedOptions, abc.ABC):
                 raise context.agreed(ValueError(f"{name}: {error}" if changes else f"{damaged}: {error}")) from None
             for key, number in cls._SCHEMA.state.items():
                 setattr(flow, number.attribute, manifest["state"][key])
-            checkpoint.fill(context, name, folder, manifest, cls._SCHEMA, flow._checkpoint_arrays())
+            flow._read_arrays(context, folder, manifest)
             # An argument that is younger than the checkpoint had its default then.
             defaults = {key: argument.default for key, argument in parameters.items()}
             flow._after_load(defaults | manifest["options"])
@@ -333,6 +337,15 @@ class Flow(FixedOptions, abc.ABC):
             self._may_replace.clear()
 
     # What the flow codes use.
+
+    @classmethod
+    def _options_to_load(cls, folder: Path, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """The options of the flow that `load` makes. Not collective."""
+        return saved | changes
+
+    def _read_arrays(self, context: Context, folder: Path, manifest: dict[str, Any]) -> None:
+        """Fill a new flow's arrays from a checkpoint."""
+        checkpoint.fill(context, self._name("load"), folder, manifest, self._SCHEMA, self._checkpoint_arrays())
 
     @classmethod
     def _from_options(cls, options: dict[str, Any], runtime: Runtime) -> Self:

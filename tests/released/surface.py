@@ -93,6 +93,7 @@ def examples():
         ovs.Robin(1, 1),
         ovs.Dirichlet(),
         ovs.Neumann(),
+        *([ovs.Scalar("T", prandtl=1, lower=ovs.Neumann(), upper=ovs.Neumann())] if hasattr(ovs, "Scalar") else []),
         ovs.Wall(),
         ovs.Inflow(velocity=(0, 0, 0)),
         ovs.Outflow(),

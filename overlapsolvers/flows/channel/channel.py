@@ -2,27 +2,30 @@
 
 The incompressible Navier-Stokes equations, with viscosity nu, and driven along x by a mean pressure gradient -G, are::
 
-    du/dt = H(u) + G e_x - grad(p + q),      H(u) = -div(u u - q I) + nu lap(u),      div(u) = 0
+    du/dt = H + G e_x - grad(p + q),      H = -div(u u - q I) + nu lap(u) + force + buoyancy,      div(u) = 0
 
 Here q ~ w w is moved from the convective term to the pressure, which saves a transform (``transform_kernels.py``).
-The velocity is held as Fourier modes in x and y, on staggered cells in z (``grid.py``). A time step, which is
-`ChannelFlow._advance`, is a fractional step:
+Each scalar has an equation like it, with no pressure. The fields are held as Fourier modes in x and y, on staggered
+cells in z (``grid.py``). A time step, which is `ChannelFlow._advance`, is a fractional step:
 
-1. Form the products ``u u - q I`` at the points of a finer grid, and transform them back to modes.
+1. Form the products, such as ``u u - q``, at the points of a finer grid, and transform them back to modes.
 2. Take an Adams-Bashforth step:  ``u += dt ((1 + r) H - r H_last)``,  where ``r = dt / (2 dt_last)``.
-3. Drive the flow:  ``u += dt G e_x``.
-4. Find ``-div(u)``.
-5. Solve ``-lap(phi) = -div(u)`` for ``phi = dt (p + q)``: a tridiagonal system along z for each kx and ky.
-6. Project:  ``u -= grad(phi)``,  which leaves ``div(u) = 0``.
+3. Add what is steady: ``u += dt G e_x``, and what the walls and the sources supply. If the diffusion along z is
+   implicit, solve for it (``implicit.py``).
+4. If the flow rate is held, G was left out. Add as much of it as restores the rate.
+5. Find ``-div(u)``.
+6. Solve ``-lap(phi) = -div(u)`` for ``phi = dt (p + q)``: a tridiagonal system along z for each kx and ky.
+7. Project:  ``u -= grad(phi)``,  which leaves ``div(u) = 0``.
 
-Steps 1 and 2 are in ``momentum.py``, and steps 4 to 6 in ``projection.py``. Each rank holds whole planes, so the FFTs
-need no messages. Steps 1, 4 and 6 exchange ghost planes, and the systems of step 5 run across all the ranks.
+Steps 1 and 2 are in ``sweeps.py``, and steps 5 to 7 in ``projection.py``. Each rank holds whole planes, so the FFTs
+need no messages. Steps 1, 5 and 7 exchange ghost planes, and the systems of steps 3 and 6 run across all the ranks.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,20 +38,24 @@ from ...fft.plans import Planner
 from ...files import PathLike
 from ...layout import arrays
 from ...layout.layout import Layout
+from ...runtime.context import Context
 from ...runtime.mpi import MPI
 from ...runtime.runtime import Runtime, context_of, runtime_or_default
 from ..flow import Flow
-from ..io import schema
-from ..io.checkpoint import Arrays
-from . import fields, statistics
+from ..io import checkpoint, schema
+from . import fields as conversions
+from . import stability, statistics_files, storage
 from . import start as starts
+from .diffusion import Diffusion
+from .forcing import Forcing
 from .grid import ChannelGrid
-from .momentum import Momentum
+from .grid import z_faces as faces_of
+from .implicit import Implicit
 from .options import checked_options
 from .projection import Projection
-
-_BLOW_UP_FACTOR = 5
-"""A speed this many times what the start and the driving can account for counts as a blow-up."""
+from .scalars import Scalar, checked_scalars
+from .statistics import Sums
+from .sweeps import ExplicitStep, Extremes
 
 
 class ChannelFlow(Flow):
@@ -65,10 +72,20 @@ class ChannelFlow(Flow):
     lx, ly : float
     stretch : float
         The faces lie at ``tanh(s atanh(stretch)) / stretch``, for evenly spaced s. Zero gives even cells.
+    z_faces : array, optional
+        All ``nz + 1`` faces, from -1 to 1, in place of those of ``stretch``.
     pressure_gradient : float
         -dp/dx, which drives the flow.
     bulk_velocity : float, optional
         Holds the flow rate instead: the pressure gradient is then whatever gives this mean velocity.
+    wall_velocity : (float, float)
+        The speeds along x of the lower and the upper wall.
+    force : function of the flow, optional
+        Returns the acceleration (fx, fy, fz) at ``flow.time``. Each is a number, a profile, or a block at
+        ``flow.centers()``. It is called on every rank before each step, and `load` must be given it again.
+    scalars : list of Scalar
+    viscous : {"explicit", "implicit"}
+        ``"implicit"`` takes the diffusion along z by Crank-Nicolson, so that thin cells do not limit the step.
     start : {"turbulent", "laminar", "rest"}
         The mean profile. `perturb` adds eddies to it, and `set_velocity` replaces it.
     dt : float, optional
@@ -77,6 +94,8 @@ class ChannelFlow(Flow):
         The largest Courant number, ``dt (|u| max(kx) + |v| max(ky) + |w| / dz)``, that `stable_dt` allows.
     statistics_from, statistics_every
         The time from which samples are taken, and the steps between them; zero for no samples.
+    budget : bool
+        Adds the pressure, and the budget of turbulent kinetic energy, to the statistics.
     method, tuning
         As for `Tridiagonal`, which solves for the pressure.
     effort : str
@@ -108,6 +127,7 @@ class ChannelFlow(Flow):
     """
 
     _SCHEMA = schema.CHANNEL
+    _GRID_OPTIONS = ("lx", "ly")
 
     def __init__(
         self,
@@ -119,13 +139,19 @@ class ChannelFlow(Flow):
         lx: float = 2 * math.pi,
         ly: float = math.pi,
         stretch: float = 0.961,
+        z_faces: ArrayLike | None = None,
         pressure_gradient: float = 1.0,
         bulk_velocity: float | None = None,
+        wall_velocity: Sequence[float] = (0.0, 0.0),
+        force: Callable[[ChannelFlow], Sequence[ArrayLike]] | None = None,
+        scalars: Sequence[Scalar] = (),
+        viscous: str = "explicit",
         start: str = "turbulent",
         dt: float | None = None,
         cfl: float = 0.5,
         statistics_from: float = 0.0,
         statistics_every: int = 10,
+        budget: bool = False,
         method: str = "auto",
         tuning: Mapping[str, int] | None = None,
         effort: str = "measure",
@@ -143,38 +169,47 @@ class ChannelFlow(Flow):
 
             # The grid.
             self.layout = Layout((nz, ny, nx), periodic=(False, True, True), runtime=runtime)
-            self._grid = grid = ChannelGrid(self.layout, options["lx"], options["ly"], options["stretch"])
+            self._grid = grid = ChannelGrid(self.layout, options["lx"], options["ly"], faces_of(options))
             dy = options["ly"] / ny
             dx = options["lx"] / nx
             self._points = grid.z, dy * np.arange(ny), dx * np.arange(nx)
             faces = grid.faces, dy * (np.arange(ny + 1) - 0.5), dx * (np.arange(nx + 1) - 0.5)
             self.faces = tuple(map(arrays.read_only, faces))
 
-            # The velocity, and what steps it.
+            # The fields.
             self._viscosity = 1 / options["re_tau"]
-            self._velocity = context.engine.zeros((grid.plane_count + 2, 3, *grid.modes), complex)
-            self._mean_u = self._velocity[1:-1, 0, 0, grid.ky_zero].real  # a view of u's mode kx = ky = 0
+            self._scalars = checked_scalars(options["scalars"])
+            self._fields = context.engine.zeros((3 + len(self._scalars), grid.plane_count + 2, *grid.modes), complex)
+            self._velocity = self._fields[:3]
+            self._means = self._fields[:, 1:-1, 0, grid.ky_zero].real  # a view of each field's mode kx = ky = 0
+
+            # What steps them.
+            implicit = viscous == "implicit"
+            self._diffusion = diffusion = Diffusion(grid, self._viscosity, options["wall_velocity"], self._scalars)
+            buoyancy = np.array([0.0, 0.0, 0.0, *(scalar.buoyancy for scalar in self._scalars)])
             self._projection = Projection(context.engine, grid, self._velocity, method, tuning)
-            self._momentum = Momentum(context, grid, self._velocity, self._viscosity, planner)
+            self._explicit = ExplicitStep(context, grid, self._fields, diffusion, buoyancy, planner, implicit=implicit)
+            self._implicit = Implicit(grid, diffusion, self._fields, method, tuning) if implicit else None
+            self._forcing = None if force is None else Forcing(context, grid, force)
             self._history_dt = 0.0  # dt_last; zero if there is no history
             self._pressure_gradient: float = options["pressure_gradient"]  # G
 
             # Stability. A rate times dt is a Courant number, or its viscous counterpart.
-            self._viscous_rate = grid.laplacian_bound() / options["re_tau"]
+            self._viscous_rate = diffusion.fastest_decay(along_z=not implicit)
             self._convective_rate = 0.0  # as the last step found it
             self._last_stable_rate = 0.0  # the same, when the flow was last seen far from blowing up
             self._blow_up_threshold = 0.0  # a speed
+            self._scalar_size = 0.0  # the largest, when a field was last set
 
             # Statistics.
-            self._sums = statistics.Sums(grid)
+            self._sums = Sums(grid, diffusion, self._scalars, budget=options["budget"])
             self._samples = 0
             self._total_weight = 0.0  # each sample is weighted by its dt
 
-            # The initial field.
-            profile = starts.mean_profile(grid, start, options["re_tau"], self._pressure_gradient or 1.0)
-            if bulk_velocity is not None and profile.any():
-                profile *= 2 * bulk_velocity / (grid.heights @ profile)
-            self._mean_u[:] = profile[grid.own]
+            # The initial fields.
+            self._means[0] = starts.mean_profile(grid, options)[grid.own]
+            for c in range(3, len(self._fields)):
+                self._means[c] = diffusion.steady_profile(c)[grid.own]
             self._restart_integrator()
         planner.warn()
 
@@ -186,41 +221,57 @@ class ChannelFlow(Flow):
     # The time step. All of it is collective.
 
     def _advance(self, dt: float) -> None:
-        self._convect_and_diffuse(dt)  # 1, 2
-        self._drive(dt)  # 3
-        self._solve_for_pressure(dt)  # 4, 5
-        self._correct_velocity()  # 6
+        self._add_explicit_terms(dt)  # 1, 2
+        self._drive_and_diffuse(dt)  # 3
+        if self._options["bulk_velocity"] is not None:
+            self._hold_flow_rate(dt)  # 4
+        self._solve_for_pressure(dt)  # 5, 6
+        self._correct_velocity()  # 7
+        self._history_dt = dt
 
-    def _convect_and_diffuse(self, dt: float) -> None:
+    def _add_explicit_terms(self, dt: float) -> None:
         """Steps 1 and 2: ``u += dt ((1 + r) H - r H_last)``. With no history, r is zero, which is Euler's step."""
+        if self._forcing:  # first, while the flow is whole
+            with self._timed("force"):
+                self._blow_up_threshold += stability.SPEED_FACTOR * dt * self._forcing.evaluate(self)
         r = dt / self._history_dt / 2 if self._history_dt else 0.0
         weights = dt * (1 + r), -dt * r
         with self._timed("momentum"):
-            extremes = self._momentum.advance(weights)
-            self._check_for_blow_up(extremes, dt)
-        self._history_dt = dt
+            self._check_for_blow_up(self._explicit.advance(dt, weights), dt)
+            if self._forcing:
+                self._forcing.add(self._fields, self._explicit.history, weights[0])
 
-    def _drive(self, dt: float) -> None:
-        """Step 3: ``u += dt G``. If the flow rate is held, G is whatever restores the bulk velocity."""
-        bulk_velocity = self._options["bulk_velocity"]
-        if bulk_velocity is not None:
-            self._pressure_gradient = (bulk_velocity - self._mean_over_z(self._mean_u)) / dt
-        self._mean_u += self._pressure_gradient * dt
+    def _drive_and_diffuse(self, dt: float) -> None:
+        """Step 3."""
+        self._means += dt * self._diffusion.supply[:, self._grid.own]
+        if self._options["bulk_velocity"] is None:
+            self._means[0] += dt * self._pressure_gradient
+        if self._implicit:
+            with self._timed("implicit"):
+                try:
+                    self._implicit.solve(dt, self._projection.potential, self._history_dt)
+                except NonFiniteError:
+                    raise self._blown_up("a field is not finite", dt) from None
+
+    def _hold_flow_rate(self, dt: float) -> None:
+        """Step 4: ``u += G gain``. The gain is dt, but for what implicit viscosity takes of it near the walls."""
+        gain = dt * self._implicit.response(dt) if self._implicit else dt
+        mean_gain = self._mean_over_z(np.asarray(gain)) if self._implicit else dt
+        self._pressure_gradient = (self._options["bulk_velocity"] - self._mean_over_z(self._means[0])) / mean_gain
+        self._means[0] += self._pressure_gradient * gain
 
     def _solve_for_pressure(self, dt: float) -> None:
-        """Steps 4 and 5: solve ``-lap(phi) = -div(u)``. ``dt`` is only for the message of a blow-up."""
+        """Steps 5 and 6: solve ``-lap(phi) = -div(u)``. ``dt`` is only for the message of a blow-up."""
         with self._timed("projection"):
-            self._projection.find_inflow(self._projection.potential)  # 4
+            self._projection.find_inflow(self._projection.potential)  # 5
         with self._timed("tridiagonal"):
             try:
-                self._projection.solve()  # 5
+                self._projection.solve()  # 6
             except NonFiniteError:
-                raise self._blow_up(
-                    "the velocity is not finite", dt, self._stability_limits(self._last_stable_rate)
-                ) from None
+                raise self._blown_up("the velocity is not finite", dt) from None
 
     def _correct_velocity(self) -> None:
-        """Step 6: ``u -= grad(phi)``."""
+        """Step 7: ``u -= grad(phi)``."""
         with self._timed("projection"):
             self._projection.subtract_gradient()
 
@@ -230,15 +281,16 @@ class ChannelFlow(Flow):
         has_begun = self.time >= self._options["statistics_from"]
         if every and has_begun and self.steps % every == 0:
             with self._timed("statistics"):
-                self._engine.move(self._momentum.ghosts)
-                self._sums.add(self._velocity, self.last_dt)
+                self._engine.move(self._explicit.ghosts)
+                pressure = self._modified_pressure() if self._options["budget"] else None
+                self._sums.add(self._fields, self.last_dt, pressure)
                 self._samples += 1
                 self._total_weight += self.last_dt
 
     def _restart_integrator(self) -> None:
-        """Forget the history and the pressure, after the velocity was set. The next step is then Euler's."""
+        """Forget the history and the pressure, after a field was set. The next step is then Euler's."""
         self._history_dt = 0.0
-        self._momentum.history[...] = 0
+        self._explicit.history[...] = 0
         self._projection.potential[...] = 0
         self._reset_blow_up_threshold()
 
@@ -250,33 +302,34 @@ class ChannelFlow(Flow):
         rates = {"convective": convective_rate / self._options["cfl"], "viscous": self._viscous_rate}
         return {name: 1 / rate if rate else math.inf for name, rate in rates.items()}
 
-    def _check_for_blow_up(self, extremes: np.ndarray, dt: float) -> None:
-        """From each rank's largest speed and convective rate, note the rate, and raise if too fast. Collective."""
-        speed, self._convective_rate = self._engine.reduce(extremes, MPI.MAX).tolist()
-        # The pressure gradient can add no more than this to the speed: by acceleration, or up to the laminar flow.
-        gained = abs(self._options["pressure_gradient"]) * min(self.time, self._options["re_tau"] / 2)
-        threshold = self._blow_up_threshold + _BLOW_UP_FACTOR * gained
-        if not speed <= threshold:  # which also catches a NaN
-            raise self._blow_up(
-                f"the speed has reached {speed:.3g}", dt, self._stability_limits(self._last_stable_rate)
-            )
-        # A blow-up inflates the rate, so its message compares dt with the limit from well before.
-        if self.steps % 100 == 0 and 2 * speed < threshold:
+    def _blown_up(self, symptom: str, dt: float) -> Exception:
+        """A blow-up inflates the rate, so its message compares dt with the limit from well before."""
+        return self._blow_up(symptom, dt, self._stability_limits(self._last_stable_rate))
+
+    def _check_for_blow_up(self, extremes: Extremes, dt: float) -> None:
+        """Note the convective rate, and raise if a field is too large. The comparisons also catch a NaN."""
+        self._convective_rate = stability.convective_rate(extremes, self._options, self._grid.kx[-1])
+        if not extremes.scalar <= stability.scalar_limit(self._scalar_size, self._scalars, self._viscosity, self.time):
+            raise self._blown_up(f"a scalar has reached {extremes.scalar:.3g}", dt)
+        threshold = self._blow_up_threshold + stability.gain_of_speed_limit(extremes, self._options, self.time)
+        if not extremes.speed <= threshold:
+            raise self._blown_up(f"the speed has reached {extremes.speed:.3g}", dt)
+        if self.steps % 100 == 0 and 2 * extremes.speed < threshold:
             self._last_stable_rate = self._convective_rate
 
     def _check_health(self) -> None:
-        """Check the present velocity, as a step checks only the one that it starts from. Collective."""
+        """Check the present fields, as a step checks only those that it starts from. Collective."""
         rates = self._convective_rate, self._last_stable_rate
-        extremes = self._momentum.advance(None)
-        self._check_for_blow_up(extremes, self.last_dt)
+        self._check_for_blow_up(self._explicit.measure(), self.last_dt)
         self._convective_rate, self._last_stable_rate = rates  # saving must not change the steps that follow
 
     def _reset_blow_up_threshold(self) -> None:
-        """Set the speed that counts as a blow-up to 5 (present largest speed + |bulk velocity|). Collective."""
-        extremes = self._momentum.advance(None)
-        speed, self._convective_rate = self._engine.reduce(extremes, MPI.MAX).tolist()
-        self._blow_up_threshold = _BLOW_UP_FACTOR * (speed + abs(self._options["bulk_velocity"] or 0))
+        """Take the present fields as the start, against which a blow-up is judged. Collective."""
+        extremes = self._explicit.measure()
+        self._convective_rate = stability.convective_rate(extremes, self._options, self._grid.kx[-1])
         self._last_stable_rate = self._convective_rate
+        self._blow_up_threshold = stability.first_speed_limit(extremes, self._options)
+        self._scalar_size = extremes.scalar
 
     # Fields.
 
@@ -292,12 +345,17 @@ class ChannelFlow(Flow):
         Each component is a block of `layout`, or has extent 1 on some axes, and lies as in `velocity`.
 
         This is for initial fields. It restarts the time integrator, whose next step is Euler's, so a call after every
-        step makes the scheme first order. Only the ``staggered`` form gives back from `velocity` what it was given:
-        the other averages w to the faces and back, which damps it.
+        step makes the scheme first order: use ``force`` for that. Only the ``staggered`` form gives back from
+        `velocity` what it was given: the other averages w to the faces and back, which damps it.
         """
         with self._call("set_velocity") as context:
             given = self._checked_velocity(context, (u, v, w), staggered)
-            fields.set_velocity(self._grid, self._velocity, given, None if staggered else self._momentum.ghosts)
+            for field, block in zip(self._velocity, given, strict=True):
+                conversions.set_field(self._grid, field, block)
+            if not staggered:
+                self._engine.move(self._explicit.ghosts)
+                conversions.move_to_faces(self._grid, self._velocity[2])
+            conversions.clear_wall(self._grid, self._velocity[2])
             self._solve_for_pressure(0.0)
             self._correct_velocity()
             self._restart_integrator()
@@ -305,17 +363,46 @@ class ChannelFlow(Flow):
     def velocity(self, *, staggered: bool = False) -> tuple[np.ndarray, ...]:
         """u, v and w at the cells' centres, as blocks of `layout`. If ``staggered``, w is on their lower faces."""
         with self._call("velocity", staggered=lambda: bool(staggered)):
-            self._engine.move(self._momentum.ghosts)
-            return tuple(fields.component(self._grid, self._velocity, c, staggered=staggered) for c in range(3))
+            self._engine.move(self._explicit.ghosts)
+            return tuple(conversions.component(self._grid, self._velocity, c, staggered=staggered) for c in range(3))
+
+    def set_scalar(self, name: str, block: ArrayLike) -> None:
+        """Replace a scalar by a block of `layout`, which may have extent 1 on some axes.
+
+        As `set_velocity` does, this drops the Nyquist modes, and restarts the time integrator.
+        """
+        with self._call("set_scalar") as context:
+            with context.checking("ChannelFlow.set_scalar") as same:
+                same["name"] = c = self._field_of(name)
+                given = checks.coefficient(checks.numeric(block, name, real=True), name, self.layout.local_shape)
+                if np.abs(given).max(initial=0) > 1e100:
+                    raise ValueError(f"{name} must be below 1e100")
+            conversions.set_field(self._grid, self._fields[c], given)
+            self._restart_integrator()
+
+    def scalar(self, name: str) -> np.ndarray:
+        """This rank's block of a scalar, at the cells' centres."""
+        with self._call("scalar", name=lambda: self._field_of(name)):
+            return conversions.component(self._grid, self._fields, self._field_of(name))
+
+    def _field_of(self, name: str) -> int:
+        """A scalar's place among the fields. Not collective."""
+        names = [scalar.name for scalar in self._scalars]
+        if name not in names:
+            raise ValueError(f"there is no scalar {name!r:.60}: this flow has {', '.join(names) or 'none'}")
+        return 3 + names.index(name)
 
     def pressure(self) -> np.ndarray:
         """This rank's block of the pressure in the last step, with zero mean, and without the driving gradient."""
         with self._call("pressure"):
             if not self._history_dt:
                 return np.zeros(self.layout.local_shape)
-            self._engine.move(self._momentum.ghosts)
-            p = fields.pressure(self._grid, self._velocity, self._projection.potential, self._history_dt)
+            self._engine.move(self._explicit.ghosts)
+            p = conversions.pressure(self._grid, self._velocity[2], self._modified_pressure())
             return p - self._mean_over_z(p.mean(axis=(1, 2)))
+
+    def _modified_pressure(self) -> Callable[[int], np.ndarray]:
+        return self._projection.modified_pressure(self._history_dt, self._viscosity if self._implicit else 0.0)
 
     def divergence(self) -> float:
         """The largest divergence in any cell of any rank."""
@@ -324,7 +411,7 @@ class ChannelFlow(Flow):
             self._projection.find_inflow(inflow)
             worst = 0.0
             for modes, height in zip(inflow[1:-1], self._grid.heights[self._grid.own], strict=True):
-                worst = max(worst, np.abs(fields.to_points(self._grid, modes)).max() / height)
+                worst = max(worst, np.abs(conversions.to_points(self._grid, modes)).max() / height)
             return float(self._engine.reduce([worst], MPI.MAX)[0])
 
     def _mean_over_z(self, profile: np.ndarray) -> float:
@@ -337,24 +424,29 @@ class ChannelFlow(Flow):
     def diagnostics(self) -> dict[str, float]:
         """The present bulk velocity, wall shear, pressure gradient, kinetic energy and Courant number.
 
-        ``kinetic_energy`` is the mean over the volume, and ``turbulent_energy`` its part outside the mean profile.
+        ``kinetic_energy`` is the mean over the volume, and ``turbulent_energy`` its part outside the mean profile. A
+        scalar called T adds ``T_mean``, over the volume, and ``T_wall_flux``, along +z at the lower wall.
         """
         grid = self._grid
         with self._call("diagnostics"):
-            self._engine.move(self._momentum.ghosts)
-            sums = statistics.Sums(grid)
-            sums.add(self._velocity, 1.0)
-            now = sums.averages(1.0, self._viscosity)
+            self._engine.move(self._explicit.ghosts)
+            sums = Sums(grid, self._diffusion, self._scalars, budget=False)
+            sums.add(self._fields, 1.0)
+            now = sums.averages(1.0)
         # Half the square of the velocity, integrated over z, and divided by the channel's height of 2.
         turbulent = float(grid.heights @ (now["uu"] + now["vv"] + now["ww"]) / 4)
-        return {
+        found = {
             "bulk_velocity": now["bulk_velocity"],
-            "wall_shear": float(now["wall_shear"].mean()),
+            "wall_shear": sums.mean_shear(now["wall_shear"]),
             "pressure_gradient": self._pressure_gradient,
             "kinetic_energy": turbulent + float(grid.heights @ (now["U"] ** 2 + now["V"] ** 2) / 4),
             "turbulent_energy": turbulent,
             "cfl": self._convective_rate * self.last_dt,
         }
+        for name in (scalar.name for scalar in self._scalars):
+            found[f"{name}_mean"] = float(grid.heights @ now[f"{name}_mean"] / 2)
+            found[f"{name}_wall_flux"] = float(now[f"{name}_wall_flux"][0])
+        return found
 
     def statistics(self) -> dict[str, Any]:
         """The averages so far, for all of z, on every rank, in the flow's units. The manual lists the keys."""
@@ -365,7 +457,7 @@ class ChannelFlow(Flow):
                 raise context.agreed(
                     ValueError(f"there are no statistics yet: samples are taken every {every} steps from t = {first}")
                 )
-            return self._sums.averages(self._total_weight, self._viscosity) | {
+            return self._sums.averages(self._total_weight) | {
                 "samples": self._samples,
                 "time": self.time,
             }
@@ -376,60 +468,80 @@ class ChannelFlow(Flow):
         return self._samples
 
     def save_statistics(self, folder: PathLike) -> None:
-        """Write ``profiles.txt``, ``spectra_x.txt`` and ``spectra_y.txt``, in wall units.
+        """Write the statistics as text, and with the ``netcdf`` extra as ``statistics.nc``. The manual lists the files.
 
-        They replace earlier statistics. Any other file of one of these names raises FileExistsError.
+        They replace earlier statistics. Any other file of one of their names raises FileExistsError.
         """
+        name = "ChannelFlow.save_statistics"
         with self._call("save_statistics", folder=lambda: checks.file_name(folder)) as context:
-            context.on_root("ChannelFlow.save_statistics", lambda: statistics.check_folder(Path(folder)))
-            arguments = Path(folder), self.statistics(), self._viscosity, self._grid.lengths
-            context.on_root("ChannelFlow.save_statistics", lambda: statistics.write(*arguments))
+            context.on_root(name, lambda: statistics_files.check_folder(Path(folder), self._options))
+            averages = self.statistics()
+            context.on_root(name, lambda: statistics_files.write(Path(folder), averages, self._options))
 
     def reset_statistics(self) -> None:
         """Forget the samples so far. Call it on every rank."""
-        self._sums.rows[...] = 0
+        self._sums.clear()
         self._samples = 0
         self._total_weight = 0.0
 
     # Files.
 
-    def _checkpoint_arrays(self) -> Arrays:
-        """The modes, without ghost planes and spare slots, and the sums of the statistics."""
-        blocks = {name: self._velocity[1:-1, c] for c, name in enumerate("uvw")}
-        blocks |= {f"{name}_history": self._momentum.history[:, c] for c, name in enumerate("uvw")}
-        blocks["potential"] = self._projection.potential[1:-1]
-        grid = self._grid
-        layout = Layout((len(grid.z), len(grid.kx), len(grid.ky)), runtime=self.layout.runtime)
-        stored = {name: (layout, block[..., : len(grid.ky)]) for name, block in blocks.items()}
-        return stored | {"statistics": (self._sums.layout, self._sums.rows)}
+    def _checkpoint_arrays(self) -> checkpoint.Arrays:
+        state = self._fields, self._explicit.history, self._projection.potential
+        return {**storage.mode_arrays(self._grid, self._options, *state), **self._sums.arrays}
+
+    @classmethod
+    def _options_to_load(cls, folder: Path, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        try:
+            complete = storage.checked_saved(saved)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{folder / checkpoint.MANIFEST} is damaged: {error}") from None
+        if complete["force"] and "force" not in changes:
+            raise ValueError(f"{folder} was saved with a force, which it cannot hold: pass force= again, or force=None")
+        return saved | storage.implied_changes(complete, changes) | changes
+
+    def _read_arrays(self, context: Context, folder: Path, manifest: dict[str, Any]) -> None:
+        """Read all the arrays; or just the fields, if `load` has changed their grid or their terms."""
+        saved, options, name = storage.checked_saved(manifest["options"]), self._options, "ChannelFlow.load"
+        if not storage.differ(saved, options, storage.GRID + storage.HISTORY):
+            wanted = {key: array for key, array in self._checkpoint_arrays().items() if key != "budget" or saved[key]}
+            checkpoint.fill(context, name, folder, manifest, self._SCHEMA, wanted)
+            return
+        read = functools.partial(checkpoint.read, context, name, folder, manifest, dtype=complex)
+        storage.read_fields(self._grid, self._fields, saved, options, read)
+        self._solve_for_pressure(0.0)  # for the round-off
+        self._correct_velocity()
+        self._restart_integrator()
+        self.reset_statistics()
 
     def _after_load(self, saved: dict[str, Any]) -> None:
         """Drop what the checkpoint knew that no longer holds, if `load` has changed the physics or the sampling."""
         options = self._options
+        saved = storage.checked_saved(saved)
         if options["bulk_velocity"] is None:
             self._pressure_gradient = options["pressure_gradient"]
-        physics = "re_tau", "pressure_gradient", "bulk_velocity"
-        physics_changed = any(saved.get(key) != options[key] for key in physics)
+        physics_changed = storage.differ(saved, options, storage.PHYSICS)
         if physics_changed:
             self._reset_blow_up_threshold()
-        if physics_changed or options["statistics_from"] > saved.get("statistics_from", 0):
+        lacks_samples = options["statistics_from"] > saved["statistics_from"] or options["budget"] > saved["budget"]
+        if physics_changed or lacks_samples:
             self.reset_statistics()
 
     def _snapshot_fields(self) -> Iterator[tuple[str, np.ndarray]]:
         yield "p", self.pressure()
-        self._engine.move(self._momentum.ghosts)
-        for c, name in enumerate("uvw"):
-            yield name, fields.component(self._grid, self._velocity, c)
+        self._engine.move(self._explicit.ghosts)
+        for c, name in enumerate(storage.field_keys(self._options)):
+            yield name, conversions.component(self._grid, self._fields, c)
 
     def _check_results(self, folder: Path) -> None:
         if (self._options["statistics_every"] or self._samples) and self._viscosity:
-            statistics.check_folder(folder)
+            statistics_files.check_folder(folder, self._options)
 
     def _write_results(self, folder: Path) -> None:
         """Write the statistics. Without samples, or without viscosity and so wall units, remove earlier ones."""
         context = context_of(self.layout.runtime)
         if self._samples and self._viscosity:
-            arguments = folder, self.statistics(), self._viscosity, self._grid.lengths
-            context.on_root("ChannelFlow.run", lambda: statistics.write(*arguments))
+            averages = self.statistics()
+            context.on_root("ChannelFlow.run", lambda: statistics_files.write(folder, averages, self._options))
         else:
-            context.on_root("ChannelFlow.run", lambda: statistics.remove(folder))
+            context.on_root("ChannelFlow.run", lambda: statistics_files.remove(folder))

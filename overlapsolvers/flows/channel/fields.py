@@ -1,17 +1,16 @@
 """Between the modes that a step works on, and the blocks of points that callers give and get.
 
-The velocity's ghosts must be up to date wherever a plane's neighbour is needed.
+The fields' ghosts must be up to date wherever a plane's neighbour is needed.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from ...runtime.runtime import context_of
-from ...runtime.transport.transfers import Exchange
 from ...runtime.work import over_range
 from .grid import ChannelGrid
 
@@ -21,7 +20,7 @@ def _fft_rows(grid: ChannelGrid) -> np.ndarray:
     return np.arange(-grid.ky_zero, grid.ky_zero + 1)
 
 
-def _to_modes(grid: ChannelGrid, plane: np.ndarray) -> np.ndarray:
+def to_modes(grid: ChannelGrid, plane: np.ndarray) -> np.ndarray:
     """The modes ``[kx, ky]`` of one plane of points ``[y, x]``."""
     spectrum = np.fft.rfft2(plane, norm="forward")
     modes = np.zeros(grid.modes, complex)
@@ -29,11 +28,11 @@ def _to_modes(grid: ChannelGrid, plane: np.ndarray) -> np.ndarray:
     return modes
 
 
-def to_points(grid: ChannelGrid, modes: np.ndarray) -> np.ndarray:
-    """The points ``[y, x]`` of one plane of modes ``[kx, ky]``. Not collective."""
-    ny, nx = grid.layout.shape[1:]
-    spectrum = np.zeros((ny, nx // 2 + 1), complex)
-    spectrum[_fft_rows(grid), : len(grid.kx)] = modes[:, : len(grid.ky)].T
+def to_points(grid: ChannelGrid, modes: np.ndarray, *, padded: bool = False) -> np.ndarray:
+    """The points ``[..., y, x]`` of a plane of modes ``[..., kx, ky]``, on the flow's grid or the padded one."""
+    ny, nx = grid.padded[::-1] if padded else grid.layout.shape[1:]
+    spectrum = np.zeros((*modes.shape[:-2], ny, len(grid.kx)), complex)
+    spectrum[..., _fft_rows(grid), :] = modes[..., : len(grid.ky)].swapaxes(-1, -2)
     return np.fft.irfft2(spectrum, (ny, nx), norm="forward")
 
 
@@ -50,12 +49,12 @@ def _block(grid: ChannelGrid, plane: Callable[[int], np.ndarray]) -> np.ndarray:
     return block
 
 
-def component(grid: ChannelGrid, velocity: np.ndarray, c: int, *, staggered: bool = False) -> np.ndarray:
-    """This rank's block of u, v or w, for ``c`` = 0, 1 or 2. Not collective.
+def component(grid: ChannelGrid, fields: np.ndarray, c: int, *, staggered: bool = False) -> np.ndarray:
+    """This rank's block of u, v or w, for ``c`` = 0, 1 or 2, or of a scalar. Not collective.
 
     w is averaged from the faces to the centres, unless ``staggered``.
     """
-    field = velocity[:, c]
+    field = fields[c]
 
     def plane(k: int) -> np.ndarray:
         if c == 2 and not staggered:
@@ -65,32 +64,32 @@ def component(grid: ChannelGrid, velocity: np.ndarray, c: int, *, staggered: boo
     return _block(grid, plane)
 
 
-def pressure(grid: ChannelGrid, velocity: np.ndarray, potential: np.ndarray, dt: float) -> np.ndarray:
-    """This rank's block of the pressure ``p = phi / dt - q``, with q as in ``transform_kernels.py``. Not collective."""
-
-    def plane(k: int) -> np.ndarray:
-        cell = grid.metric[k]
-        w_low = to_points(grid, velocity[k, 2])
-        w_high = to_points(grid, velocity[k + 1, 2])
-        q = w_low * w_high / 2 + cell["low_weight"] * w_low**2 + cell["high_weight"] * w_high**2
-        return to_points(grid, potential[k]) / dt - q
-
-    return _block(grid, plane)
+def q(grid: ChannelGrid, k: int, w_below: np.ndarray, w_above: np.ndarray) -> np.ndarray:
+    """The q of ``transform_kernels.py`` in plane k, from w at the points of its two faces. Not collective."""
+    cell = grid.metric[k]
+    return w_below * w_above / 2 + cell["low_weight"] * w_below**2 + cell["high_weight"] * w_above**2
 
 
-def set_velocity(grid: ChannelGrid, velocity: np.ndarray, given: Sequence[np.ndarray], ghosts: Exchange | None) -> None:
-    """Set the modes of the velocity from the caller's blocks of u, v and w, but with w zero on the walls.
+def pressure(grid: ChannelGrid, w: np.ndarray, modified_pressure: Callable[[int], np.ndarray]) -> np.ndarray:
+    """This rank's block of the pressure. ``modified_pressure(k)`` has the modes of p + q. Not collective."""
+    return _block(grid, lambda k: to_points(grid, modified_pressure(k)) - q(grid, k, *to_points(grid, w[k : k + 2])))
 
-    With an exchange of ``ghosts``, w is interpolated from the centres to the faces, and the call is collective.
-    """
-    for c, field in enumerate(given):
-        for k, plane in enumerate(np.broadcast_to(field, grid.layout.local_shape), 1):
-            velocity[k, c] = _to_modes(grid, plane)
-    w = velocity[:, 2]
-    if ghosts:
-        context_of(grid.layout.runtime).engine.move(ghosts)
-        for k in range(grid.plane_count, 0, -1):  # downwards, so that w[k - 1] is still at its centre
-            weight_below = grid.metric["height"][k] * grid.metric["inverse_gap"][k] / 2
-            w[k] += weight_below * (w[k - 1] - w[k])
-    on_wall = grid.metric["not_wall"][1:-1] == 0
-    w[1:-1][on_wall] = 0
+
+def set_field(grid: ChannelGrid, field: np.ndarray, given: np.ndarray) -> None:
+    """Set the modes of a field from the caller's block. Not collective."""
+    for k, plane in enumerate(np.broadcast_to(given, grid.layout.local_shape), 1):
+        field[k] = to_modes(grid, plane)
+
+
+def move_to_faces(grid: ChannelGrid, field: np.ndarray) -> None:
+    """Interpolate a field from the centres to the lower faces, with zero on a wall. Not collective."""
+    for k in range(grid.plane_count, 0, -1):  # downwards, so that field[k - 1] is still at its centre
+        weight_below = grid.metric["height"][k] * grid.metric["inverse_gap"][k] / 2
+        field[k] += weight_below * (field[k - 1] - field[k])
+    clear_wall(grid, field)
+
+
+def clear_wall(grid: ChannelGrid, field: np.ndarray) -> None:
+    """Make a field that lies on the faces zero on the lower wall. The upper one is in its ghosts. Not collective."""
+    if grid.plane_count and not grid.has_rank_below:
+        field[1] = 0

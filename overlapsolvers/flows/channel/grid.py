@@ -1,9 +1,9 @@
 """The channel's grid: Fourier modes in x and y, and this rank's slab of stretched cells in z.
 
-A field is indexed ``[plane, kx, ky]``, and the velocity ``[plane, component, kx, ky]``:
+A field is indexed ``[plane, kx, ky]``, and ``fields`` holds u, v, w and then the scalars, one after another:
 
 - A plane is one layer of cells. This rank's are 1 to ``plane_count``, with a ghost plane at each end, which is zero
-  beyond a wall. u, v and the pressure lie at the centre of a cell, and w on its lower face.
+  beyond a wall. w lies on a cell's lower face, and everything else at its centre.
 - kx runs from zero up. The field is real, so the modes of negative kx are the complex conjugates of these.
 - ky runs from its most negative value to its most positive. A few slots that stay zero follow, to fill a SIMD vector.
 
@@ -13,6 +13,8 @@ The Nyquist modes are left out.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +27,7 @@ from .kernels import METRIC
 class ChannelGrid:
     """The cells, the wavenumbers, and which planes this rank owns. Only making one is collective."""
 
-    def __init__(self, layout: Layout, lx: float, ly: float, stretch: float) -> None:
+    def __init__(self, layout: Layout, lx: float, ly: float, faces: np.ndarray) -> None:
         nz, ny, nx = layout.shape
         self.layout = layout
         self.lengths = lx, ly
@@ -35,9 +37,7 @@ class ChannelGrid:
         """How many planes this rank owns."""
 
         # The cells, for all of z.
-        uniform = np.linspace(-1, 1, nz + 1)
-        self.faces = np.tanh(uniform * math.atanh(stretch)) / stretch if stretch else uniform
-        self.faces[[0, -1]] = -1, 1
+        self.faces = faces
         self.z_axis = z_axis = Axis(nz, self.faces)
         self.z = z_axis.centers(0, nz)
         self.heights = z_axis.widths(0, nz)
@@ -61,6 +61,7 @@ class ChannelGrid:
         self.ky = iky.imag[:ky_count]
         self.wavenumbers = self.kx, iky
         """For the kernels: kx, and i ky of every slot."""
+        self.largest_k_squared = float(self.kx[-1] ** 2 + self.ky.max() ** 2)
         self.padded = _fast_length(3 * kx_count - 2), 2 * _fast_length(3 * self.ky_zero // 2 + 1)
         """The points in x and y on which a product has no alias among the modes: the 3/2 rule. The second is even."""
 
@@ -89,7 +90,18 @@ class ChannelGrid:
         """A bound on the size of the Laplacian's eigenvalues: its largest absolute row sum, after Gershgorin."""
         row_sums = 2 * (1 / self.gaps[1:] + 1 / self.gaps[:-1])
         row_sums[[0, -1]] -= 1 / self.gaps[[0, -1]]  # a wall counts in the diagonal only
-        return float((row_sums / self.heights).max() + self.kx[-1] ** 2 + self.ky.max() ** 2)
+        return float((row_sums / self.heights).max()) + self.largest_k_squared
+
+
+def z_faces(options: Mapping[str, Any]) -> np.ndarray:
+    """The faces that a flow's checked options ask for."""
+    if options["z_faces"] is not None:
+        return np.array(options["z_faces"])
+    stretch = options["stretch"]
+    uniform = np.linspace(-1, 1, options["nz"] + 1)
+    faces = np.tanh(uniform * math.atanh(stretch)) / stretch if stretch else uniform
+    faces[[0, -1]] = -1, 1
+    return faces
 
 
 def _fast_length(least: int) -> int:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ... import checks
 from ...runtime.runtime import Runtime, context_of
 from ...tridiagonal import tridiagonal
+from . import scalars
 
 _BYTES_PER_POINT = 64  # about eight fields of doubles
+_BYTES_PER_SCALAR = 16
 
 
 def checked_options(given: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
-    """`ChannelFlow`'s arguments as plain numbers and strings. Raises for a bad one. Not collective."""
+    """`ChannelFlow`'s arguments as JSON can hold them. Raises for a bad one. Not collective."""
     options = dict(given)
     for name, least in (("nx", 1), ("ny", 1), ("nz", 2), ("statistics_every", 0)):
         options[name] = checks.whole_number(given[name], name, least)
@@ -32,6 +36,42 @@ def checked_options(given: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
         checks.finite_number(given["re_tau"], "for a laminar start, re_tau")
     solver_options = tridiagonal.checked_options(given["method"], "raise", given["tuning"])
     options["tuning"] = solver_options["tuning"] or None
+    checks.one_of(given["viscous"], "viscous", "explicit", "implicit")
+    if not isinstance(given["budget"], bool | np.bool_):
+        raise TypeError(f"budget must be True or False, not {given['budget']!r:.60}")
+    options["budget"] = bool(given["budget"])
+    if given["force"] is not None and not callable(given["force"]):
+        raise TypeError(f"force must be a function of the flow that returns (fx, fy, fz), not {given['force']!r:.60}")
+    options["force"] = True if given["force"] is not None else None  # a checkpoint cannot hold a function
+    options["scalars"] = [scalars.record(scalar) for scalar in scalars.checked_scalars(given["scalars"])]
+    options["wall_velocity"] = _checked_wall_velocity(given["wall_velocity"])
+    options["z_faces"] = checked_z_faces(given["z_faces"], options["nz"])
+
     points = options["nx"] * options["ny"] * options["nz"]
-    context_of(runtime).cores.check_memory(_BYTES_PER_POINT * points // runtime.size, "this grid")
+    bytes_per_point = _BYTES_PER_POINT + _BYTES_PER_SCALAR * len(options["scalars"])
+    context_of(runtime).cores.check_memory(bytes_per_point * points // runtime.size, "this grid")
     return options
+
+
+def _checked_wall_velocity(given: Any) -> list[float]:
+    speeds = checks.numeric(given, "wall_velocity", real=True)
+    if speeds.shape != (2,):
+        raise ValueError(
+            f"wall_velocity must be two speeds along x, of the lower and the upper wall: not {given!r:.60}"
+        )
+    return [checks.finite_number(speed, "wall_velocity") for speed in speeds.tolist()]
+
+
+def checked_z_faces(given: Any, nz: int) -> list[float] | None:
+    """The argument ``z_faces``, with its ends exactly at the walls. Not collective."""
+    if given is None:
+        return None
+    faces = checks.numeric(given, "z_faces", real=True).astype(float)
+    if faces.shape != (nz + 1,):
+        raise ValueError(f"z_faces has shape {faces.shape}, but must hold all nz + 1 = {nz + 1} faces")
+    if not np.allclose(faces[[0, -1]], [-1, 1], rtol=0, atol=1e-6):
+        raise ValueError(f"z_faces must run from the wall at -1 to that at +1, not from {faces[0]:g} to {faces[-1]:g}")
+    faces[[0, -1]] = -1, 1
+    if not (np.diff(faces) > 0).all():
+        raise ValueError("z_faces must be finite, and increase")
+    return faces.tolist()

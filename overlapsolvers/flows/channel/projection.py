@@ -1,4 +1,4 @@
-"""The pressure projection, which takes the divergence out of the velocity: steps 4 to 6 of ``channel.py``.
+"""The pressure projection, which takes the divergence out of the velocity: steps 5 to 7 of ``channel.py``.
 
 In Fourier modes, ``-lap(phi) = -div(u)`` falls apart into a tridiagonal system along z for each kx and ky. The row of
 cell k, times its height dz, is::
@@ -38,28 +38,47 @@ class Projection:
         self.systems = _pressure_systems(grid, method, tuning)
         self.potential = engine.zeros((grid.plane_count + 2, *grid.modes), complex)
         """phi = dt (p + q), where p is the pressure, and q what the convective term leaves to it."""
-        self._w_from_above = grid.halo.exchange(velocity[:, 2], sides=[+1])
+        self._w_from_above = grid.halo.exchange(velocity[2], sides=[+1])
         self._potential_from_below = grid.halo.exchange(self.potential, sides=[-1])
+        self._potential_ghosts = grid.halo.exchange(self.potential)
         self._cost_of_plane = 4 * math.prod(grid.modes)
 
     def find_inflow(self, out: np.ndarray) -> None:
-        """Step 4: set ``out`` to minus the divergence, times the cell's height. The top plane waits for w above it."""
+        """Step 5: set ``out`` to minus the divergence, times the cell's height. The top plane waits for w above it."""
         grid = self._grid
         interior = self._work("inflow", kernels.inflow, out, 1, grid.interior_stop)
         boundary = self._work("inflow", kernels.inflow, out, grid.interior_stop, grid.plane_count + 1)
         self._engine.overlap(self._w_from_above, [interior], [boundary])
 
     def solve(self) -> None:
-        """Step 5: replace the inflow, which ``potential`` must hold, by phi."""
+        """Step 6: replace the inflow, which ``potential`` must hold, by phi."""
         self.systems.solve(self.potential[1:-1], self.potential[1:-1])
 
     def subtract_gradient(self) -> None:
-        """Step 6: subtract the gradient of phi from the velocity. The bottom plane waits for phi below it."""
+        """Step 7: subtract the gradient of phi from the velocity. The bottom plane waits for phi below it."""
         grid = self._grid
         kernel = kernels.subtract_gradient
         interior = self._work("subtract gradient", kernel, self.potential, grid.interior_start, grid.plane_count + 1)
         boundary = self._work("subtract gradient", kernel, self.potential, 1, grid.interior_start)
         self._engine.overlap(self._potential_from_below, [interior], [boundary])
+
+    def modified_pressure(self, dt: float, implicit_viscosity: float) -> Callable[[int], np.ndarray]:
+        """A function, not collective, that gives the modes of p + q in a plane, after a step of this size.
+
+        That is ``phi / dt``. If viscosity is implicit, it has also acted on grad(phi), which adds
+        ``-nu / 2 d2(phi)/dz2``.
+        """
+        phi, metric = self.potential, self._grid.metric
+        if not implicit_viscosity:
+            return lambda k: phi[k] / dt
+        self._engine.move(self._potential_ghosts)
+        inverse_gap = metric["inverse_gap"] * metric["not_wall"]
+
+        def in_plane(k: int) -> np.ndarray:
+            change_of_slope = (phi[k + 1] - phi[k]) * inverse_gap[k + 1] - (phi[k] - phi[k - 1]) * inverse_gap[k]
+            return phi[k] / dt - implicit_viscosity / 2 * change_of_slope * metric["inverse_height"][k]
+
+        return in_plane
 
     def _work(self, name: str, kernel: Callable[..., None], field: np.ndarray, start: int, stop: int) -> OverRange:
         """A kernel of the velocity and one more field, over a range of planes."""

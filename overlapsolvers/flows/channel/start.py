@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from .grid import ChannelGrid
@@ -11,10 +14,22 @@ _NOISE_KY = 8.0
 _SHAPES = 4  # how many sine waves across the channel the noise is made of
 
 
-def mean_profile(grid: ChannelGrid, start: str, re_tau: float, pressure_gradient: float) -> np.ndarray:
-    """U in every cell: at rest, the steady laminar solution on this grid, or Reichardt's law. Not collective."""
-    if start == "rest":
+def mean_profile(grid: ChannelGrid, options: Mapping[str, Any]) -> np.ndarray:
+    """U in every cell: zero, or a straight line between the walls' speeds plus the driven part. Not collective."""
+    if options["start"] == "rest":
         return np.zeros_like(grid.z)
+    lower, upper = options["wall_velocity"]
+    gradient, bulk_velocity = options["pressure_gradient"], options["bulk_velocity"]
+    driven = _driven_profile(grid, options["start"], options["re_tau"], gradient or 1.0)
+    if bulk_velocity is not None:
+        driven *= (2 * bulk_velocity - lower - upper) / (grid.heights @ driven)
+    elif (lower or upper) and not gradient:  # Couette flow
+        driven[:] = 0
+    return driven + lower + (upper - lower) * (1 + grid.z) / 2
+
+
+def _driven_profile(grid: ChannelGrid, start: str, re_tau: float, pressure_gradient: float) -> np.ndarray:
+    """Between walls at rest: the steady laminar solution on this grid, or Reichardt's law."""
     if start == "laminar":  # dU/dz = -re_tau G z on each face, summed up from the lower wall
         return re_tau * pressure_gradient * np.cumsum(-grid.faces[:-1] * grid.gaps[:-1])
     z_plus = min(re_tau, 1e5) * (1 - np.abs(grid.z))  # the distance from the nearer wall, in wall units
@@ -69,4 +84,4 @@ def add_noise(grid: ChannelGrid, velocity: np.ndarray, seed: int, rms: float) ->
     multiplicity = np.where(kx > 0, 2, 1)  # a mode with kx > 0 stands for its complex conjugate too
     mean_square = grid.heights @ (np.abs(noise) ** 2 * multiplicity).sum(axis=(1, 2, 3)) / 2
     if mean_square:
-        velocity[1:-1, :, : len(kx), ky_slots] += rms * np.sqrt(3 / mean_square) * noise[grid.own]
+        velocity[:, 1:-1, : len(kx), ky_slots] += rms * np.sqrt(3 / mean_square) * noise[grid.own].swapaxes(0, 1)

@@ -1,4 +1,4 @@
-"""The products of the convective term, free of aliasing: step 1 of ``channel.py``. `Products.compute` runs these:
+"""The products of the convective term, free of aliasing: step 1 of ``channel.py``. `product_calls` runs these:
 
 1a. Pad a plane's modes with zeros, to 3/2 as many in ky.
 1b. Transform to points along y. Only the kx that are not padding need it.
@@ -22,6 +22,9 @@ diagonal of the stress, where it is a gradient and so becomes a part of the pres
 
 On even cells q is mean(w)^2. On stretched ones these weights are what makes the term conserve energy exactly.
 
+A scalar s adds three products: ``u s`` and ``v s`` at the centres, and ``w mean(s)`` on the faces. These conserve its
+mean and its variance.
+
 In the kernels, n counts the planes of a stack, c the fields, i the kx, and m the pairs of lines of a block.
 """
 
@@ -35,14 +38,14 @@ from ...jit.simd import LANES, absolute, fma, largest, load, maximum, pair, pref
 
 
 @kernel
-def pad(velocity: np.ndarray, first: int, count: int, padded: np.ndarray, offset: int) -> None:
+def pad(fields: np.ndarray, first: int, count: int, padded: np.ndarray, offset: int) -> None:
     """Step 1a: copy the modes of ``count`` planes, from ``first`` on, to ``offset`` in the zero lines of ``padded``."""
     for n in range(count):
-        for c in range(3):
-            for i in range(velocity.shape[2]):
-                source = reals(row(velocity, (first + n, c, i, 0)))
+        for c in range(len(fields)):
+            for i in range(fields.shape[2]):
+                source = reals(row(fields, (c, first + n, i, 0)))
                 target = reals(row(padded, (n, c, i, offset)))
-                for j in range(0, 2 * velocity.shape[3], LANES):
+                for j in range(0, 2 * fields.shape[3], LANES):
                     store(target, j, load(source, j), LANES)
 
 
@@ -55,7 +58,7 @@ def join_pairs(columns: np.ndarray, y: int, lines: np.ndarray, length: int) -> N
     For kx = 0 the second lands in the spare room after the line, which saves a branch.
     """
     for n in range(len(lines)):
-        for c in range(3):
+        for c in range(lines.shape[1]):
             for i in range(columns.shape[2]):
                 source = reals(row(columns, (n, c, i, y)))
                 for m in range(lines.shape[2]):
@@ -78,7 +81,7 @@ def split_pairs(lines: np.ndarray, length: int, columns: np.ndarray, y: int) -> 
     With ``p = line[kx]`` and ``q = line[length - kx]``:  ``2 a = p + conj(q)``,  and  ``2 b = -i (p - conj(q))``
     """
     for n in range(len(lines)):
-        for c in range(5):
+        for c in range(lines.shape[1]):
             for i in range(columns.shape[2]):
                 target = row(columns, (n, c, i, y))
                 mirror = length - i if i else 0
@@ -153,3 +156,49 @@ def multiply(
             rate = maximum(fma(abs_u, kx, fma(abs_v, ky, abs_w * inverse_height)), rate)
     extremes[0] = largest(speed)
     extremes[1] = largest(rate)
+
+
+@kernel
+def multiply_scalars(
+    points: np.ndarray,
+    below: np.ndarray,
+    products: np.ndarray,
+    metric: np.ndarray,
+    first: int,
+    count: int,
+    scale: float,
+    lowest: int,
+    buoyancy: np.ndarray,
+    extremes: np.ndarray,
+) -> None:
+    """Step 1d for the scalars, like `multiply`. It must come before that, which overwrites the velocity in ``below``.
+
+    ``extremes[2]`` is raised to the largest ``|s|``. ``extremes[3]`` is raised to the largest ``|buoyancy ds/dz|``,
+    which is the square of the rate at which buoyancy makes the fluid oscillate, or overturn. ``lowest`` is the first
+    plane of the sweep, for which ``below`` is left over from another.
+    """
+    stride = points.shape[2] * points.shape[3] * 2
+    signed_scale = pair(scale, -scale)
+    half = load(0.5, 0)
+    size = load(extremes[2], 0)
+    stratification = load(extremes[3], 0)
+    for c in range(3, points.shape[1]):
+        s_low = reals(row(below, (c, 0, 0)))
+        for n in range(count):
+            low = reals(row(points, (n - 1, 0, 0, 0))) if n else reals(row(below, (0, 0, 0)))
+            high = reals(row(points, (n, 0, 0, 0)))
+            out = reals(row(products, (n, 5 + 3 * (c - 3), 0, 0)))
+            face = metric[first + n]
+            has_cell_below = first + n > lowest
+            buoyancy_over_gap = load(buoyancy[c] * face.inverse_gap * face.not_wall * has_cell_below, 0)
+            for i in range(0, stride, LANES):
+                s0 = load(s_low, i)
+                s1 = load(high, i + c * stride)
+                store(out, i, load(low, i) * s0 * signed_scale, LANES)
+                store(out, i + stride, load(low, i + stride) * s0 * signed_scale, LANES)
+                store(out, i + 2 * stride, (s0 + s1) * (load(high, i + 2 * stride) * half * signed_scale), LANES)
+                store(s_low, i, s1, LANES)
+                size = maximum(absolute(s1), size)
+                stratification = maximum(absolute(buoyancy_over_gap * (s1 - s0)), stratification)
+    extremes[2] = largest(size)
+    extremes[3] = largest(stratification)

@@ -13,7 +13,7 @@ from ...runtime.engine import Engine
 from . import transform_kernels as kernels
 from .grid import ChannelGrid
 
-_BLOCK_POINTS = 3200  # of a padded plane, whose eight fields then stay in the second-level cache with room to spare
+_BLOCK_POINTS = 3200  # of a padded plane, whose fields and products then stay in the second-level cache
 
 
 def stack_depth(grid: ChannelGrid) -> int:
@@ -26,9 +26,14 @@ def stack_depth(grid: ChannelGrid) -> int:
 
 
 class Products:
-    """One thread's means to find, for stacks of planes in rising order, the five products of the cell below each."""
+    """One thread's means to find, for stacks of planes in rising order, the products of the cell below each."""
 
-    def __init__(self, engine: Engine, grid: ChannelGrid, planner: Planner, extremes: np.ndarray) -> None:
+    def __init__(
+        self, engine: Engine, grid: ChannelGrid, planner: Planner, buoyancy: np.ndarray, extremes: np.ndarray
+    ) -> None:
+        fields = len(buoyancy)
+        products = 5 + 3 * (fields - 3)
+        self._buoyancy = buoyancy
         nx, ny = grid.padded
         kx_count = grid.modes[0]
         depth = stack_depth(grid)
@@ -39,40 +44,48 @@ class Products:
         self.ky_offset = ny // 2 - grid.ky_zero
         """Where the modes begin in a padded line."""
         self.extremes = extremes
-        """The largest speed and convective rate in the planes since the caller last set this to zero."""
+        """What `multiply` and `multiply_scalars` have found since the caller last set this to zero."""
 
-        def buffer(fields: int, lines: int, length: int) -> np.ndarray:
+        def buffer(count: int, lines: int, length: int) -> np.ndarray:
             # Four complex numbers fill a cache line. Lines an odd number of those apart share no cache set.
             pitch = 8 * math.ceil(length / 8) + 4
-            return engine.zeros((depth, fields, lines, pitch), complex)
+            return engine.zeros((depth, count, lines, pitch), complex)
 
-        # Along y: a line for each kx. The velocity has three fields, and the products five.
-        self._padded = buffer(3, kx_count, ny)
-        self._columns = buffer(5, kx_count, ny)
-        self.modes = buffer(5, kx_count, ny)
+        # Along y: a line for each kx.
+        self._padded = buffer(fields, kx_count, ny)
+        self._columns = buffer(products, kx_count, ny)
+        self.modes = buffer(products, kx_count, ny)
         """The result, indexed by plane of the stack, product, kx and padded ky."""
-        self._inverse_y = planner.along_last(self._padded, self._columns[:, :3], ny, "backward")
+        self._inverse_y = planner.along_last(self._padded, self._columns[:, :fields], ny, "backward")
         self._forward_y = planner.along_last(self._columns, self.modes, ny, "forward")
 
         # Along x: a line for each pair of y in a block. The blocks are as large as fit in cache and divide the plane.
         all_pairs = ny // 2
         fit_in_cache = max(_BLOCK_POINTS // (2 * nx), 2)
         pairs = max(n for n in range(1, fit_in_cache + 1) if all_pairs % n == 0)
-        self._lines_in = buffer(3, pairs, nx)
-        self._points = buffer(3, pairs, nx)
-        self._products = buffer(5, pairs, nx)
-        self._lines_out = buffer(5, pairs, nx)
+        self._lines_in = buffer(fields, pairs, nx)
+        self._points = buffer(fields, pairs, nx)
+        self._products = buffer(products, pairs, nx)
+        self._lines_out = buffer(products, pairs, nx)
         self._inverse_x = planner.along_last(self._lines_in, self._points, nx, "backward")
         self._forward_x = planner.along_last(self._products, self._lines_out, nx, "forward")
         below = engine.zeros((all_pairs // pairs, *self._points.shape[1:]), complex)
         self._blocks = list(zip(range(0, ny, 2 * pairs), below, strict=True))
-        """For each block: its first y, and the velocity at its points in the last plane that was taken."""
+        """For each block: its first y, and the fields at its points in the last plane that was taken."""
 
 
 def product_calls(
-    by_slot: list[Products], velocity: np.ndarray, first: PerItem, count: PerItem, transform_back: PerItem
+    by_slot: list[Products],
+    fields: np.ndarray,
+    first: PerItem,
+    count: PerItem,
+    lowest: PerItem,
+    transform_back: PerItem,
 ) -> list[Call]:
-    """The calls that take ``count`` planes from ``first`` on, update ``extremes``, and maybe fill ``modes``."""
+    """The calls that take ``count`` planes from ``first`` on, update ``extremes``, and maybe fill ``modes``.
+
+    ``lowest`` is the first plane that their sweep takes.
+    """
     one = by_slot[0]
     padded = PerSlot([own._padded for own in by_slot])
     columns = PerSlot([own._columns for own in by_slot])
@@ -83,18 +96,21 @@ def product_calls(
     extremes = PerSlot([own.extremes for own in by_slot])
     inverse_x = execute([own._inverse_x for own in by_slot])
     forward_x = execute([own._forward_x for own in by_slot], when=transform_back)
-    same_for_all_blocks = one._metric, first, count, one._scale, one._largest_k, extremes
+    planes = one._metric, first, count, one._scale
 
     calls = [
-        Call(kernels.pad, velocity, first, count, padded, one.ky_offset),  # 1a
+        Call(kernels.pad, fields, first, count, padded, one.ky_offset),  # 1a
         execute([own._inverse_y for own in by_slot]),  # 1b
     ]
     for n, (y, _) in enumerate(one._blocks):
         below = PerSlot([own._blocks[n][1] for own in by_slot])
+        calls += [Call(kernels.join_pairs, columns, y, lines_in, one._nx), inverse_x]  # 1c
+        if len(fields) > 3:  # 1d
+            calls.append(
+                Call(kernels.multiply_scalars, points, below, products, *planes, lowest, one._buoyancy, extremes)
+            )
         calls += [
-            Call(kernels.join_pairs, columns, y, lines_in, one._nx),  # 1c
-            inverse_x,
-            Call(kernels.multiply, points, below, products, *same_for_all_blocks),  # 1d
+            Call(kernels.multiply, points, below, products, *planes, one._largest_k, extremes),
             forward_x,  # 1e
             Call(kernels.split_pairs, lines_out, one._nx, columns, y, when=transform_back),
         ]

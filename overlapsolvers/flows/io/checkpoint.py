@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...files import is_scratch_of, set_permissions, status_of, write_text
 from ...layout.layout import Layout
@@ -185,14 +186,30 @@ def fill(
 ) -> None:
     """Read a checkpoint's arrays into ``arrays``. One that it is too old to have gets its default. Collective."""
     for key, (layout, block) in arrays.items():
-        entry = manifest["arrays"].get(key)
-        if entry is None:
+        if key in schema.later_arrays and key not in manifest["arrays"]:
             block[...] = schema.later_arrays[key]
-            continue
-        stored = layout.load(folder / entry["file"])
-        if stored.dtype != block.dtype or _checksum(context, stored) != entry["checksum"]:
-            raise context.agreed(ValueError(f"{name}: {folder / entry['file']} is damaged: its checksum is wrong"))
-        block[...] = stored
+        else:
+            block[...] = read(context, name, folder, manifest, key, layout, dtype=block.dtype)
+
+
+def read(
+    context: Context,
+    name: str,
+    folder: Path,
+    manifest: Mapping[str, Any],
+    key: str,
+    layout: Layout,
+    *,
+    dtype: DTypeLike,
+) -> np.ndarray:
+    """This rank's block of one of a checkpoint's arrays. Collective."""
+    entry = manifest["arrays"].get(key)
+    if entry is None:
+        raise context.agreed(ValueError(f'{name}: {folder / MANIFEST} is damaged: it names no array "{key}"'))
+    stored = layout.load(folder / entry["file"])
+    if stored.dtype != dtype or _checksum(context, stored) != entry["checksum"]:
+        raise context.agreed(ValueError(f"{name}: {folder / entry['file']} is damaged: its checksum is wrong"))
+    return stored
 
 
 def _checksum(context: Context, block: np.ndarray) -> str:

@@ -53,11 +53,14 @@ CHANNEL = Schema(
         "rate": Number("_convective_rate"),  # the Courant number of a step of unit length
         "calm_rate": Number("_last_stable_rate"),  # the same, when the flow was last seen far from blowing up
         "ceiling": Number("_blow_up_threshold"),  # the speed that counts as a blow-up
+        "scalar_size": Number("_scalar_size", default=0.0),  # the largest |scalar| when one was last set
         "samples": Number("_samples", int),  # in the statistics
         "weight": Number("_total_weight"),  # the sum of the samples' steps
     },
     arrays=("u", "v", "w", "u_history", "v_history", "w_history", "potential", "statistics"),
 )
+"""With scalars, there are also ``scalar_0``, ``scalar_0_history`` and so on, and ``scalar_statistics``. With the energy
+budget, there is ``budget``."""
 
 THERMAL = Schema(
     flow="ThermalFlow",

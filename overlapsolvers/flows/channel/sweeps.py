@@ -1,9 +1,9 @@
-"""Convection and viscosity: steps 1 and 2 of ``channel.py``.
+"""The explicit terms and their time step: steps 1 and 2 of ``channel.py``.
 
 Both are done in a sweep up a range of planes, so that a plane is transformed, multiplied and stepped while it is in
 cache. Each thread takes sweeps of its own, and the planes next to another rank wait for the halo:
 
-a. Start exchanging the velocity's ghost planes.
+a. Start exchanging the fields' ghost planes.
 b. Sweep the interior planes, while the ghosts travel.
 c. Wait for the ghosts, and sweep the boundary planes.
 d. Copy in each sweep's first and last plane. They were held back, as the sweeps next to them read their old values.
@@ -23,27 +23,53 @@ from ...fft.plans import Planner
 from ...jit.calls import Call, PerItem, PerSlot, Variable
 from ...runtime.context import Context
 from ...runtime.copy_kernels import fill_bytes
+from ...runtime.mpi import MPI
 from ...runtime.work import CompiledWork, Items, Work, equal_edges, range_edges
-from . import kernels
+from . import integrator_kernels, term_kernels
+from .diffusion import Diffusion
 from .grid import ChannelGrid
 from .transforms import Products, product_calls, stack_depth
 
 Planes = tuple[int, int]
 """The start and the stop of a range of planes."""
-Weights = tuple[float, float]
-"""The factors of the present and of the last rate of change, in an Adams-Bashforth step."""
 
 
-class Momentum:
-    """The explicit part of a step, which changes ``velocity`` in place. Collective, as is `advance`."""
+class Extremes(NamedTuple):
+    """The largest values in some planes. ``transform_kernels.py`` has their formulas."""
 
-    def __init__(self, context: Context, grid: ChannelGrid, velocity: np.ndarray, viscosity: float, planner: Planner):
+    speed: float
+    convective_rate: float
+    scalar: float
+    stratification: float
+
+
+class ExplicitStep:
+    """Changes ``fields`` in place. Collective, as are its methods.
+
+    ``buoyancy`` has a number for each field. If ``implicit``, the diffusion along z gets just the explicit half of a
+    Crank-Nicolson step.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        grid: ChannelGrid,
+        fields: np.ndarray,
+        diffusion: Diffusion,
+        buoyancy: np.ndarray,
+        planner: Planner,
+        *,
+        implicit: bool,
+    ) -> None:
         self._engine = engine = context.engine
-        self.history = engine.zeros((grid.plane_count, 3, *grid.modes), complex)
-        """The last step's rate of change, without the pressure."""
-        self.ghosts = grid.halo.exchange(velocity)
-        """The exchange that fills the velocity's ghost planes."""
-        self._sweeps = sweeps = _Sweeps(context, grid, velocity, self.history, viscosity, planner)
+        self._implicit = implicit
+        self.history = engine.zeros((grid.plane_count, len(fields), *grid.modes), complex)
+        """The last step's explicit terms, by plane and field."""
+        self.ghosts = grid.halo.exchange(*fields)
+        """The exchange that fills the fields' ghost planes."""
+        tables = diffusion.own(diffusion.conductance), diffusion.own(diffusion.inverse_width)
+        data = integrator_kernels.Sweep(fields, self.history, *tables)
+        self._sweeps = sweeps = _Sweeps(context, grid, data, diffusion.diffusivity, buoyancy, planner, implicit)
 
         has_neighbour = grid.has_rank_below or grid.has_rank_above
         if has_neighbour and grid.plane_count <= 2 * stack_depth(grid):
@@ -62,27 +88,33 @@ class Momentum:
         self._copying_in: dict[tuple[int, ...], Work] = {}
         """Step d, by the numbers of parts that steps b and c have had."""
 
-    def advance(self, weights: Weights | None) -> np.ndarray:
-        """Add the present and the last rate of change, times ``weights``, to the velocity. Collective.
+    def measure(self) -> Extremes:
+        """The extremes of the present fields, over all ranks."""
+        return self._sweep(self._measuring)
 
-        Returns this rank's largest speed and largest convective rate from before the step. With None for ``weights``,
-        it only measures those.
-        """
+    def advance(self, dt: float, weights: tuple[float, float]) -> Extremes:
+        """Add the present and the last explicit terms, times ``weights``. Returns the extremes from before."""
         sweeps = self._sweeps
-        sweeps.extremes.fill(0.0)
-        if weights is not None:
-            sweeps.weights.set((float(weights[0]), float(weights[1])))
-        interior, boundary = self._measuring if weights is None else self._stepping
-        self._engine.overlap(self.ghosts, [interior], [boundary])  # a, b, c
-        if weights is not None:
-            parts = tuple(work.parts if work.cost else 0 for work in self._stepping)
-            if parts not in self._copying_in:
-                dealt = map(_deal, self._regions.values(), parts)
-                self._copying_in[parts] = sweeps.copying_in(
-                    [sweep for shares in dealt for own in shares for sweep in own]
-                )
-            self._engine.compute(self._copying_in[parts])  # d
-        return sweeps.extremes[:, :2].max(axis=0)
+        present, last = map(float, weights)
+        if self._implicit:  # see `add_half_of_diffusion`
+            sweeps.diffusion_weights.set((last, dt / 2))
+            last = 1.0
+        sweeps.weights.set((present, last))
+        extremes = self._sweep(self._stepping)  # a, b, c
+
+        parts = tuple(work.parts if work.cost else 0 for work in self._stepping)  # d
+        if parts not in self._copying_in:
+            dealt = map(_deal, self._regions.values(), parts)
+            self._copying_in[parts] = sweeps.copying_in([sweep for shares in dealt for own in shares for sweep in own])
+        self._engine.compute(self._copying_in[parts])
+        return extremes
+
+    def _sweep(self, works: list[CompiledWork]) -> Extremes:
+        interior, boundary = works
+        found = self._sweeps.extremes
+        found.fill(0.0)
+        self._engine.overlap(self.ghosts, [interior], [boundary])
+        return Extremes(*self._engine.reduce(found[:, :4].max(axis=0), MPI.MAX).tolist())
 
 
 def _deal(ranges: list[Planes], parts: int) -> list[list[Planes]]:
@@ -110,36 +142,43 @@ class _Sweeps:
         self,
         context: Context,
         grid: ChannelGrid,
-        velocity: np.ndarray,
-        history: np.ndarray,
-        viscosity: float,
+        data: integrator_kernels.Sweep,
+        diffusivity: np.ndarray,
+        buoyancy: np.ndarray,
         planner: Planner,
+        implicit: bool,
     ) -> None:
         engine = context.engine
         self._grid = grid
-        self._velocity = velocity
+        self._data = data
+        self._fields = data.fields
         self._depth = stack_depth(grid)
         self.weights = Variable((0.0, 0.0))
+        self.diffusion_weights = Variable((0.0, 0.0))
         self.extremes = np.zeros((engine.slots, 8))
         """A cache line for each thread, which starts with its `Products.extremes`."""
         self._products = planner.plan(
-            context, lambda: [Products(engine, grid, planner, extremes) for extremes in self.extremes]
+            context, lambda: [Products(engine, grid, planner, buoyancy, extremes) for extremes in self.extremes]
         )
-        self._data = PerSlot(
+        plane_shape = len(data.fields), *grid.modes
+        self._terms = PerSlot(
             [
-                kernels.SweepData(
-                    velocity=velocity,
-                    history=history,
+                term_kernels.Terms(
                     products=products.modes,
                     ky_offset=products.ky_offset,
                     ky_count=len(grid.ky),
-                    face=engine.zeros((3, *grid.modes), complex),
+                    face=engine.zeros(plane_shape, complex),
                     metric=grid.metric,
                     wavenumbers=grid.wavenumbers,
-                    viscosity=viscosity,
+                    diffusivity=diffusivity,
+                    buoyancy=buoyancy,
+                    explicit_along_z=0.0 if implicit else 1.0,
                 )
                 for products in self._products
             ]
+        )
+        self._diffusive_flux = (
+            PerSlot([engine.zeros(plane_shape, complex) for _ in self._products]) if implicit else None
         )
         self._end_planes: dict[Planes, np.ndarray] = {}
         """For each sweep, the new values of its first and last plane."""
@@ -156,25 +195,32 @@ class _Sweeps:
                 edges.append(len(stacks))
             first_plane, count, cell_start, cell_stop, sweep_of_stack = map(PerItem, zip(*stacks, strict=True))
             stepping = PerItem([steps and stack.cell_start < stack.cell_stop for stack in stacks])
-            calls = product_calls(self._products, self._velocity, first_plane, count, stepping)  # 1
-            if steps:
+            lowest = PerItem([stack.sweep[0] - 1 for stack in stacks])
+            calls = product_calls(self._products, self._fields, first_plane, count, lowest, stepping)  # 1
+            if steps:  # 2
                 ends = PerItem([self._ends_of(stack.sweep) for stack in stacks])
                 first_cell = PerItem([stack.first_plane - 1 for stack in stacks])
-                cells = first_cell, cell_start, cell_stop, sweep_of_stack
-                calls.append(Call(kernels.advance, self._data, ends, self.weights, *cells, when=stepping))  # 2
+                cells = cell_start, cell_stop, sweep_of_stack
+                if self._diffusive_flux:
+                    half = self._data, self._diffusive_flux, self.diffusion_weights, *cells
+                    calls.append(Call(integrator_kernels.add_half_of_diffusion, *half, when=stepping))
+                arguments = self._data, self._terms, ends, self.weights, first_cell, *cells
+                calls.append(Call(term_kernels.advance_velocity, *arguments, when=stepping))
+                if len(self._fields) > 3:
+                    calls.append(Call(term_kernels.advance_scalars, *arguments, when=stepping))
             return Items(calls, edges)
 
         planes = sum(stop - start for start, stop in ranges)
-        return CompiledWork(name, items, cost=30 * math.prod(self._grid.padded) * planes)
+        return CompiledWork(name, items, cost=10 * len(self._fields) * math.prod(self._grid.padded) * planes)
 
     def copying_in(self, sweeps: list[Planes]) -> Work:
-        """The work that moves these sweeps' end planes into the velocity."""
+        """The work that moves these sweeps' end planes into the fields."""
         targets, sources = [], []
         for start, stop in sweeps:
             for plane, new in zip((start, stop - 1), self._ends_of((start, stop)), strict=False):  # there may be one
-                targets.append(self._velocity[plane].ctypes.data)
-                sources.append(new.ctypes.data)
-        nbytes = self._velocity[0].nbytes
+                targets += [field[plane].ctypes.data for field in self._fields]
+                sources += [field.ctypes.data for field in new]
+        nbytes = self._fields[0, 0].nbytes
 
         def items(parts: int) -> Items:
             copy = Call(fill_bytes, PerItem(targets), PerItem(sources), 0, nbytes)
@@ -197,5 +243,5 @@ class _Sweeps:
     def _ends_of(self, sweep: Planes) -> np.ndarray:
         if sweep not in self._end_planes:
             start, stop = sweep
-            self._end_planes[sweep] = np.empty((min(stop - start, 2), 3, *self._grid.modes), complex)
+            self._end_planes[sweep] = np.empty((min(stop - start, 2), len(self._fields), *self._grid.modes), complex)
         return self._end_planes[sweep]

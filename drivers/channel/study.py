@@ -1,0 +1,100 @@
+"""``--input case.toml``: a channel flow of your own."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import overlapsolvers as ovs
+
+from ..common import job, options, report, runs
+from ..common.job import say
+from . import case_file, plots, production
+
+
+def _flow(args: argparse.Namespace, case: case_file.Case, runtime: ovs.Runtime) -> ovs.ChannelFlow:
+    """The flow that the file describes. A restart moves the checkpoint's fields to it, even if it has another grid."""
+    settings = dict(case.flow)
+    if force := settings["force"]:
+        settings["force"] = lambda _: force
+    flags = {"method": args.method, "statistics_from": args.statistics_from, "budget": args.budget}
+    settings |= {name: value for name, value in flags.items() if value is not None}
+    if args.size:
+        settings |= dict(zip(("nz", "ny", "nx"), args.size, strict=True))
+
+    if checkpoint := runs.checkpoint_to_load(args, Path(f"channel-{args.input.stem}")):
+        if args.seed is not None:
+            raise ValueError("--seed does not apply to --restart")
+        box = {name: settings.pop(name) for name in ("lx", "ly")}
+        flow = ovs.ChannelFlow.load(checkpoint, runtime, **settings)
+        for name, length in box.items():
+            if length != flow.options[name]:
+                raise ValueError(
+                    f"{args.input} has {name} = {length!r}, but a restart must keep {flow.options[name]!r}"
+                )
+        return flow
+
+    try:
+        flow = ovs.ChannelFlow(runtime=runtime, **settings)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{args.input}: {error}") from None
+    if case.perturb is not None or args.seed is not None:
+        flow.perturb(**(case.perturb or {}) | ({} if args.seed is None else {"seed": args.seed}))
+    return flow
+
+
+def main(args: argparse.Namespace) -> None:
+    if args.case:
+        raise ValueError("--input and --case cannot go together: the file is the case")
+    runs.refuse(args, "machine", "nodes", "re", "constant_flow_rate", "reference")
+    case = job.on_root(lambda: case_file.read(args.input))
+    for name, value in case.run.items():  # a flag comes before the file
+        if getattr(args, name) is None:
+            setattr(args, name, value)
+    if args.until is None:
+        raise ValueError(f"nothing would end the run: give --until, or until under [run] in {args.input}")
+
+    with options.runtime(args) as runtime:
+        flow = _flow(args, case, runtime)
+        settings, size = flow.options, options.size_text(flow.layout.shape)
+        results: dict[str, Any] = {"machine": runtime.describe(), "size": size, "options": settings}
+        say(
+            results["machine"],
+            f"problem: {args.input}, {size} at re_tau {settings['re_tau']:g}, from t = {flow.time:g} to "
+            f"{args.until:g}, averaged from {settings['statistics_from']:g}",
+            f"output:  {args.output}",
+        )
+        results |= production.run(flow, args, args.until)
+        averages = flow.statistics() if flow.samples else {}
+        timeline = runs.trace_a_step(flow) if args.trace else None
+
+    profiles = {name: np.asarray(value).tolist() for name, value in averages.items() if np.ndim(value) <= 1}
+    _summarise(averages, settings)
+    report.write_json(args.json, results | {"statistics": profiles})
+    report.write_plot(args.plot, lambda figure: plots.study(figure, args.input.name, results, averages))
+    if timeline:
+        report.write_trace(args.trace, timeline, "one step")
+    if not results["divergence"] < 1e-8:
+        raise RuntimeError(f"wrong answer: the divergence is {results['divergence']:.1e}")
+    say(f"Checked: the divergence is {results['divergence']:.0e}.")
+
+
+def _summarise(averages: dict[str, Any], settings: dict[str, Any]) -> None:
+    if not averages:
+        say("There are no samples yet: go on with --restart, or lower statistics_from.")
+        return
+    pairs = {"shear on the wall": averages["wall_shear"]}
+    for name in (scalar["name"] for scalar in settings["scalars"]):
+        pairs[f"flux of {name} along z"] = averages[f"{name}_wall_flux"]
+    say(f"{averages['samples']} samples. In the flow's units, the bulk velocity is {averages['bulk_velocity']:.4g}.")
+    if settings["pressure_gradient"] or settings["bulk_velocity"] or any(settings["wall_velocity"]):
+        say(f"The measured Re_tau is {averages['u_tau'] * settings['re_tau']:.4g}.")
+    report.table(
+        ["", "lower wall", "upper wall"], [[name, *(f"{x:.4g}" for x in pair)] for name, pair in pairs.items()]
+    )
+    if not importlib.util.find_spec("h5netcdf"):
+        say("The statistics are written as text. For statistics.nc too, install the netcdf extra.")

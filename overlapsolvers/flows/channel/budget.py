@@ -1,0 +1,121 @@
+"""The pressure's statistics, and the budget of the turbulent kinetic energy k.
+
+A prime marks a deviation from the plane's mean, and <> is the mean over a plane. With ``k = <u'_i u'_i> / 2``::
+
+    dk/dt = production + dissipation + turbulent_transport + pressure_transport + viscous_transport + buoyancy
+
+    production          = -<u'w'> dU/dz - <v'w'> dV/dz
+    dissipation         = -nu <du'_i/dx_j du'_i/dx_j>
+    turbulent_transport = -d/dz <w' u'_i u'_i> / 2
+    pressure_transport  = -d/dz <w'p'>
+    viscous_transport   = nu d2k/dz2
+
+Each product is formed where the scheme has it, on a face or in a cell, so that the terms add up as the scheme's own do.
+Those of two factors come from the modes. Those of three, and the pressure, come from the points of the padded grid.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ...layout.layout import Layout
+from ...runtime.runtime import context_of
+from ...runtime.work import over_range
+from . import fields as conversions
+from .grid import ChannelGrid
+
+_IN_CELLS = ("P", "pp", "w_below_p", "w_above_p", "gradients")
+_ON_FACES = ("production", "energy_flux", "slope_of_k", "ww", "gradients")
+"""A cell's row of sums has the first, and then the second for its lower face and for its upper one."""
+
+
+class Budget:
+    """A row of weighted sums for each of this rank's planes. Made collectively."""
+
+    def __init__(self, grid: ChannelGrid, viscosity: float) -> None:
+        self._grid = grid
+        self._viscosity = viscosity
+        self.layout = Layout((len(grid.z), len(_IN_CELLS) + 2 * len(_ON_FACES)), runtime=grid.layout.runtime)
+        self.rows = np.zeros(self.layout.local_shape)
+        kx, iky = grid.wavenumbers
+        self._k_squared = kx[:, None] ** 2 + iky.imag**2
+        self._multiplicity = np.where(kx[:, None] > 0, 2.0, np.ones(grid.modes))  # kx > 0 stands for -kx too
+        self._multiplicity[0, grid.ky_zero] = 0  # the mean is no deviation
+
+    def add(self, velocity: np.ndarray, modified_pressure: Callable[[int], np.ndarray], weight: float) -> None:
+        """Add a sample, times ``weight``. ``modified_pressure(k)`` has the modes of p + q. Not collective."""
+
+        def add_planes(first: int, last: int) -> None:
+            here = self._deviations(velocity[:, first + 1])
+            lower_face = self._on_face(velocity, first + 1, self._deviations(velocity[:, first]), here)
+            for k in range(first + 1, last + 1):
+                above = self._deviations(velocity[:, k + 1])
+                upper_face = self._on_face(velocity, k + 1, here, above)
+                cell = self._in_cell(velocity, k, modified_pressure(k), here[2], above[2])
+                self.rows[k - 1] += weight * np.array([*cell, *lower_face, *upper_face])
+                here, lower_face = above, upper_face
+
+        if len(self.rows):
+            work = over_range("budget", add_planes, len(self.rows), cost_each=40 * math.prod(self._grid.padded))
+            context_of(self.layout.runtime).engine.compute(work)
+
+    def terms(self, means: np.ndarray) -> dict[str, np.ndarray]:
+        """The profiles at the cells' centres, from the averaged rows of all of z. Not collective."""
+        grid, nu = self._grid, self._viscosity
+        in_cells, lower, upper = np.split(means.T, [len(_IN_CELLS), len(_IN_CELLS) + len(_ON_FACES)])
+        cell = dict(zip(_IN_CELLS, in_cells, strict=True))
+        face = dict(zip(_ON_FACES, np.hstack([lower, upper[:, -1:]]), strict=True))
+
+        def centred(on_faces: np.ndarray) -> np.ndarray:
+            return (on_faces[1:] + on_faces[:-1]) / 2
+
+        def d_dz(on_faces: np.ndarray) -> np.ndarray:
+            return np.diff(on_faces) / grid.heights
+
+        wp = np.pad(cell["w_above_p"][:-1] + cell["w_below_p"][1:], 1) / 2
+        slope_of_k = face["slope_of_k"] + np.pad(np.gradient(face["ww"] / 2, grid.faces)[1:-1], 1)
+        return {
+            "P": cell["P"] - grid.heights @ cell["P"] / 2,
+            "pp": cell["pp"],
+            "production": centred(face["production"]),
+            "dissipation": -nu * (cell["gradients"] + centred(face["gradients"])),
+            "turbulent_transport": -d_dz(face["energy_flux"]),
+            "pressure_transport": -d_dz(wp),
+            "viscous_transport": nu * d_dz(slope_of_k),
+            "wall_dissipation": -nu * face["gradients"][[0, -1]],
+        }
+
+    def _mean(self, a: np.ndarray, b: np.ndarray) -> float:
+        """``<a'b'>`` from the modes, by Parseval's theorem. Leading axes are summed over too."""
+        return float((self._multiplicity * (a * b.conj()).real).sum())
+
+    def _deviations(self, modes: np.ndarray) -> np.ndarray:
+        """Fields of one plane, less their means, at the points of the padded grid."""
+        return conversions.to_points(self._grid, modes * (self._multiplicity > 0), padded=True)
+
+    def _on_face(self, velocity: np.ndarray, k: int, below: np.ndarray, above: np.ndarray) -> list[float]:
+        """`_ON_FACES` for the lower face of plane k. ``below`` and ``above`` are the deviations on both sides."""
+        grid = self._grid
+        w = velocity[2, k]
+        uv_below, uv_above = velocity[:2, k - 1], velocity[:2, k]
+        slope = (uv_above - uv_below) * grid.metric["inverse_gap"][k]
+        uv_on_face = uv_below + grid.metric["height"][k - 1] / 2 * slope
+        mean_shear = slope[:, :1, grid.ky_zero, None].real
+        production = -self._mean(mean_shear * (uv_below + uv_above) / 2, w)
+        energy_flux = np.mean(above[2] * (below[0] * above[0] + below[1] * above[1] + above[2] ** 2)) / 2
+        gradients = self._mean(slope, slope) + self._mean(self._k_squared * w, w)
+        return [production, energy_flux, self._mean(uv_on_face, slope), self._mean(w, w), gradients]
+
+    def _in_cell(
+        self, velocity: np.ndarray, k: int, modified_pressure: np.ndarray, w_below: np.ndarray, w_above: np.ndarray
+    ) -> list[float]:
+        """`_IN_CELLS` for plane k."""
+        grid = self._grid
+        p = conversions.to_points(grid, modified_pressure, padded=True) - conversions.q(grid, k, w_below, w_above)
+        uv = velocity[:2, k]
+        dw_dz = (velocity[2, k + 1] - velocity[2, k]) * grid.metric["inverse_height"][k]
+        gradients = self._mean(self._k_squared * uv, uv) + self._mean(dw_dz, dw_dz)
+        return [p.mean(), p.var(), np.mean(w_below * p), np.mean(w_above * p), gradients]

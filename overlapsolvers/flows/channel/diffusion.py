@@ -1,0 +1,109 @@
+"""Diffusion along z, of the velocity and the scalars, with what the walls and the sources supply.
+
+For a field f, in the cell k, it is ``L f + supply``, where::
+
+    (L f)[k] = inverse_width[k] (conductance[k + 1] (f[k + 1] - f[k]) - conductance[k] (f[k] - f[k - 1]))
+
+A conductance is the diffusivity over the distance between two values, and f is zero beyond a wall. So L alone has walls
+at which the field, or its slope, is zero. A wall's true value or slope is the same all over it, and constant in time.
+It therefore acts only on the mean profile, and is put into ``supply``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...grid.conditions import Dirichlet, Neumann
+from .grid import ChannelGrid
+from .scalars import Scalar
+
+Walls = Sequence[Dirichlet | Neumann]
+
+
+class Diffusion:
+    """The tables above, indexed by field (u, v, w, and then the scalars) and by z. Not collective.
+
+    They cover all of z, but `own` picks out this rank's planes, as the kernels count them.
+    """
+
+    def __init__(
+        self, grid: ChannelGrid, viscosity: float, wall_velocity: Sequence[float], scalars: Sequence[Scalar]
+    ) -> None:
+        self._grid = grid
+        at_rest = Dirichlet(), Dirichlet()
+        self.walls: list[Walls] = [[Dirichlet(speed) for speed in wall_velocity], at_rest, at_rest]
+        self.walls += [(scalar.lower, scalar.upper) for scalar in scalars]
+        self.diffusivity = viscosity / np.array([1.0, 1.0, 1.0, *(scalar.prandtl for scalar in scalars)])
+        self._sources = [0.0, 0.0, 0.0, *(scalar.source for scalar in scalars)]
+
+        self.conductance = np.outer(self.diffusivity, 1 / grid.gaps)
+        self.inverse_width = np.tile(1 / grid.heights, (len(self.walls), 1))
+        # w lies on the faces, so its gaps are the cells' heights, and its widths are their gaps. On a wall it is fixed.
+        self.conductance[2] = np.append(0, viscosity / grid.heights)
+        self.inverse_width[2] = np.append(0, 1 / grid.gaps[1:-1])
+
+        self.supply = np.outer(self._sources, np.ones(len(grid.z)))
+        for field, walls in enumerate(self.walls):
+            for end, wall in zip((0, -1), walls, strict=True):
+                if isinstance(wall, Dirichlet):
+                    inflow = self.conductance[field, end] * wall.g
+                else:
+                    inflow = self.diffusivity[field] * wall.g
+                    self.conductance[field, end] = 0
+                self.supply[field, end] += inflow / grid.heights[end]
+
+    def own(self, table: np.ndarray) -> np.ndarray:
+        """The columns of a table for this rank's planes, with the ghost planes."""
+        planes = self._grid.own
+        return np.pad(table, ((0, 0), (1, 1)))[:, planes.start : planes.stop + 2].copy()
+
+    def diagonals(self, field: int) -> np.ndarray:
+        """The lower, main and upper diagonal of a field's L, in this rank's rows."""
+        below = self.inverse_width[field] * self.conductance[field, :-1]
+        above = self.inverse_width[field] * self.conductance[field, 1:]
+        return np.array([below, -below - above, above])[:, self._grid.own]
+
+    def fastest_decay(self, *, along_z: bool) -> float:
+        """A bound on the size of the whole diffusion term's eigenvalues, or of its part along x and y."""
+        grid = self._grid
+        return float(self.diffusivity.max()) * (grid.laplacian_bound() if along_z else grid.largest_k_squared)
+
+    def slopes(self, field: int, profile: np.ndarray) -> np.ndarray:
+        """d/dz of a mean profile of u, v or a scalar, on every face."""
+        lower, upper = self.walls[field]
+        slopes = np.diff(profile, prepend=lower.g, append=upper.g) / self._grid.gaps
+        if isinstance(lower, Neumann):
+            slopes[0] = -lower.g
+        if isinstance(upper, Neumann):
+            slopes[-1] = upper.g
+        return slopes
+
+    def steady_profile(self, field: int) -> np.ndarray:
+        """The solution of ``L f + supply = 0`` for a scalar, or zero if there is none.
+
+        Its slope on a face is ``slope - curvature (1 + z)``, and it is summed up from its ``value`` on the lower wall.
+        """
+        grid = self._grid
+        source, diffusivity = self._sources[field], self.diffusivity[field]
+        lower, upper = self.walls[field]
+        if source and not diffusivity:
+            return np.zeros_like(grid.z)
+        curvature = source / diffusivity if source else 0.0
+
+        # Across the channel the slope falls by 2 curvature, and the value rises by 2 (slope - curvature).
+        if isinstance(lower, Neumann):
+            slope = -lower.g
+        elif isinstance(upper, Neumann):
+            slope = upper.g + 2 * curvature
+        else:
+            slope = (upper.g - lower.g) / 2 + curvature
+        rise = np.cumsum((slope - curvature * (1 + grid.faces[:-1])) * grid.gaps[:-1])
+        if isinstance(lower, Dirichlet):
+            return lower.g + rise
+        if isinstance(upper, Dirichlet):
+            return upper.g - 2 * (slope - curvature) + rise
+        # With two fluxes, there is a steady state only if they carry off the source. We take the one with zero mean.
+        is_balanced = np.isclose(slope - upper.g, 2 * curvature, rtol=1e-9, atol=0)
+        return rise - grid.heights @ rise / 2 if is_balanced else np.zeros_like(grid.z)

@@ -1,0 +1,84 @@
+"""The caller's body force: an explicit term, which the integrator treats as it does the others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import checks
+from ...runtime.context import Context
+from ...runtime.mpi import MPI
+from ...runtime.transport.transfers import Exchange
+from ...runtime.work import over_range
+from . import fields as conversions
+from .grid import ChannelGrid
+
+
+class Forcing:
+    """Calls the force, and holds its modes. Its methods are collective, unless they say otherwise."""
+
+    def __init__(self, context: Context, grid: ChannelGrid, force: Callable[[Any], Any]) -> None:
+        self._context = context
+        self._grid = grid
+        self._force = force
+        self._buffers: dict[tuple[int, bool], tuple[np.ndarray, Exchange]] = {}
+        """By the component, and whether it varies within a plane: room for its modes, and their ghosts' exchange."""
+        self._present: list[tuple[int, np.ndarray]] = []
+        """Each component that is not zero, and its modes. A profile has just the mode kx = ky = 0."""
+
+    def evaluate(self, flow: Any) -> float:
+        """Call the force. Returns a bound on its size, over all ranks."""
+        context, shape = self._context, self._grid.layout.local_shape
+        with context.checking("ChannelFlow's force", agree=True):
+            with context.outside():
+                given = self._force(flow)
+            if not isinstance(given, tuple | list | np.ndarray) or getattr(given, "ndim", 1) == 0 or len(given) != 3:
+                raise TypeError(f"it must return the three components (fx, fy, fz), not {given!r:.60}")
+            components = [_checked(f, f"f{axis}", shape) for f, axis in zip(given, "xyz", strict=True)]
+
+        sizes = [max(f.max(initial=0), -f.min(initial=0)) for f in components]
+        varying = [f.shape[1:] != (1, 1) for f in components]
+        sizes, varying = context.engine.reduce([*sizes, *varying], MPI.MAX).reshape(2, 3)
+        self._present = [(c, self._modes(c, components[c], bool(varying[c]))) for c in range(3) if sizes[c]]
+        return float(sum(sizes))
+
+    def add(self, fields: np.ndarray, history: np.ndarray, weight: float) -> None:
+        """Make the force a part of the H that a sweep has just added with this weight. Not collective."""
+        for c, modes in self._present:
+            kx_count, ky_count = modes.shape[1:]
+            first_ky = self._grid.ky_zero if ky_count == 1 else 0
+            where = np.s_[:kx_count, first_ky : first_ky + ky_count]
+            history[:, c, *where] += modes
+            modes *= weight
+            fields[c, 1:-1, *where] += modes
+
+    def _modes(self, c: int, values: np.ndarray, varies: bool) -> np.ndarray:
+        """A component's modes in this rank's planes, where the velocity's component lies."""
+        grid, engine = self._grid, self._context.engine
+        if (c, varies) not in self._buffers:
+            buffer = np.zeros((grid.plane_count + 2, *(grid.modes if varies else (1, 1))), complex)
+            self._buffers[c, varies] = buffer, grid.halo.exchange(buffer, sides=[-1])
+        modes, from_below = self._buffers[c, varies]
+        if varies:
+            block = np.broadcast_to(values, grid.layout.local_shape)
+
+            def transform(first: int, last: int) -> None:
+                for k in range(first, last):
+                    modes[k + 1] = conversions.to_modes(grid, block[k])
+
+            engine.compute(over_range("force", transform, len(block), cost_each=10 * math.prod(block.shape[1:])))
+        else:
+            modes[1:-1] = values
+        if c == 2:
+            engine.move(from_below)
+            conversions.move_to_faces(grid, modes)
+        return modes[1:-1]
+
+
+def _checked(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """A component as an array that broadcasts to the block. One with a single axis is a profile along z."""
+    array = checks.numeric(value, name, real=True)
+    return checks.coefficient(array[:, None, None] if array.ndim == 1 else array, name, shape)

@@ -1,0 +1,75 @@
+"""The implicit half of Crank-Nicolson, ``(1 - dt / 2 L) new = f``, with the L of ``diffusion.py``.
+
+It is a tridiagonal system along z for each mode. All the modes of a field have the same matrix, so factoring it again
+for each new dt costs little.
+
+The projection that follows subtracts grad(phi), also next to a wall, so that the fluid would slip there. After Kim and
+Moin (J. Comput. Phys. 59, 308, 1985), we solve with grad(phi) as the wall's velocity, and take phi from the last step.
+The slip that is left is of second order in dt.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ...layout.layout import Layout
+from ...tridiagonal.tridiagonal import Tridiagonal
+from .diffusion import Diffusion
+from .grid import ChannelGrid
+
+
+class _Systems:
+    """``1 - dt / 2 L`` for one field's L, on a layout whose first axis is z. Collective, as is its method."""
+
+    def __init__(self, layout: Layout, diagonals: np.ndarray, method: str, tuning: Mapping[str, int] | None) -> None:
+        self._diagonals = diagonals[:, :, None, None]
+        self._dt = 0.0
+        self._solver = Tridiagonal(layout, 0.0, 1.0, 0.0, method=method, tuning=tuning)
+
+    def solve(self, values: np.ndarray, dt: float) -> None:
+        if dt != self._dt:
+            lower, diag, upper = -dt / 2 * self._diagonals
+            self._solver.update(lower, 1 + diag, upper)
+            self._dt = dt
+        self._solver.solve(values, values)
+
+
+class Implicit:
+    """The solves, which change ``fields`` in place. Collective, as are its methods."""
+
+    def __init__(
+        self, grid: ChannelGrid, diffusion: Diffusion, fields: np.ndarray, method: str, tuning: Mapping[str, int] | None
+    ) -> None:
+        self._grid = grid
+        self._diffusion = diffusion
+        self._fields = fields
+        of_u = _Systems(grid.spectral, diffusion.diagonals(0), method, tuning)
+        others = [_Systems(grid.spectral, diffusion.diagonals(c), method, tuning) for c in range(2, len(fields))]
+        self._systems = [of_u, of_u, *others]  # v has the same matrix as u
+        one_mode = Layout((len(grid.z), 1, 1), runtime=grid.layout.runtime)
+        self._of_mean_u = _Systems(one_mode, diffusion.diagonals(0), method, tuning)
+
+    def solve(self, dt: float, last_potential: np.ndarray, last_dt: float) -> None:
+        """Solve for all the fields. ``last_dt`` is the step that gave ``last_potential``, or zero if none did."""
+        if last_dt:
+            self._move_walls(dt, last_potential, dt / last_dt)
+        for systems, field in zip(self._systems, self._fields, strict=True):
+            systems.solve(field[1:-1], dt)
+
+    def response(self, dt: float) -> np.ndarray:
+        """What `solve` makes of a mean u of one, in this rank's planes."""
+        profile = np.ones((self._grid.plane_count, 1, 1))
+        self._of_mean_u.solve(profile, dt)
+        return profile[:, 0, 0]
+
+    def _move_walls(self, dt: float, potential: np.ndarray, scale: float) -> None:
+        """Add the term of a wall that moves with ``scale grad(potential)`` to the cells next to it. Not collective."""
+        grid = self._grid
+        kx, iky = grid.wavenumbers
+        for end, plane, has_rank in ((0, 1, grid.has_rank_below), (-1, grid.plane_count, grid.has_rank_above)):
+            if grid.plane_count and not has_rank:
+                phi = dt / 2 * self._diffusion.conductance[0, end] / grid.heights[end] * scale * potential[plane]
+                self._fields[0, plane] += 1j * kx[:, None] * phi
+                self._fields[1, plane] += iky * phi

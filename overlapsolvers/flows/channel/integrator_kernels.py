@@ -1,0 +1,82 @@
+"""The time integrator's part of a sweep. It knows nothing of the terms that it is given.
+
+With H for the explicit terms, and L for the implicit diffusion along z, if there is any, a sweep does::
+
+    f += dt ((1 + r) H - r H_last) + dt / 2 L f
+
+`adams_bashforth` is inlined where ``term_kernels.py`` finds H, so that H never goes to memory and back.
+``kernels.py`` says how a SIMD kernel sees the modes.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...jit.compiling import inline, kernel
+from ...jit.intrinsics import row
+from ...jit.simd import LANES, fma, head, load, reals, store
+
+
+class Sweep(NamedTuple):
+    """What all of a thread's sweeps work on."""
+
+    fields: np.ndarray
+    history: np.ndarray
+    """H_last, indexed by plane and field. It has no ghost planes."""
+    conductance: np.ndarray
+    inverse_width: np.ndarray
+    """These two are the tables of ``diffusion.py``."""
+
+
+@inline
+def destination(fields: np.ndarray, end_planes: np.ndarray, field: int, k: int, j: int, sweep: Any) -> Any:
+    """Where a row's new values go: in place, but for the first and the last plane of a ``sweep``.
+
+    Other sweeps read the old values of those two, so they wait in ``end_planes``.
+    """
+    if k == sweep[0]:
+        return reals(row(end_planes, (0, field, j, 0)))
+    if k == sweep[1] - 1:
+        return reals(row(end_planes, (1, field, j, 0)))
+    return reals(row(fields, (field, k, j, 0)))
+
+
+@inline
+def adams_bashforth(old: Any, rate: Any, history: Any, target: Any, at: int, weights: Any, lanes: int) -> None:
+    """``target = old + weights[0] rate + weights[1] history``, and then ``history = rate``.
+
+    The rate is cut to its first ``lanes``, so that the slots past the last ky stay zero.
+    """
+    rate = head(rate, lanes)
+    with_history = fma(load(weights[1], 0), load(history, at), old)
+    store(target, at, fma(load(weights[0], 0), rate, with_history), LANES)
+    store(history, at, rate, LANES)
+
+
+@kernel
+def add_half_of_diffusion(
+    data: Sweep, face: np.ndarray, weights: tuple[float, float], start: int, stop: int, sweep: tuple[int, int]
+) -> None:
+    """The explicit half of Crank-Nicolson: ``history = weights[0] history + weights[1] L f``, on a range of planes.
+
+    `adams_bashforth` then adds that with a weight of one. Each plane leaves the flux through its upper side in
+    ``face``, for the next. The plane below the ``sweep`` does only that.
+    """
+    fields = data.fields
+    count = 2 * fields.shape[2] * fields.shape[3]  # the real numbers of a plane
+    history_weight = load(weights[0], 0)
+    for k in range(start, stop):
+        for field in range(len(fields)):
+            here = reals(row(fields, (field, k, 0, 0)))
+            above = reals(row(fields, (field, k + 1, 0, 0)))
+            history = reals(row(data.history, (k - 1, field, 0, 0)))
+            flux_below = reals(row(face, (field, 0, 0)))
+            conductance = load(data.conductance[field, k + 1], 0)
+            weight = load(weights[1] * data.inverse_width[field, k], 0)
+            for i in range(0, count, LANES):
+                flux = conductance * (load(above, i) - load(here, i))
+                if k >= sweep[0]:
+                    store(history, i, fma(weight, flux - load(flux_below, i), history_weight * load(history, i)), LANES)
+                store(flux_below, i, flux, LANES)

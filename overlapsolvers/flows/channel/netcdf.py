@@ -1,0 +1,93 @@
+"""The statistics as a NetCDF-4 file, in the flow's units, by h5netcdf. Nothing here is collective."""
+
+from __future__ import annotations
+
+import importlib.util
+import io
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...files import write_bytes
+
+NAME = "statistics.nc"
+_SOURCE = "overlapsolvers ChannelFlow statistics"
+"""The file's ``source``, by which we know it for ours."""
+
+_Z, _WALL = ("z",), ("wall",)
+_STRESS, _RATE = "u_ref^2", "u_ref^3 / h"
+_Description = tuple[tuple[str, ...], str, str]  # the dimensions, the units and the meaning
+_VARIABLES: dict[str, _Description] = {
+    "z": (_Z, "h", "distance from the middle of the channel"),
+    "kx": (("kx",), "1 / h", "streamwise wavenumber"),
+    "ky": (("ky",), "1 / h", "spanwise wavenumber"),
+    "wall": (_WALL, "h", "z of the wall"),
+    "U": (_Z, "u_ref", "mean streamwise velocity"),
+    "V": (_Z, "u_ref", "mean spanwise velocity"),
+    **{name: (_Z, _STRESS, f"Reynolds stress {name}") for name in ("uu", "vv", "ww", "uv", "uw", "vw")},
+    "spectra_x": (("component", "z", "kx"), _STRESS, "variance in each streamwise wavenumber"),
+    "spectra_y": (("component", "z", "ky"), _STRESS, "variance in each spanwise wavenumber"),
+    "wall_shear": (_WALL, _STRESS, "streamwise stress of the fluid on the wall"),
+    "u_tau": ((), "u_ref", "measured friction velocity"),
+    "bulk_velocity": ((), "u_ref", "bulk velocity"),
+    "centerline_velocity": ((), "u_ref", "mean velocity at z = 0"),
+    "samples": ((), "1", "number of samples"),
+    "time": ((), "h / u_ref", "time at the end of the averaging"),
+    "P": (_Z, _STRESS, "mean pressure over density"),
+    "pp": (_Z, "u_ref^4", "variance of pressure over density"),
+    "production": (_Z, _RATE, "production of turbulent kinetic energy"),
+    "dissipation": (_Z, _RATE, "dissipation of turbulent kinetic energy"),
+    "turbulent_transport": (_Z, _RATE, "transport of turbulent kinetic energy by the fluctuations"),
+    "pressure_transport": (_Z, _RATE, "transport of turbulent kinetic energy by pressure"),
+    "viscous_transport": (_Z, _RATE, "transport of turbulent kinetic energy by viscosity"),
+    "buoyancy_production": (_Z, _RATE, "production of turbulent kinetic energy by buoyancy"),
+    "residual": (_Z, _RATE, "sum of the budget's terms"),
+    "wall_dissipation": (_WALL, _RATE, "dissipation at the wall"),
+}
+_OF_A_SCALAR = {
+    "mean": (_Z, "{}_ref", "mean of {}"),
+    "variance": (_Z, "{}_ref^2", "variance of {}"),
+    **{f"flux_{axis}": (_Z, "{}_ref u_ref", f"turbulent flux of {{}} along {axis}") for axis in "xyz"},
+    "diffusive_flux": (_Z, "{}_ref u_ref", "diffusive flux of {} along z"),
+    "wall_flux": (_WALL, "{}_ref u_ref", "flux of {} along z at the wall"),
+}
+
+
+def is_available() -> bool:
+    """Whether the ``netcdf`` extra is installed."""
+    return all(importlib.util.find_spec(package) for package in ("h5netcdf", "h5py"))
+
+
+def write(path: Path, averages: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    """Write all the averages of a flow with these options."""
+    import h5netcdf
+    import h5py
+
+    described = dict(_VARIABLES)
+    for scalar in options["scalars"]:
+        name = scalar["name"]
+        for key, (dimensions, units, meaning) in _OF_A_SCALAR.items():
+            described[f"{name}_{key}"] = dimensions, units.format(name), meaning.format(name)
+    values = {"wall": np.array([-1.0, 1.0]), **averages}
+
+    contents = io.BytesIO()
+    with h5netcdf.File(contents, "w") as file:
+        file.attrs["source"] = np.bytes_(_SOURCE)
+        file.attrs["comment"] = "h is the half height, and u_ref the nominal friction velocity. z is wall-normal."
+        file.attrs["re_tau"] = options["re_tau"]
+        file.attrs["options"] = json.dumps(options)
+        file.dimensions = {name: len(values[name]) for name in ("z", "kx", "ky", "wall")} | {"component": 3}
+        file.create_variable("component", ("component",), h5py.string_dtype())[:] = ["u", "v", "w"]
+        for name, value in values.items():
+            dimensions, units, meaning = described[name]
+            file.create_variable(name, dimensions, data=np.asarray(value)).attrs.update(units=units, long_name=meaning)
+    write_bytes(path, contents.getvalue())
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `write` wrote this file. Its first attribute lies near its start, so that this needs no library."""
+    with open(path, "rb") as file:
+        return _SOURCE.encode() in file.read(4096)

@@ -1,0 +1,82 @@
+"""Which of a checkpoint's arrays are which, and what `ChannelFlow.load` can take over when it changes the options."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ... import checks
+from ...layout.layout import Layout
+from ..io.checkpoint import Arrays
+from .grid import ChannelGrid, z_faces
+from .options import checked_z_faces
+from .regrid import Regrid
+from .scalars import checked_scalars, record
+
+GRID = ("nx", "ny", "nz", "stretch", "z_faces")
+PHYSICS = ("re_tau", "pressure_gradient", "bulk_velocity", "wall_velocity", "scalars", "force")
+HISTORY = ("viscous", "force", "scalars")
+"""The options that decide which terms the integrator's history holds."""
+
+Options = Mapping[str, Any]
+
+
+def field_keys(options: Options) -> dict[str, str]:
+    """By the name of each field, in their order: its key in a checkpoint with these options."""
+    of_scalars = {scalar["name"]: f"scalar_{n}" for n, scalar in enumerate(options["scalars"])}
+    return {"u": "u", "v": "v", "w": "w"} | of_scalars
+
+
+def mode_arrays(
+    grid: ChannelGrid, options: Options, fields: np.ndarray, history: np.ndarray, potential: np.ndarray
+) -> Arrays:
+    """A checkpoint's modes, as views without the ghost planes and the spare slots. Collective."""
+    blocks = {"potential": potential[1:-1]}
+    for c, key in enumerate(field_keys(options).values()):
+        blocks |= {key: fields[c, 1:-1], f"{key}_history": history[:, c]}
+    layout = Layout((len(grid.z), len(grid.kx), len(grid.ky)), runtime=grid.layout.runtime)
+    return {key: (layout, block[..., : len(grid.ky)]) for key, block in blocks.items()}
+
+
+def differ(saved: Options, options: Options, keys: tuple[str, ...]) -> bool:
+    """Whether `load` has changed any of these options."""
+    return any(saved[key] != options[key] for key in keys)
+
+
+def checked_saved(saved: Options) -> dict[str, Any]:
+    """A checkpoint's options, with defaults for those that are younger than it. Raises if its grid makes no sense."""
+    younger = {"force": None, "scalars": [], "wall_velocity": [0.0, 0.0], "z_faces": None, "viscous": "explicit"}
+    options: dict[str, Any] = younger | {"budget": False} | dict(saved)
+    for name, least in (("nx", 1), ("ny", 1), ("nz", 2)):
+        checks.whole_number(options[name], name, least)
+    if not 0 <= checks.finite_number(options["stretch"], "stretch") < 1:
+        raise ValueError(f"stretch must be at least 0 and below 1, not {options['stretch']}")
+    checked_z_faces(options["z_faces"], options["nz"])
+    options["scalars"] = [record(scalar) for scalar in checked_scalars(options["scalars"])]
+    options["wall_velocity"] = list(options["wall_velocity"])
+    return options
+
+
+def implied_changes(saved: Options, changes: Options) -> dict[str, Any]:
+    """If a checkpoint has its own z faces, a new ``stretch`` replaces them, and a new ``nz`` divides them anew."""
+    if saved["z_faces"] is None or "z_faces" in changes:
+        return {}
+    if "stretch" in changes:
+        return {"z_faces": None}
+    nz = checks.whole_number(changes.get("nz", saved["nz"]), "nz", 2)
+    places = np.linspace(0, saved["nz"], nz + 1)
+    return {"z_faces": np.interp(places, np.arange(saved["nz"] + 1), saved["z_faces"])}
+
+
+def read_fields(
+    grid: ChannelGrid, fields: np.ndarray, saved: Options, options: Options, read: Callable[[str, Layout], np.ndarray]
+) -> None:
+    """Fill those ``fields`` that the checkpoint has, whatever its grid, by ``read(key, layout)``. Collective."""
+    regrid = Regrid(grid, z_faces(saved), saved["ny"], saved["nx"])
+    stored = field_keys(saved)
+    for field, name in zip(fields, field_keys(options), strict=True):
+        if name in stored:
+            regrid.fill(field[1:-1], functools.partial(read, stored[name]), on_faces=name == "w")
