@@ -22,22 +22,33 @@ def step() -> None:
 
 
 def options() -> None:
-    """What implicit viscosity and a scalar add to a step at 128^3, and what implicit viscosity saves on thin cells"""
+    """What implicit viscosity and a scalar add to a step at 128^3, in time and in memory"""
     shape = 128, 128, 128
-    thin = {"re_tau": 500, "stretch": 0.99}
     variants: dict[str, dict[str, Any]] = {"plain": {}, "implicit": {"viscous": "implicit"}, "scalar": {"scalar": True}}
-    variants |= {"thin": thin, "thin, implicit": thin | {"viscous": "implicit"}}
-    samples = harness.race(
-        {name: Contender("channel", "ours", [shape, STEPS, given]) for name, given in variants.items()}
-    )
-    found = {
-        name: once(launcher(CORES), "channel", "memory_and_step", shape, given) for name, given in variants.items()
-    }
+    samples = harness.race({name: Contender("channel", "ours", [shape, STEPS, variants[name]]) for name in variants})
     tiny = once(launcher(CORES), "channel", "memory_and_step", (8, 8, 8), {})["bytes"]
     for name, runs in samples.items():
-        milliseconds = figure((1e3 * run["seconds"] / STEPS for run in runs), ".1f")
-        report(name, f"{milliseconds} ms, {(found[name]['bytes'] - tiny) / 1e6:.0f} MB, dt = {found[name]['dt']:.2e}")
-        report("    over the plain step's time", harness.speed_up(samples, "plain", name))
+        peak = once(launcher(CORES), "channel", "memory_and_step", shape, variants[name])["bytes"] - tiny
+        report(name, f"{figure((1e3 * run['seconds'] / STEPS for run in runs), '.1f')} ms, {peak / 1e6:.0f} MB")
+        if name != "plain":
+            report("    over the plain step's time", harness.speed_up(samples, "plain", name))
+
+
+def thin_cells() -> None:
+    """Re_tau 500 with stretch=0.99: the cost of a unit of time with explicit viscosity, over that with implicit"""
+    for shape in ((384, 128, 128), (128, 128, 128)):
+        variants = {name: {"re_tau": 500, "stretch": 0.99, "viscous": name} for name in ("explicit", "implicit")}
+        samples = harness.race(
+            {name: Contender("channel", "ours", [shape, STEPS, variants[name]]) for name in variants}
+        )
+        dt = {
+            name: once(launcher(CORES), "channel", "memory_and_step", shape, variants[name])["dt"] for name in variants
+        }
+        longer = dt["implicit"] / dt["explicit"]
+        report(
+            f"{shape[::-1]}, steps {longer:.1f} times as long",
+            harness.speed_up(samples, "implicit", "explicit", longer),
+        )
 
 
 def memory() -> None:
@@ -47,4 +58,4 @@ def memory() -> None:
         report(method, f"{found['bytes'] / 1e9:.2f} GB, {found['seconds']:.1f} s a step")
 
 
-BENCHMARKS = [step, options, memory]
+BENCHMARKS = [step, options, thin_cells, memory]

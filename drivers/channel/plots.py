@@ -129,7 +129,7 @@ def study(figure: Figure, name: str, results: dict[str, Any], averages: dict[str
     figure.set_size_inches(4.5 * columns, 3.8 * rows)
     figure.suptitle(f"{_as_label(name)}, {results['size']}, in the flow's units")
     for n, (title, keys) in enumerate(groups.items(), 1):
-        ax = figure.add_subplot(rows, columns, n, xlabel="z", title=title, xlim=(-1, 1))
+        ax = figure.add_subplot(rows, columns, n, xlabel="z", title=title, xlim=(-1, 1), xticks=[-1, -0.5, 0, 0.5, 1])
         for key in keys:
             ax.plot(averages["z"], averages[key], label=key.replace("_", " "))
         ax.legend(frameon=False, fontsize="small")

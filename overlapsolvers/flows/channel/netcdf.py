@@ -47,7 +47,7 @@ _VARIABLES: dict[str, _Description] = {
     "residual": (_Z, _RATE, "sum of the budget's terms"),
     "wall_dissipation": (_WALL, _RATE, "dissipation at the wall"),
 }
-_OF_A_SCALAR = {
+_OF_A_SCALAR: dict[str, _Description] = {
     "mean": (_Z, "{}_ref", "mean of {}"),
     "variance": (_Z, "{}_ref^2", "variance of {}"),
     **{f"flux_{axis}": (_Z, "{}_ref u_ref", f"turbulent flux of {{}} along {axis}") for axis in "xyz"},
