@@ -72,7 +72,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.run: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[mpich,plot,sparse]"
+	$(BIN)/python -m pip install -q -e ".[mpich,plot,sparse,netcdf]"
 	touch $@
 
 .venv/.lessons: setup.cfg | $(BIN)/python

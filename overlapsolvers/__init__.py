@@ -3,7 +3,7 @@
 from .fft.fft import FFT
 from .flows.channel.channel import ChannelFlow
 from .flows.channel.scalars import Scalar
-from .flows.flow import BlowUpError
+from .flows.stepper import BlowUpError
 from .flows.thermal.boundaries import Inflow, Outflow, Wall
 from .flows.thermal.thermal import ThermalFlow
 from .grid.conditions import Dirichlet, Neumann, Robin

@@ -1,12 +1,15 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from drivers.channel import reference
+import overlapsolvers as ovs
+from drivers.channel import case_file, reference
 
 DATA = Path(__file__).parents[2] / "shared/data/channel"
+CASES = Path(case_file.__file__).with_name("cases")
 CHANNEL = ["-m", "drivers.channel"]
 PROFILE = "# Their header\n#  y  y+  Umean  dUmean/dy\n0 0 0 180\n1.0e-01 1.8e+01 1.2e+01 40\n"
 
@@ -44,6 +47,58 @@ def test_a_production_run_and_its_restart(launch, tmp_path):
 
 
 @pytest.mark.skipif(not DATA.exists(), reason="../shared/data is absent")
+def test_a_case_file_runs_and_restarts_on_the_grid_that_it_then_has(launch, tmp_path):
+    case = (CASES / "heated.toml").read_text().replace("= 32", "= 6").replace("= 10.0", "= 0\nforce = [0, 2, 0]")
+    run = [*CHANNEL, "--input", "a.toml", "--steps", "10", "--json", "a.json"]
+    for nz, more in (("8", []), ("12", ["--restart", "--plot", "a.png"])):
+        (tmp_path / "a.toml").write_text(case.replace("= 48", f"= {nz}"))
+        done = launch(*run, *more, ranks=2)
+        assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "a.json").read_text())
+    assert (results["steps"], results["size"]) == (20, "6x6x12") and "flux of T" in done.stdout
+    assert np.median(results["statistics"]["V"]) == pytest.approx(2 * results["time"], rel=0.3)
+    assert (tmp_path / "channel-a/statistics.nc").exists() and (tmp_path / "a.png").exists()
+
+
+@pytest.mark.parametrize("name", ["heated", "couette", "rayleigh-benard"])
+def test_the_shipped_cases_make_flows_however_they_are_saved(tmp_path, name):
+    text = (CASES / f"{name}.toml").read_text().replace("nx", "NX").replace('"implicit"', '"Implicit"')
+    (tmp_path / "a.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    flows = [ovs.ChannelFlow(**case_file.read(path).flow) for path in (CASES / f"{name}.toml", tmp_path / "a.toml")]
+    assert flows[0].options == flows[1].options and flows[0].options["statistics_from"] > 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("re_tau =", "retau =", "no key 'retau' at the top: did you mean re_tau?"),
+        ("re_tau = 180", "", "re_tau must be given"),
+        ("budget = true", 'viscous = "implict"', "did you mean implicit?"),
+        ("budget = true", "force = 1", "three numbers"),
+        ("budget = true", "NX = 4", "nx is given twice"),
+        ("prandtl", "prantl", "did you mean prandtl?"),
+        ("0.71", "-1", "T's prandtl"),
+        ("0.71", "7.1d-1", "no Fortran exponent"),
+        ("dirichlet = 1.0", "dirichlett = 1.0", "did you mean dirichlet?"),
+        ("{ dirichlet = 1.0 }", "1.0", "lower must be {"),
+        ("[[scalars]]", "[scalars]", "double brackets"),
+        ("until = 20.0", "until = -1", "until, under [run]"),
+        ("until = 20.0", "cfl = 0.3", "it belongs at the top"),
+    ],
+)
+def test_a_mistake_in_a_case_file_is_named(tmp_path, old, new, message):
+    (tmp_path / "a.toml").write_text((CASES / "heated.toml").read_text().replace(old, new))
+    with pytest.raises(ValueError, match=f"a.toml.*{re.escape(message)}"):
+        case_file.read(tmp_path / "a.toml")
+
+
+def test_a_published_budget_is_read_by_its_columns_names(tmp_path):
+    (tmp_path / "a").write_text("# y y+ dissip produc p-strain p-diff t-diff v-diff bal\n0 1 2 3 4 5 6 7 8\n")
+    columns = {name: values[0] for name, values in reference.read(tmp_path / "a").columns.items()}
+    transports = {"pressure_transport": 5, "turbulent_transport": 6, "viscous_transport": 7}
+    assert columns == {"z+": 1, "dissipation": 2, "production": 3} | transports
+
+
 def test_the_published_profiles():
     names = "chan180.means", "chan180.reystress", "LM_Channel_0550_mean_prof.dat", "LM_Channel_0550_vel_fluc_prof.dat"
     means, stresses, higher, more = (reference.read(DATA / name).columns for name in names)

@@ -1,6 +1,6 @@
-"""`Flow`: what every flow code does in the same way: steps, the run loop, checkpoints and snapshots.
+"""`Flow`: a flow's long runs and their files: checkpoints, snapshots and results.
 
-A flow code provides its time step, its stability limits and its arrays. `Flow.run` then repeats:
+A flow code provides what `Stepper` asks for, and its arrays. `Flow.run` then repeats:
 
 1. Stop, if one of the run's limits has been reached.
 2. Choose dt, and take a step.
@@ -12,14 +12,12 @@ A flow code provides its time step, its stability limits and its arrays. `Flow.r
 from __future__ import annotations
 
 import abc
-import collections
 import contextlib
-import copy
 import inspect
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,69 +25,27 @@ import numpy as np
 
 from .. import checks
 from ..files import PathLike
-from ..layout.layout import Layout
-from ..options import FixedOptions
 from ..runtime.context import Context
 from ..runtime.runtime import Runtime, context_of, runtime_or_default
 from .io import checkpoint, xdmf
 from .io import output as folders
-from .io.schema import Schema
+from .stepper import Stepper
 
 
-class BlowUpError(RuntimeError):
-    """A flow has blown up. Every rank raises it, and the flow then refuses to step or to be saved."""
-
-
-class _Stopwatch:
-    """Adds the seconds that a block takes to ``timings[stage]``."""
-
-    def __init__(self, timings: dict[str, float], stage: str) -> None:
-        self._timings = timings
-        self._stage = stage
-
-    def __enter__(self) -> None:
-        self._began = time.perf_counter()
-
-    def __exit__(self, *exception: object) -> None:
-        self._timings[self._stage] += time.perf_counter() - self._began
-
-
-class Flow(FixedOptions, abc.ABC):
+class Flow(Stepper):
     """The base of `ChannelFlow` and `ThermalFlow`. All its methods are collective, unless they say otherwise."""
 
-    _FIXED = ("layout", "faces")
-    _REMEDY = "save it, and give the new value to load()"
-
-    layout: Layout
-    _points: Sequence[np.ndarray]
-    """The whole z, y and x axes of the points at which `velocity` is given."""
-    _SCHEMA: Schema
-    """What a checkpoint holds."""
     _GRID_OPTIONS: tuple[str, ...] = ("nx", "ny", "nz", "lx", "ly", "lz", "stretch", "faces", "periodic", "bc")
     """The arguments that `load` cannot change."""
 
     def __init__(self, options: dict[str, Any]) -> None:
-        self._options = options
-        self.time = 0.0
-        self.steps = 0
-        self.last_dt = 0.0
-        self.timings: dict[str, float] = collections.defaultdict(float)
-        self._blow_up_message = ""
-        """Empty, until the flow has blown up."""
+        super().__init__(options)
         self._own_folder: Path | None = None
         """The output folder that this flow was loaded from, or has run in."""
         self._may_replace: dict[Path, Callable[[Path], bool]] = {}
         """For the snapshot that `run` is writing, a test of whether it may replace a file."""
 
     # What a flow code provides.
-
-    @abc.abstractmethod
-    def _advance(self, dt: float) -> None:
-        """Take the fields one step on. The caller moves the clock."""
-
-    @abc.abstractmethod
-    def _stability_limits(self) -> dict[str, float]:
-        """By name, the largest step that each stability limit allows."""
 
     @abc.abstractmethod
     def _check_health(self) -> None:
@@ -110,37 +66,6 @@ class Flow(FixedOptions, abc.ABC):
         """Write what goes beside a run's checkpoint."""
 
     # What users call.
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """A copy of the constructor's arguments, as a checkpoint holds them. Not collective."""
-        return copy.deepcopy(self._options)
-
-    def centers(self) -> tuple[np.ndarray, ...]:
-        """z, y and x of this rank's block of `velocity`, as an open grid. Not collective."""
-        return np.ix_(*(axis[mine].copy() for axis, mine in zip(self._points, self.layout.slices, strict=True)))
-
-    def stable_dt(self) -> float:
-        """The step that the convective and viscous limits allow now."""
-        with self._call("stable_dt"):
-            return min(self._stability_limits().values())
-
-    def step(self, dt: float | None = None) -> float:
-        """Take one step, and return its size: ``dt``, or else the constructor's, or else `stable_dt`."""
-        with context_of(self.layout.runtime) as context:
-            self._refuse_if_blown_up()
-            with context.checking(self._name("step")) as same:
-                same["dt"] = dt is None or checks.positive_number(dt, "dt")
-            dt = self._step_size(dt)
-            self._advance(dt)
-            self.time += dt
-            self.steps += 1
-            self.last_dt = dt
-            self._after_step()
-        return dt
-
-    def _after_step(self) -> None:
-        """Work on the new fields once the clock has moved, for example to sample them. By default nothing."""
 
     def run(
         self,
@@ -246,17 +171,6 @@ class Flow(FixedOptions, abc.ABC):
                 self._write_output(folder, overwrite)
         return reason
 
-    def _lock_output(
-        self, context: Context, held: contextlib.ExitStack, folder: Path, *, overwrite: bool, snapshots: bool
-    ) -> None:
-        """Check and prepare a run's output folder, and keep other jobs out of it until ``held`` is closed."""
-        ours = folder.resolve() == self._own_folder
-        if ours and not overwrite:
-            context.on_root(self._name("run"), lambda: self._check_results(folder))
-        lock = folders.locked(folder, ours=ours, overwrite=overwrite, snapshots=snapshots)
-        context.on_root(self._name("run"), lambda: held.enter_context(lock))
-        self._own_folder = folder.resolve()
-
     def save(self, path: PathLike) -> None:
         """Write a checkpoint: a folder, which takes the place of an earlier one whole or not at all."""
         with self._call("save", path=lambda: checks.file_name(path)) as context:
@@ -328,15 +242,7 @@ class Flow(FixedOptions, abc.ABC):
             may_replace = self._may_replace.get(Path(path), lambda file: file == Path(path))
             xdmf.save(context, self._name("snapshot"), Path(path), grid, self._snapshot_fields(), may_replace)
 
-    def _snapshot_of_run(self, path: Path, overwrite: bool) -> None:
-        """Write one of `run`'s snapshots, which may also replace the fields that a killed run left of it."""
-        self._may_replace[path] = lambda file: overwrite or xdmf.could_be_field(file, self.layout.shape)
-        try:
-            self.snapshot(path)
-        finally:
-            self._may_replace.clear()
-
-    # What the flow codes use.
+    # How a checkpoint is loaded. A flow code may refine these.
 
     @classmethod
     def _options_to_load(cls, folder: Path, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -355,73 +261,26 @@ class Flow(FixedOptions, abc.ABC):
     def _after_load(self, saved: dict[str, Any]) -> None:
         """Work out what a checkpoint does not hold from what it does. ``saved`` has its options."""
 
-    @classmethod
-    def _kind(cls) -> str:
-        """The flow's name, in checkpoints and messages."""
-        return cls._SCHEMA.flow
+    # A run's output.
 
-    @classmethod
-    def _name(cls, method: str) -> str:
-        """A method's name in messages, such as "ChannelFlow.run"."""
-        return f"{cls._kind()}.{method}"
+    def _lock_output(
+        self, context: Context, held: contextlib.ExitStack, folder: Path, *, overwrite: bool, snapshots: bool
+    ) -> None:
+        """Check and prepare a run's output folder, and keep other jobs out of it until ``held`` is closed."""
+        ours = folder.resolve() == self._own_folder
+        if ours and not overwrite:
+            context.on_root(self._name("run"), lambda: self._check_results(folder))
+        lock = folders.locked(folder, ours=ours, overwrite=overwrite, snapshots=snapshots)
+        context.on_root(self._name("run"), lambda: held.enter_context(lock))
+        self._own_folder = folder.resolve()
 
-    @contextlib.contextmanager
-    def _call(self, method: str, **arguments: Callable[[], object]) -> Iterator[Context]:
-        """Enter a public method, unless the flow has blown up.
-
-        Each of ``arguments`` is a check, which raises, or returns a value that must be the same on all ranks.
-        """
-        with context_of(self.layout.runtime) as context:
-            self._refuse_if_blown_up()
-            if arguments:
-                with context.checking(self._name(method)) as same:
-                    same.update({key: check() for key, check in arguments.items()})
-            yield context
-
-    def _refuse_if_blown_up(self) -> None:
-        if self._blow_up_message:
-            raise Context.agreed(BlowUpError(self._blow_up_message))
-
-    def _checked_velocity(self, context: Context, components: Sequence[Any], staggered: bool) -> list[np.ndarray]:
-        """The u, v and w that were given to ``set_velocity``, as checked arrays."""
-        with context.checking(self._name("set_velocity")) as same:
-            same["staggered"] = bool(staggered)
-            given = [checks.coefficient(c, n, self.layout.local_shape) for c, n in zip(components, "uvw", strict=True)]
-            if any(np.abs(c).max(initial=0) > 1e100 for c in given):
-                raise ValueError("u, v and w must be below 1e100")
-        return given
-
-    def _perturbing(self, seed: int, rms: float) -> contextlib.AbstractContextManager[Context]:
-        """Enter ``perturb``, and check its arguments."""
-        return self._call(
-            "perturb", seed=lambda: checks.whole_number(seed, "seed"), rms=lambda: checks.positive_number(rms, "rms")
-        )
-
-    def _timed(self, stage: str) -> _Stopwatch:
-        """A context that adds the seconds that its block takes to ``timings[stage]``. Not collective."""
-        return _Stopwatch(self.timings, stage)
-
-    def _blow_up(self, symptom: str, dt: float, limits: dict[str, float]) -> BlowUpError:
-        """Mark the flow as blown up, and return the error to raise on every rank.
-
-        ``limits`` are the stability limits from before the trouble began.
-        """
-        limit, allowed = min(limits.items(), key=lambda item: item[1])
-        if dt > allowed * (1 + 1e-9):
-            cause = (
-                f"dt = {dt:.3g} is above the {limit} limit of {allowed:.3g}. Restart with a smaller dt, or with none"
-            )
-        else:
-            cause = "The steps were within the limits, so restart with a smaller cfl, or start again on a finer grid"
-        self._blow_up_message = f"the flow blew up at t = {self.time:.6g}, step {self.steps}: {symptom}. {cause}"
-        return Context.agreed(BlowUpError(self._blow_up_message))
-
-    def _step_size(self, dt: float | None) -> float:
-        """``dt``, or else the constructor's, or else the largest that is stable."""
-        size = float(dt or self._options["dt"] or min(self._stability_limits().values()))
-        if math.isinf(size):
-            raise Context.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
-        return size
+    def _snapshot_of_run(self, path: Path, overwrite: bool) -> None:
+        """Write one of `run`'s snapshots, which may also replace the fields that a killed run left of it."""
+        self._may_replace[path] = lambda file: overwrite or xdmf.could_be_field(file, self.layout.shape)
+        try:
+            self.snapshot(path)
+        finally:
+            self._may_replace.clear()
 
     def _write_output(self, folder: Path, overwrite: bool) -> None:
         """Write a run's checkpoint and results.

@@ -1,0 +1,174 @@
+"""`Stepper`: a flow's clock, the choice of its step, and what happens when it blows up."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import contextlib
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..layout.layout import Layout
+from ..options import FixedOptions
+from ..runtime.context import Context
+from ..runtime.runtime import context_of
+from .io.schema import Schema
+
+
+class BlowUpError(RuntimeError):
+    """A flow has blown up. Every rank raises it, and the flow then refuses to step or to be saved."""
+
+
+class _Stopwatch:
+    """Adds the seconds that a block takes to ``timings[stage]``."""
+
+    def __init__(self, timings: dict[str, float], stage: str) -> None:
+        self._timings = timings
+        self._stage = stage
+
+    def __enter__(self) -> None:
+        self._began = time.perf_counter()
+
+    def __exit__(self, *exception: object) -> None:
+        self._timings[self._stage] += time.perf_counter() - self._began
+
+
+class Stepper(FixedOptions, abc.ABC):
+    """The base of `Flow`. All its methods are collective, unless they say otherwise."""
+
+    _FIXED = ("layout", "faces")
+    _REMEDY = "save it, and give the new value to load()"
+
+    layout: Layout
+    _points: Sequence[np.ndarray]
+    """The whole z, y and x axes of the points at which `velocity` is given."""
+    _SCHEMA: Schema
+    """What a checkpoint holds."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self.time = 0.0
+        self.steps = 0
+        self.last_dt = 0.0
+        self.timings: dict[str, float] = collections.defaultdict(float)
+        self._blow_up_message = ""
+        """Empty, until the flow has blown up."""
+
+    # What a flow code provides.
+
+    @abc.abstractmethod
+    def _advance(self, dt: float) -> None:
+        """Take the fields one step on. The caller moves the clock."""
+
+    @abc.abstractmethod
+    def _stability_limits(self) -> dict[str, float]:
+        """By name, the largest step that each stability limit allows."""
+
+    # What users call.
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """A copy of the constructor's arguments, as a checkpoint holds them. Not collective."""
+        return copy.deepcopy(self._options)
+
+    def centers(self) -> tuple[np.ndarray, ...]:
+        """z, y and x of this rank's block of `velocity`, as an open grid. Not collective."""
+        return np.ix_(*(axis[mine].copy() for axis, mine in zip(self._points, self.layout.slices, strict=True)))
+
+    def stable_dt(self) -> float:
+        """The step that the convective and viscous limits allow now."""
+        with self._call("stable_dt"):
+            return min(self._stability_limits().values())
+
+    def step(self, dt: float | None = None) -> float:
+        """Take one step, and return its size: ``dt``, or else the constructor's, or else `stable_dt`."""
+        with context_of(self.layout.runtime) as context:
+            self._refuse_if_blown_up()
+            with context.checking(self._name("step")) as same:
+                same["dt"] = dt is None or checks.positive_number(dt, "dt")
+            dt = self._step_size(dt)
+            self._advance(dt)
+            self.time += dt
+            self.steps += 1
+            self.last_dt = dt
+            self._after_step()
+        return dt
+
+    def _after_step(self) -> None:
+        """Work on the new fields once the clock has moved, for example to sample them. By default nothing."""
+
+    # What the flow codes use.
+
+    @classmethod
+    def _kind(cls) -> str:
+        """The flow's name, in checkpoints and messages."""
+        return cls._SCHEMA.flow
+
+    @classmethod
+    def _name(cls, method: str) -> str:
+        """A method's name in messages, such as "ChannelFlow.run"."""
+        return f"{cls._kind()}.{method}"
+
+    @contextlib.contextmanager
+    def _call(self, method: str, **arguments: Callable[[], object]) -> Iterator[Context]:
+        """Enter a public method, unless the flow has blown up.
+
+        Each of ``arguments`` is a check, which raises, or returns a value that must be the same on all ranks.
+        """
+        with context_of(self.layout.runtime) as context:
+            self._refuse_if_blown_up()
+            if arguments:
+                with context.checking(self._name(method)) as same:
+                    same.update({key: check() for key, check in arguments.items()})
+            yield context
+
+    def _refuse_if_blown_up(self) -> None:
+        if self._blow_up_message:
+            raise Context.agreed(BlowUpError(self._blow_up_message))
+
+    def _checked_velocity(self, context: Context, components: Sequence[Any], staggered: bool) -> list[np.ndarray]:
+        """The u, v and w that were given to ``set_velocity``, as checked arrays."""
+        with context.checking(self._name("set_velocity")) as same:
+            same["staggered"] = bool(staggered)
+            given = [checks.coefficient(c, n, self.layout.local_shape) for c, n in zip(components, "uvw", strict=True)]
+            if any(np.abs(c).max(initial=0) > 1e100 for c in given):
+                raise ValueError("u, v and w must be below 1e100")
+        return given
+
+    def _perturbing(self, seed: int, rms: float) -> contextlib.AbstractContextManager[Context]:
+        """Enter ``perturb``, and check its arguments."""
+        return self._call(
+            "perturb", seed=lambda: checks.whole_number(seed, "seed"), rms=lambda: checks.positive_number(rms, "rms")
+        )
+
+    def _timed(self, stage: str) -> _Stopwatch:
+        """A context that adds the seconds that its block takes to ``timings[stage]``. Not collective."""
+        return _Stopwatch(self.timings, stage)
+
+    def _blow_up(self, symptom: str, dt: float, limits: dict[str, float]) -> BlowUpError:
+        """Mark the flow as blown up, and return the error to raise on every rank.
+
+        ``limits`` are the stability limits from before the trouble began.
+        """
+        limit, allowed = min(limits.items(), key=lambda item: item[1])
+        if dt > allowed * (1 + 1e-9):
+            cause = (
+                f"dt = {dt:.3g} is above the {limit} limit of {allowed:.3g}. Restart with a smaller dt, or with none"
+            )
+        else:
+            cause = "The steps were within the limits, so restart with a smaller cfl, or start again on a finer grid"
+        self._blow_up_message = f"the flow blew up at t = {self.time:.6g}, step {self.steps}: {symptom}. {cause}"
+        return Context.agreed(BlowUpError(self._blow_up_message))
+
+    def _step_size(self, dt: float | None) -> float:
+        """``dt``, or else the constructor's, or else the largest that is stable."""
+        size = float(dt or self._options["dt"] or min(self._stability_limits().values()))
+        if math.isinf(size):
+            raise Context.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
+        return size
