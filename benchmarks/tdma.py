@@ -58,6 +58,13 @@ def adi() -> None:
     _show(harness.race({**contenders, "triad": TRIAD}), list(contenders), 40 * ROWS)
 
 
+def axes() -> None:
+    """The time of a solve along the last axis, over that along the middle one"""
+    for n in (128, 200, 256):
+        samples = harness.race({str(axis): Contender("tdma", "along", [(n, n, n), axis]) for axis in (1, 2)})
+        report(f"{n}^3", harness.speed_up(samples, "1", "2"))
+
+
 def link() -> None:
     """The methods on the real link, limited to 1 Gbit/s"""
     if launch := harness.slow_link(1e9):
@@ -73,4 +80,4 @@ def memory() -> None:
         report(method, f"plan {added['plan']:.2f}, solve {added['solve']:.2f}")
 
 
-BENCHMARKS = [factored, tenfold, adi, link, memory]
+BENCHMARKS = [factored, tenfold, adi, axes, link, memory]

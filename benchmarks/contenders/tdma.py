@@ -45,6 +45,21 @@ def ours(shape: list[int], method: str, adi: bool = False) -> Callable[[], Any]:
     return _timed(call, x, layout.indices()[1], lambda: np.copyto(x, rhs))
 
 
+def along(shape: list[int], axis: int) -> Callable[[], Any]:
+    """Real systems along an axis that is not split, each with its own diagonal."""
+    import overlapsolvers as ovs
+
+    layout = ovs.Layout(tuple(shape))
+    rhs = np.sin(sum(layout.indices(), np.zeros(layout.local_shape)))
+    solver, x = ovs.Tridiagonal(layout, -1, 3 + rhs, -1, axis=axis), np.empty_like(rhs)
+
+    def run() -> None:
+        for _ in range(5):
+            solver.solve(rhs, x)
+
+    return run
+
+
 def lapack(shape: list[int], library: str, adi: bool = False) -> Callable[[], Any]:
     mine = np.array_split(np.arange(systems.count(tuple(shape))), COMM.size)[COMM.rank]
     system, k = np.ix_(mine, np.arange(shape[0]))

@@ -6,7 +6,8 @@
     3. backward:  x[k] = q[k] - upper[k] x[k+1] / pivot[k] - spike[k] z        the last term only if bordered
 
 Each row must wait for the one before it, so SIMD runs across systems. They are taken a *tile* at a time: some
-consecutive systems, which go through all their rows together.
+consecutive systems, which go through all their rows together. Systems along the last axis are not side by side, and
+have ``line_kernels.py``.
 
 The kernels' arguments:
 
@@ -40,25 +41,25 @@ _AHEAD = 32
 """How many systems ahead to prefetch."""
 
 
-def _across(array: Any, outer: int, k: int, inner: int) -> Any:
+def across(array: Any, outer: int, k: int, inner: int) -> Any:
     """Row k across the systems from (outer, inner) on; or its one value, if they share it."""
 
 
-@overload(_across, jit_options=INLINE)
+@overload(across, jit_options=INLINE)
 def _compile_across(array, outer, k, inner):  # type: ignore[no-untyped-def]  # numba compares the annotations
     if array.ndim == 1:
         return lambda array, outer, k, inner: row(array, k)[0]
     return lambda array, outer, k, inner: row(array, (outer, k, inner))
 
 
-def _times(values: Any, at: int, x: Any) -> Any:
+def times(values: Any, at: int, x: Any) -> Any:
     """``values[at] * x``, or ``values * x`` for one value. A real number stays real, which halves the work."""
 
 
-@overload(_times, jit_options=INLINE)
+@overload(times, jit_options=INLINE)
 def _compile_times(values, at, x):  # type: ignore[no-untyped-def]
     if isinstance(values, types.CPointer):
-        return lambda values, at, x: _times(values[at], at, x)
+        return lambda values, at, x: times(values[at], at, x)
     if isinstance(values, types.Float) and isinstance(x, types.Complex):
         return lambda values, at, x: complex(values * x.real, values * x.imag)
     return lambda values, at, x: values * x
@@ -99,9 +100,9 @@ def _compile_times_vector(values, at, vector, x):  # type: ignore[no-untyped-def
 
 
 @inline
-def _in_vectors(width: int, stride: int, parts: int) -> int:
+def _in_vectors(width: int, parts: int) -> int:
     """How many of a tile's systems are taken a SIMD vector at a time. The rest go one by one."""
-    return width - width % (LANES // parts) if stride == 1 else 0
+    return width - width % (LANES // parts)
 
 
 @inline
@@ -109,9 +110,9 @@ def _forward_rows(fields: Any, factors: Any, tile: Any, top: int, direction: int
     """Step 2 on ``count`` rows of a tile, from ``top`` on. ``count`` is a constant, so the loop over rows unrolls."""
     rhs, x, q, weighted_q = fields
     lower, _, inverse_pivot, _, weight = factors
-    outer, inner, width, stride = tile
+    outer, inner, width, _ = tile
     parts = parts_of(q)
-    in_vectors = _in_vectors(width, stride, parts)
+    in_vectors = _in_vectors(width, parts)
     # q[k] = (rhs[k] - lower[k] q[k-1]) / pivot[k], and weighted_q += weight[k] q[k]: first in SIMD vectors,
     for n in range(0, in_vectors, LANES // parts):
         m = parts * n  # system n, counted in real numbers
@@ -119,26 +120,25 @@ def _forward_rows(fields: Any, factors: Any, tile: Any, top: int, direction: int
         for r in range(count):
             k = top + direction * r
             rhs_k = row(rhs, (outer, k, inner))
-            inverse_pivot_k = _across(inverse_pivot, outer, k, inner)
+            inverse_pivot_k = across(inverse_pivot, outer, k, inner)
             prefetch(rhs_k, n + _AHEAD)
             prefetch(inverse_pivot_k, n + _AHEAD)
-            value = load(reals(rhs_k), m) - _times_vector(_across(lower, outer, k, inner), n, value, q)
+            value = load(reals(rhs_k), m) - _times_vector(across(lower, outer, k, inner), n, value, q)
             value = _times_vector(inverse_pivot_k, n, value, q)
             store(reals(row(x, (outer, k, inner))), m, value, LANES)
             if bordered:
-                total = load(reals(weighted_q), m) + _times_vector(_across(weight, outer, k, inner), n, value, q)
+                total = load(reals(weighted_q), m) + _times_vector(across(weight, outer, k, inner), n, value, q)
                 store(reals(weighted_q), m, total, LANES)
         store(reals(q), m, value, LANES)
     # and then one system at a time.
     for k in range(top, top + direction * count, direction):
         for n in range(in_vectors, width):
-            at = n * stride
-            q[n] = row(rhs, (outer, k, inner))[at] - _times(_across(lower, outer, k, inner), at, q[n])
-            q_k = _times(_across(inverse_pivot, outer, k, inner), at, q[n])
+            q[n] = row(rhs, (outer, k, inner))[n] - times(across(lower, outer, k, inner), n, q[n])
+            q_k = times(across(inverse_pivot, outer, k, inner), n, q[n])
             q[n] = q_k
-            row(x, (outer, k, inner))[at] = q_k
+            row(x, (outer, k, inner))[n] = q_k
             if bordered:
-                weighted_q[n] += _times(_across(weight, outer, k, inner), at, q[n])
+                weighted_q[n] += times(across(weight, outer, k, inner), n, q[n])
 
 
 @kernel
@@ -176,9 +176,9 @@ def _backward_rows(
     """Step 3 on ``count`` rows of a tile, from ``bottom`` back. ``count`` is a constant, as in `_forward_rows`."""
     x, x_after, z = fields
     _, upper, inverse_pivot, spike, _ = factors
-    outer, inner, width, stride = tile
+    outer, inner, width, _ = tile
     parts = parts_of(z)
-    in_vectors = _in_vectors(width, stride, parts)
+    in_vectors = _in_vectors(width, parts)
     # x[k] = q[k] - upper[k] x[k+1] / pivot[k] - spike[k] z, where x[k] holds q[k]: first in SIMD vectors,
     for n in range(0, in_vectors, LANES // parts):
         m = parts * n  # system n, counted in real numbers
@@ -186,26 +186,25 @@ def _backward_rows(
         for r in range(count):
             k = bottom - direction * r
             x_k = row(x, (outer, k, inner))
-            inverse_pivot_k = _across(inverse_pivot, outer, k, inner)
+            inverse_pivot_k = across(inverse_pivot, outer, k, inner)
             prefetch(x_k, n + _AHEAD)
             prefetch(inverse_pivot_k, n + _AHEAD)
-            value = _times_vector(_across(upper, outer, k, inner), n, value, z)
+            value = _times_vector(across(upper, outer, k, inner), n, value, z)
             value = _times_vector(inverse_pivot_k, n, value, z)
             value = load(reals(x_k), m) - value
             if bordered:
-                value = value - _times_vector(_across(spike, outer, k, inner), n, load(reals(z), m), z)
+                value = value - _times_vector(across(spike, outer, k, inner), n, load(reals(z), m), z)
             store(reals(x_k), m, value, LANES)
         store(reals(x_after), m, value, LANES)
     # and then one system at a time.
     for k in range(bottom, bottom - direction * count, -direction):
         for n in range(in_vectors, width):
-            at = n * stride
-            coupling = _times(_across(upper, outer, k, inner), at, x_after[n])
-            x_after[n] = _times(_across(inverse_pivot, outer, k, inner), at, coupling)
-            x_after[n] = row(x, (outer, k, inner))[at] - x_after[n]
+            coupling = times(across(upper, outer, k, inner), n, x_after[n])
+            x_after[n] = times(across(inverse_pivot, outer, k, inner), n, coupling)
+            x_after[n] = row(x, (outer, k, inner))[n] - x_after[n]
             if bordered:
-                x_after[n] -= _times(_across(spike, outer, k, inner), at, z[n])
-            row(x, (outer, k, inner))[at] = x_after[n]
+                x_after[n] -= times(across(spike, outer, k, inner), n, z[n])
+            row(x, (outer, k, inner))[n] = x_after[n]
 
 
 @kernel

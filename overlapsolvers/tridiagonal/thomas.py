@@ -16,8 +16,9 @@ It solves ``lower[k] x[k-1] + diag[k] x[k] + upper[k] x[k+1] = rhs[k]`` by Gauss
        x[k] = q[k] - ratio[k] x[k+1]
 
 These are `LocalThomas.factor`, `forward` and `backward`. The loops of step 1 are in ``factor_kernels.py``, and those of
-steps 2 and 3 in ``kernels.py``. A row needs only a few numbers from the row before it, the *carry*. So a step can stop
-at the end of one rank's rows, and go on in the next rank's. The twin writes P for -ratio and Q for q.
+steps 2 and 3 in ``kernels.py`` and ``line_kernels.py``. A row needs only a few numbers from the row before it, the
+*carry*. So a step can stop at the end of one rank's rows, and go on in the next rank's. The twin writes P for -ratio
+and Q for q.
 
 **Bordered rows.** In a cyclic system, and in ``reduced.py``, row 0 couples to an unknown z that is not found until
 after step 2. Elimination spreads that coupling down a column, the *spike*, and step 3 gains a term::
@@ -49,7 +50,7 @@ from ..jit.simd import LANES
 from ..layout import arrays
 from ..runtime.engine import Engine
 from ..runtime.work import CompiledWork, Items, OverRange, range_edges
-from . import factor_kernels, kernels
+from . import factor_kernels, kernels, line_kernels
 from .factor_kernels import CARRY_FIELDS, FROM_ABOVE, MOST_GROWTH, RATIO, RISK, SPIKE, UPWARDS, WEIGHT, FactorArrays
 
 Shape = tuple[int, int, int]
@@ -86,6 +87,7 @@ class LocalThomas:
         self.dtype = dtype
         self.systems = shape[0] * shape[2]
         self._bordered = bordered
+        self._kernels = line_kernels if shape[2] == 1 else kernels
 
         length = shape[1]
         self._direction = -1 if reverse else 1
@@ -154,11 +156,13 @@ class LocalThomas:
     def forward(self, rhs: np.ndarray, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
         """Step 2 for some systems, which puts q in ``x``. ``carry`` has the latest q, and sum(weight q) so far."""
         arguments = arrays.read_only(rhs), x, self._for_solving, self._rows, self._bordered, carry
-        self._compute("forward", systems, kernels.forward, *arguments)
+        self._compute("forward", systems, self._kernels.forward, *arguments)
 
     def backward(self, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
         """Step 3 for some systems, in place. ``carry`` has the unknown after the last eliminated row, and z."""
-        self._compute("backward", systems, kernels.backward, x, self._for_solving, self._rows, self._bordered, carry)
+        self._compute(
+            "backward", systems, self._kernels.backward, x, self._for_solving, self._rows, self._bordered, carry
+        )
 
     def forward_and_backward(self, rhs: np.ndarray, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
         """Steps 2 and 3 for whole systems that are not cyclic, a few at a time, so that step 3 finds q in cache."""
@@ -176,8 +180,8 @@ class LocalThomas:
             firsts, lasts, edges = _batches_by_part(systems.start, systems.stop, at_a_time, parts)
             common = self._for_solving, self._rows, False, carry, firsts, lasts
             no_carry = Call(kernels.clear_carry, carry, firsts, lasts)
-            forward = Call(kernels.forward, arrays.read_only(rhs), x, *common)  # 2
-            backward = Call(kernels.backward, x, *common)  # 3
+            forward = Call(self._kernels.forward, arrays.read_only(rhs), x, *common)  # 2
+            backward = Call(self._kernels.backward, x, *common)  # 3
             return Items([no_carry, forward, no_carry, backward], edges)
 
         self._engine.compute(CompiledWork("solve", items, 2 * count * self._eliminated))
