@@ -66,6 +66,8 @@ def stir(flow, seed=0):
         ((1, 5, 2), 1, "auto", "auto"),
         ((4, 1, 9), 2, "schedule", "reduced"),
         ((44, 42, 13), 2, "dynamic", "shift"),
+        ((41, 30, 5), 2, "manual", "auto"),
+        ((30, 53, 4), 1, "auto", "auto"),
         ((26, 16, 23), 3, "manual", "auto"),
     ],
 )

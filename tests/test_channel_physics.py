@@ -72,12 +72,25 @@ def test_implicit_viscosity_is_second_order_with_pressure_convection_and_buoyanc
     assert np.abs(runs[-1][1] - pressure).max() < 0.02 * np.abs(pressure).max()  # it is half a step old
 
 
+def test_implicit_steps_of_the_flows_own_choice_follow_a_sudden_start():
+    def after(viscous):
+        options = {"start": "rest", "pressure_gradient": 0, "force": lambda flow: (np.sin(flow.time), 0, 0)}
+        flow = channel(8, 1, 16, 100, scalars=[dye(lower=Dirichlet(1), upper=Dirichlet(0))], viscous=viscous, **options)
+        flow.set_scalar("c", 0)
+        flow.run(until=6)
+        return flow.diagnostics()
+
+    explicit, implicit = after("explicit"), after("implicit")
+    assert implicit["c_wall_flux"] == pytest.approx(explicit["c_wall_flux"], rel=0.01)
+    assert implicit["bulk_velocity"] == pytest.approx(explicit["bulk_velocity"], abs=0.1)  # of a swing of 2
+
+
 def test_thin_cells_do_not_limit_an_implicit_step():
     explicit, implicit = (channel(8, 6, 96, 500, stretch=0.999, viscous=v) for v in ("explicit", "implicit"))
     assert implicit.stable_dt() > 100 * explicit.stable_dt()
     implicit.perturb(rms=1)
-    implicit.run(steps=30)
-    assert implicit.diagnostics()["turbulent_energy"] < 10
+    implicit.run(steps=50)
+    assert implicit.last_dt > 50 * explicit.stable_dt() and implicit.diagnostics()["turbulent_energy"] < 10
 
 
 @BOTH

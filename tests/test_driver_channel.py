@@ -50,12 +50,13 @@ def test_a_production_run_and_its_restart(launch, tmp_path):
 def test_a_case_file_runs_and_restarts_on_the_grid_that_it_then_has(launch, tmp_path):
     case = (CASES / "heated.toml").read_text().replace("= 32", "= 6").replace("= 10.0", "= 0\nforce = [0, 2, 0]")
     run = [*CHANNEL, "--input", "a.toml", "--steps", "10", "--json", "a.json"]
-    for nz, more in (("8", []), ("12", ["--restart", "--plot", "a.png"])):
-        (tmp_path / "a.toml").write_text(case.replace("= 48", f"= {nz}"))
+    for nz, more in (("8", ["--budget"]), ("12", ["--restart", "--plot", "a.png"])):
+        (tmp_path / "a.toml").write_text(case.replace("= 48", f"= {nz}").replace("budget = true", ""))
         done = launch(*run, *more, ranks=2)
         assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "a.json").read_text())
     assert (results["steps"], results["size"]) == (20, "6x6x12") and "flux of T" in done.stdout
+    assert "production" in results["statistics"]  # the first run's flag still holds
     assert np.median(results["statistics"]["V"]) == pytest.approx(2 * results["time"], rel=0.3)
     assert (tmp_path / "channel-a/statistics.nc").exists() and (tmp_path / "a.png").exists()
 
@@ -76,6 +77,7 @@ def test_the_shipped_cases_make_flows_however_they_are_saved(tmp_path, name):
         ("budget = true", 'viscous = "implict"', "did you mean implicit?"),
         ("budget = true", "force = 1", "three numbers"),
         ("budget = true", "NX = 4", "nx is given twice"),
+        ("budget = true", "dt = true", "dt cannot be true or false"),
         ("prandtl", "prantl", "did you mean prandtl?"),
         ("0.71", "-1", "T's prandtl"),
         ("0.71", "7.1d-1", "no Fortran exponent"),

@@ -54,5 +54,5 @@ def footprint(shape: list[int], method: str) -> dict[str, float]:
 
 def memory_and_step(shape: list[int], options: dict[str, Any]) -> dict[str, float]:
     flow = _flow(shape, **options)
-    flow.run(steps=20)
+    flow.run(steps=20)  # in which implicit steps grow to their full size
     return {"bytes": peak_bytes(), "dt": flow.last_dt}

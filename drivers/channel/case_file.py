@@ -40,6 +40,8 @@ _RUN = {
 class Case(NamedTuple):
     flow: dict[str, Any]
     """All of `ChannelFlow`'s arguments, but ``force`` is three numbers. The flow itself checks their values."""
+    named: set[str]
+    """Those that stand in the file."""
     perturb: dict[str, Any] | None
     run: dict[str, Any]
 
@@ -77,7 +79,10 @@ def _case(document: dict[str, Any]) -> Case:
     force = flow["force"]
     if force is not None and not (isinstance(force, list) and len(force) == 3 and all(map(_is_finite, force))):
         raise ValueError(f"force must be three numbers, [fx, fy, fz], not {force!r:.60}")
-    return Case(flow, None if perturb is None else _parsed(perturb, _PERTURB, "perturb"), _parsed(run, _RUN, "run"))
+    named = {key.lower() for key in document}
+    return Case(
+        flow, named, None if perturb is None else _parsed(perturb, _PERTURB, "perturb"), _parsed(run, _RUN, "run")
+    )
 
 
 def _is_finite(value: Any) -> bool:
@@ -125,6 +130,8 @@ def _table(given: Any, keys: Collection[str], where: str) -> dict[str, Any]:
             raise ValueError(
                 f"there is no key {key!r:.60} {where}: {f'it belongs {home}' if home else _hint(name, keys)}"
             )
+        if isinstance(value, bool) and name != "budget":
+            raise TypeError(f"{name} cannot be true or false")
         table[name] = value
     return table
 

@@ -23,22 +23,11 @@ def _flow(args: argparse.Namespace, case: case_file.Case, runtime: ovs.Runtime) 
         settings["force"] = lambda _: force
     flags = {"method": args.method, "statistics_from": args.statistics_from, "budget": args.budget}
     settings |= {name: value for name, value in flags.items() if value is not None}
-    if args.size:
-        settings |= dict(zip(("nz", "ny", "nx"), args.size, strict=True))
-
-    if checkpoint := runs.checkpoint_to_load(args, Path(f"channel-{args.input.stem}")):
-        if args.seed is not None:
-            raise ValueError("--seed does not apply to --restart")
-        box = {name: settings.pop(name) for name in ("lx", "ly")}
-        flow = ovs.ChannelFlow.load(checkpoint, runtime, **settings)
-        for name, length in box.items():
-            if length != flow.options[name]:
-                raise ValueError(
-                    f"{args.input} has {name} = {length!r}, but a restart must keep {flow.options[name]!r}"
-                )
-        return flow
-
+    checkpoint = runs.checkpoint_to_load(args, Path(f"channel-{args.input.stem}"))
     try:
+        if checkpoint:
+            kept = {name for name, value in flags.items() if value is None and name not in case.named}
+            return _restarted(checkpoint, runtime, {name: settings[name] for name in settings if name not in kept})
         flow = ovs.ChannelFlow(runtime=runtime, **settings)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{args.input}: {error}") from None
@@ -47,10 +36,21 @@ def _flow(args: argparse.Namespace, case: case_file.Case, runtime: ovs.Runtime) 
     return flow
 
 
+def _restarted(checkpoint: Path, runtime: ovs.Runtime, settings: dict[str, Any]) -> ovs.ChannelFlow:
+    box = {name: settings.pop(name) for name in ("lx", "ly")}
+    flow = ovs.ChannelFlow.load(checkpoint, runtime, **settings)
+    for name, length in box.items():
+        if length != flow.options[name]:
+            raise ValueError(f"{name} is {length!r}, but a restart must keep the checkpoint's {flow.options[name]!r}")
+    return flow
+
+
 def main(args: argparse.Namespace) -> None:
     if args.case:
         raise ValueError("--input and --case cannot go together: the file is the case")
-    runs.refuse(args, "machine", "nodes", "re", "constant_flow_rate", "reference")
+    runs.refuse(args, "machine", "nodes", "re", "size", "constant_flow_rate", "reference")
+    if args.restart and args.seed is not None:
+        raise ValueError("--seed does not apply to --restart")
     case = job.on_root(lambda: case_file.read(args.input))
     for name, value in case.run.items():  # a flag comes before the file
         if getattr(args, name) is None:
@@ -60,6 +60,10 @@ def main(args: argparse.Namespace) -> None:
 
     with options.runtime(args) as runtime:
         flow = _flow(args, case, runtime)
+        if args.until < flow.time * (1 - 1e-9):
+            raise ValueError(
+                f"the checkpoint is at t = {flow.time:g} already, so until must be later than {args.until:g}"
+            )
         settings, size = flow.options, options.size_text(flow.layout.shape)
         results: dict[str, Any] = {"machine": runtime.describe(), "size": size, "options": settings}
         say(

@@ -166,9 +166,13 @@ class Stepper(FixedOptions, abc.ABC):
         self._blow_up_message = f"the flow blew up at t = {self.time:.6g}, step {self.steps}: {symptom}. {cause}"
         return Context.agreed(BlowUpError(self._blow_up_message))
 
+    def _own_step(self) -> float:
+        """The step to take if the caller gives none. Not collective."""
+        return min(self._stability_limits().values())
+
     def _step_size(self, dt: float | None) -> float:
-        """``dt``, or else the constructor's, or else the largest that is stable."""
-        size = float(dt or self._options["dt"] or min(self._stability_limits().values()))
+        """``dt``, or else the constructor's, or else the flow's own choice."""
+        size = float(dt or self._options["dt"] or self._own_step())
         if math.isinf(size):
             raise Context.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
         return size

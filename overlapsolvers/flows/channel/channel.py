@@ -57,6 +57,9 @@ from .scalars import Scalar, checked_scalars
 from .statistics import Sums
 from .sweeps import ExplicitStep, Extremes
 
+_GROWTH = 1.2
+"""With implicit viscosity, the most that a step of the flow's own choice grows over the last."""
+
 
 class ChannelFlow(Flow):
     """Incompressible flow between no-slip walls at z = -1 and +1, periodic in x and y. Collective, as are its methods.
@@ -89,7 +92,7 @@ class ChannelFlow(Flow):
     start : {"turbulent", "laminar", "rest"}
         The mean profile. `perturb` adds eddies to it, and `set_velocity` replaces it.
     dt : float, optional
-        A fixed step. By default each step is `stable_dt`.
+        A fixed step. By default each step is `stable_dt`, to which implicit steps grow gradually.
     cfl : float
         The largest Courant number, ``dt (|u| max(kx) + |v| max(ky) + |w| / dz)``, that `stable_dt` allows.
     statistics_from, statistics_every
@@ -301,6 +304,18 @@ class ChannelFlow(Flow):
         convective_rate = convective_rate or self._convective_rate
         rates = {"convective": convective_rate / self._options["cfl"], "viscous": self._viscous_rate}
         return {name: 1 / rate if rate else math.inf for name, rate in rates.items()}
+
+    def _own_step(self) -> float:
+        """With implicit viscosity, the steps start at the explicit limit, and grow gradually to the stable one.
+
+        Crank-Nicolson hardly damps a wave whose decay is much faster than the step. After a sudden start such waves
+        would ring on, but growing steps pass each one's own time scale, and wipe it out. And a flow that starts from
+        rest has no convective limit yet, so it must not leap to where it has one.
+        """
+        stable = super()._own_step()
+        if not (self._implicit and self._viscosity) or math.isinf(stable):
+            return stable
+        return min(stable, max(1 / self._diffusion.fastest_decay(along_z=True), _GROWTH * self._history_dt))
 
     def _blown_up(self, symptom: str, dt: float) -> Exception:
         """A blow-up inflates the rate, so its message compares dt with the limit from well before."""

@@ -23,9 +23,8 @@ _TITLE = "Channel flow, in wall units. z is wall-normal, in half heights, and z+
 
 def write(folder: Path, averages: dict[str, Any], options: Mapping[str, Any]) -> None:
     """Write the averages of a flow with these options, and delete any earlier file of ours that is left over."""
-    u_tau = averages["u_tau"] if _is_sheared(options) else 1.0
-    if not u_tau:
-        raise ValueError("there is no wall shear, so there are no wall units: use statistics() instead")
+    has_wall_units = averages["u_tau"] > 0 and _is_sheared(options)
+    u_tau = averages["u_tau"] if has_wall_units else 1.0
     re_tau = u_tau * options["re_tau"]
     z = averages["z"]
     z_plus = re_tau * (1 - np.abs(z))
@@ -37,7 +36,7 @@ def write(folder: Path, averages: dict[str, Any], options: Mapping[str, Any]) ->
         "wall_shear = {:.8g} {:.8g}".format(*averages["wall_shear"] / u_tau**2),
         f"{averages['samples']} samples, up to t = {averages['time']:.8g}",
     ]
-    if not _is_sheared(options):
+    if not has_wall_units:
         header.append("No steady drive shears this flow, so u_tau is taken as 1: the flow's own unit of speed.")
 
     def table(name: str, columns: dict[str, np.ndarray], *notes: str) -> None:
