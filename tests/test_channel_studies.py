@@ -110,6 +110,10 @@ def test_a_flow_with_no_shear_writes_its_statistics_in_its_own_units(folder):
     np.testing.assert_allclose(np.loadtxt(folder / "profiles.txt")[:, 4], flow.statistics()["uu"], rtol=1e-6)
     channel(pressure_gradient=0, start="rest", statistics_every=1).run(steps=1, output=folder / "still")
     assert not np.loadtxt(folder / "still/profiles.txt")[:, 2:].any()
+    inviscid = channel(re_tau=np.inf, statistics_every=1)
+    inviscid.step()
+    with pytest.raises(ValueError, match="no wall units"):
+        inviscid.save_statistics(folder)
 
 
 @pytest.mark.parametrize("viscous", ["explicit", "implicit"])

@@ -23,6 +23,8 @@ _TITLE = "Channel flow, in wall units. z is wall-normal, in half heights, and z+
 
 def write(folder: Path, averages: dict[str, Any], options: Mapping[str, Any]) -> None:
     """Write the averages of a flow with these options, and delete any earlier file of ours that is left over."""
+    if np.isinf(options["re_tau"]):
+        raise ValueError("there is no viscosity, so there are no wall units: use statistics() instead")
     has_wall_units = averages["u_tau"] > 0 and _is_sheared(options)
     u_tau = averages["u_tau"] if has_wall_units else 1.0
     re_tau = u_tau * options["re_tau"]
