@@ -40,7 +40,8 @@ class Layout(FixedOptions):
 
     Attributes
     ----------
-    shape, local_shape : tuple of int
+    shape : tuple of int
+    local_shape : tuple of int
     slices : tuple of slice
         ``whole[layout.slices]`` is this rank's block.
     periodic : tuple of bool
