@@ -46,7 +46,6 @@ def test_a_production_run_and_its_restart(launch, tmp_path):
     assert (results["steps"], results["samples"]) == (40, 4) and (tmp_path / "a.png").exists()
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="../shared/data is absent")
 def test_a_case_file_runs_and_restarts_on_the_grid_that_it_then_has(launch, tmp_path):
     case = (CASES / "heated.toml").read_text().replace("= 32", "= 6").replace("= 10.0", "= 0\nforce = [0, 2, 0]")
     run = [*CHANNEL, "--input", "a.toml", "--steps", "10", "--json", "a.json"]
@@ -61,6 +60,7 @@ def test_a_case_file_runs_and_restarts_on_the_grid_that_it_then_has(launch, tmp_
     assert (tmp_path / "channel-a/statistics.nc").exists() and (tmp_path / "a.png").exists()
 
 
+@pytest.mark.mpi
 @pytest.mark.parametrize("name", ["heated", "couette", "rayleigh-benard"])
 def test_the_shipped_cases_make_flows_however_they_are_saved(tmp_path, name):
     text = (CASES / f"{name}.toml").read_text().replace("nx", "NX").replace('"implicit"', '"Implicit"')
@@ -101,6 +101,7 @@ def test_a_published_budget_is_read_by_its_columns_names(tmp_path):
     assert columns == {"z+": 1, "dissipation": 2, "production": 3} | transports
 
 
+@pytest.mark.skipif(not DATA.exists(), reason="../shared/data is absent")
 def test_the_published_profiles():
     names = "chan180.means", "chan180.reystress", "LM_Channel_0550_mean_prof.dat", "LM_Channel_0550_vel_fluc_prof.dat"
     means, stresses, higher, more = (reference.read(DATA / name).columns for name in names)
