@@ -56,7 +56,8 @@ def test_a_case_file_runs_and_restarts_on_the_grid_that_it_then_has(launch, tmp_
     results = json.loads((tmp_path / "a.json").read_text())
     assert (results["steps"], results["size"]) == (20, "6x6x12") and "flux of T" in done.stdout
     assert "production" in results["statistics"]  # the first run's flag still holds
-    assert np.median(results["statistics"]["V"]) == pytest.approx(2 * results["time"], rel=0.3)
+    mean_v = np.trapezoid(results["statistics"]["V"], results["statistics"]["z"]) / 2
+    assert mean_v == pytest.approx(2 * results["time"], rel=0.2)  # the force, less what the walls take
     assert (tmp_path / "channel-a/statistics.nc").exists() and (tmp_path / "a.png").exists()
 
 
