@@ -1,6 +1,8 @@
 """Fixtures for the tests. Those marked ``mpi`` run on 1 to 4 ranks; the others must not start MPI."""
 
+import collections
 import os
+import random
 import shlex
 import shutil
 import subprocess
@@ -24,11 +26,30 @@ EXPECTED_SKIPS = (
 """A test that is skipped for any other reason fails the run."""
 
 
+MANY_CASES = 12
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--half", type=int, choices=(0, 1), help=f"of each test with over {MANY_CASES} cases, run one half"
+    )
+
+
 @pytest.hookimpl(tryfirst=True)  # before pytest-mpi, which skips what is not marked
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if isinstance(item, pytest.DoctestItem):
             item.add_marker(pytest.mark.mpi)
+    half = config.getoption("--half")
+    if half is not None:
+        tests = [item.nodeid.partition("[")[0] for item in items]
+        cases = collections.Counter(tests)
+        shuffle = random.Random(0)  # so that a half is not tied to one value of a parameter
+        items[:] = [
+            item
+            for item, test in zip(items, tests, strict=True)
+            if cases[test] <= MANY_CASES or shuffle.randrange(2) == half
+        ]
 
 
 def pytest_sessionfinish(session, exitstatus):
