@@ -199,6 +199,7 @@ class ChannelFlow(Flow):
 
             # Stability. A rate times dt is a Courant number, or its viscous counterpart.
             self._viscous_rate = diffusion.fastest_decay(along_z=not implicit)
+            self._explicit_viscous_rate = diffusion.fastest_decay(along_z=True)  # where implicit steps start from
             self._convective_rate = 0.0  # as the last step found it
             self._last_stable_rate = 0.0  # the same, when the flow was last seen far from blowing up
             self._blow_up_threshold = 0.0  # a speed
@@ -258,8 +259,12 @@ class ChannelFlow(Flow):
 
     def _hold_flow_rate(self, dt: float) -> None:
         """Step 4: ``u += G gain``. The gain is dt, but for what implicit viscosity takes of it near the walls."""
-        gain = dt * self._implicit.response(dt) if self._implicit else dt
-        mean_gain = self._mean_over_z(np.asarray(gain)) if self._implicit else dt
+        gain: np.ndarray | float
+        if self._implicit:
+            gain = dt * self._implicit.response(dt)
+            mean_gain = self._mean_over_z(gain)
+        else:
+            gain = mean_gain = dt
         self._pressure_gradient = (self._options["bulk_velocity"] - self._mean_over_z(self._means[0])) / mean_gain
         self._means[0] += self._pressure_gradient * gain
 
@@ -315,7 +320,7 @@ class ChannelFlow(Flow):
         stable = super()._own_step()
         if not (self._implicit and self._viscosity) or math.isinf(stable):
             return stable
-        return min(stable, max(1 / self._diffusion.fastest_decay(along_z=True), _GROWTH * self._history_dt))
+        return min(stable, max(1 / self._explicit_viscous_rate, _GROWTH * self._history_dt))
 
     def _blown_up(self, symptom: str, dt: float) -> Exception:
         """A blow-up inflates the rate, so its message compares dt with the limit from well before."""

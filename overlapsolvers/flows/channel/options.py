@@ -17,20 +17,17 @@ _BYTES_PER_SCALAR = 16
 
 def checked_options(given: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
     """`ChannelFlow`'s arguments as JSON can hold them. Raises for a bad one. Not collective."""
-    options = dict(given)
-    for name, least in (("nx", 1), ("ny", 1), ("nz", 2), ("statistics_every", 0)):
-        options[name] = checks.whole_number(given[name], name, least)
+    options = given | checked_grid_and_scalars(given)
+    options["statistics_every"] = checks.whole_number(given["statistics_every"], "statistics_every")
     for name in ("lx", "ly", "cfl"):
         options[name] = checks.positive_number(given[name], name)
-    for name in ("stretch", "pressure_gradient", "statistics_from"):
+    for name in ("pressure_gradient", "statistics_from"):
         options[name] = checks.finite_number(given[name], name)
     for name, check in (("dt", checks.positive_number), ("bulk_velocity", checks.finite_number)):
         options[name] = None if given[name] is None else check(given[name], name)
     options["re_tau"] = checks.real_number(given["re_tau"], "re_tau")
     if not options["re_tau"] > 0:
         raise ValueError(f"re_tau must be above zero, not {given['re_tau']}")
-    if not 0 <= options["stretch"] < 1:
-        raise ValueError(f"stretch must be at least 0 and below 1, not {given['stretch']}")
     start = checks.one_of(given["start"], "start", "turbulent", "laminar", "rest")
     if start == "laminar":
         checks.finite_number(given["re_tau"], "for a laminar start, re_tau")
@@ -43,13 +40,24 @@ def checked_options(given: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
     if given["force"] is not None and not callable(given["force"]):
         raise TypeError(f"force must be a function of the flow that returns (fx, fy, fz), not {given['force']!r:.60}")
     options["force"] = True if given["force"] is not None else None  # a checkpoint cannot hold a function
-    options["scalars"] = [scalars.record(scalar) for scalar in scalars.checked_scalars(given["scalars"])]
     options["wall_velocity"] = _checked_wall_velocity(given["wall_velocity"])
-    options["z_faces"] = checked_z_faces(given["z_faces"], options["nz"])
 
     points = options["nx"] * options["ny"] * options["nz"]
     bytes_per_point = _BYTES_PER_POINT + _BYTES_PER_SCALAR * len(options["scalars"])
     context_of(runtime).cores.check_memory(bytes_per_point * points // runtime.size, "this grid")
+    return options
+
+
+def checked_grid_and_scalars(given: dict[str, Any]) -> dict[str, Any]:
+    """The options that say what fields there are, and on what grid: a flow's, or a checkpoint's. Not collective."""
+    options: dict[str, Any] = {}
+    for name, least in (("nx", 1), ("ny", 1), ("nz", 2)):
+        options[name] = checks.whole_number(given[name], name, least)
+    options["stretch"] = checks.finite_number(given["stretch"], "stretch")
+    if not 0 <= options["stretch"] < 1:
+        raise ValueError(f"stretch must be at least 0 and below 1, not {given['stretch']}")
+    options["z_faces"] = _checked_z_faces(given["z_faces"], options["nz"])
+    options["scalars"] = [scalars.record(scalar) for scalar in scalars.checked_scalars(given["scalars"])]
     return options
 
 
@@ -62,7 +70,7 @@ def _checked_wall_velocity(given: Any) -> list[float]:
     return [checks.finite_number(speed, "wall_velocity") for speed in speeds.tolist()]
 
 
-def checked_z_faces(given: Any, nz: int) -> list[float] | None:
+def _checked_z_faces(given: Any, nz: int) -> list[float] | None:
     """The argument ``z_faces``, with its ends exactly at the walls. Not collective."""
     if given is None:
         return None

@@ -12,9 +12,8 @@ from ... import checks
 from ...layout.layout import Layout
 from ..io.checkpoint import Arrays
 from .grid import ChannelGrid, z_faces
-from .options import checked_z_faces
+from .options import checked_grid_and_scalars
 from .regrid import Regrid
-from .scalars import checked_scalars, record
 
 GRID = ("nx", "ny", "nz", "stretch", "z_faces")
 PHYSICS = ("re_tau", "pressure_gradient", "bulk_velocity", "wall_velocity", "scalars", "force")
@@ -50,12 +49,7 @@ def checked_saved(saved: Options) -> dict[str, Any]:
     """A checkpoint's options, with defaults for those that are younger than it. Raises if its grid makes no sense."""
     younger = {"force": None, "scalars": [], "wall_velocity": [0.0, 0.0], "z_faces": None, "viscous": "explicit"}
     options: dict[str, Any] = younger | {"budget": False} | dict(saved)
-    for name, least in (("nx", 1), ("ny", 1), ("nz", 2)):
-        checks.whole_number(options[name], name, least)
-    if not 0 <= checks.finite_number(options["stretch"], "stretch") < 1:
-        raise ValueError(f"stretch must be at least 0 and below 1, not {options['stretch']}")
-    checked_z_faces(options["z_faces"], options["nz"])
-    options["scalars"] = [record(scalar) for scalar in checked_scalars(options["scalars"])]
+    options |= checked_grid_and_scalars(options)
     options["wall_velocity"] = list(options["wall_velocity"])
     return options
 
