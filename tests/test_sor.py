@@ -53,6 +53,16 @@ def test_iterates_are_bit_identical_and_equal_numpys(seed, alone, monkeypatch, a
                 assert np.allclose(result.history, expected.history, 1e-10, 0)
 
 
+def test_seams_that_cross_keep_the_plain_order(comm, monkeypatch):
+    rng, shape, periodic = np.random.default_rng(0), (40 * comm.size, 40, 42), (True,) * 3
+    coefficients, b = random_stencil(rng, shape), rng.normal(size=shape)
+    monkeypatch.setattr("overlapsolvers.stencil.sweeps.ONE_PASS_POINTS", 1)
+    with ovs.Runtime(threads=1) as runtime:
+        layout = ovs.Layout(shape, procs=(comm.size, 1, 1), periodic=periodic, runtime=runtime)
+        x = solver_of(layout, coefficients, 1.3, "f8").solve(b[layout.slices], rtol=0, maxiter=4).x
+    assert np.allclose(x, red_black(*coefficients, b, periodic, 1.3, 4, 0 * b)[layout.slices], 0, 1e-13)
+
+
 @pytest.mark.parametrize("width", [1, 2, 3, 12])
 @pytest.mark.parametrize("axis", range(3))
 def test_no_point_is_lost_between_interior_and_boundary(comm, alone, width, axis):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
 import platform
@@ -52,6 +53,16 @@ def wait_for_turn() -> None:
     if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+@functools.cache
+def own_cache_bytes() -> int:
+    """The size of a core's second-level cache, or 0 where the system does not tell."""
+    try:
+        kibibytes = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+    except OSError:
+        return 0
+    return 1024 * int(kibibytes.strip().removesuffix("K"))
 
 
 def _physical_cores(cpus: frozenset[int]) -> list[frozenset[int]]:

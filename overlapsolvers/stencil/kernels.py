@@ -210,7 +210,7 @@ def relax(
     omega: float,
     first_colour: int,
     stacks: np.ndarray,
-    tile: int,
+    tile_rows_by_form: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     """``x += omega (b - A x) / center``, for several half-sweeps in one pass over memory. In effect::
@@ -224,13 +224,14 @@ def relax(
 
     The loops are reordered into the wavefront that ``passes.py`` draws. Each half-sweep follows one plane and one row
     behind the one before it, and so finds its neighbours both up to date and still in cache. The wavefront crosses
-    all the planes for about ``tile`` rows, and then for the next ones.
+    all the planes for about one tile's rows, and then for the next ones.
 
     The arguments are not grouped, as the calls for boundaries and for coarse levels are many and small.
     """
     matrix = (pool, offsets, form, parity)
     typed_omega = x.dtype.type(omega)
     depth = stacks.shape[1]
+    tile = tile_rows_by_form[form]
     for n in range(len(stacks)):
         # The wavefront's range: all the boxes, each shifted by its lag h. It starts out empty.
         k_start, k_stop = x.shape[0] + depth, 0

@@ -29,7 +29,7 @@ of four half-sweeps, with another rank on the left, a wall on the right, and two
       and loses one point each time, so that it needs nothing from the trapezoids.
    b. Carry each trapezoid's wavefront through its next slice (``1`` to ``4``), while the messages travel.
 
-2. Relax the *seams* ``.`` that are left, half-sweep by half-sweep.
+2. Relax the *seams* ``.`` that are left: half-sweep by half-sweep if threads share them, and else as wavefronts too.
 
 Every point sees the same values of its neighbours as in the plain order, so the bits are the same.
 """
@@ -46,6 +46,7 @@ from .. import boxes
 from ..boxes import Box, on_three_axes, span
 from ..jit.calls import Call, PerItem, Scalar
 from ..layout.ghosts import open_sides
+from ..runtime.cores import own_cache_bytes
 from ..runtime.work import CompiledWork, Items, Work
 from . import kernels
 from .checkerboard import RED, Checkerboard
@@ -57,6 +58,7 @@ MOST_ITERATIONS = 4
 # The most of a plane that the wavefront takes at once, so that the few planes in use stay in cache.
 _TILE_BYTES = 2**17
 _TILE_ROWS = 32
+_LARGE_CACHE = 2**21  # bytes
 
 _THICK_PIECE = 8  # planes
 
@@ -72,6 +74,20 @@ class Stage(NamedTuple):
     interior: Work
 
 
+def _tile_rows(row_bytes: int) -> np.ndarray:
+    """The rows in a tile of the wavefront, for each form of the coefficients.
+
+    A tile normally stays in the cache that the cores share. With varying coefficients a point has about eight numbers,
+    and that cache is then the limit. So where a core's own cache is large, the tile is cut to fit there instead.
+    """
+    rows = np.full(3, min(max(_TILE_BYTES // row_bytes, 2), _TILE_ROWS))
+    planes = 2 * MOST_ITERATIONS + 1
+    fitting = own_cache_bytes() // (planes * 8 * row_bytes)
+    if own_cache_bytes() >= _LARGE_CACHE and fitting >= 4:  # thinner tiles would read too many rows twice
+        rows[kernels.VARYING] = min(fitting, rows[kernels.VARYING])
+    return rows
+
+
 class Relax:
     """Makes `Work` out of the relaxation kernel, for one ``A x = b``. Nothing here communicates.
 
@@ -83,8 +99,7 @@ class Relax:
     ) -> None:
         self.omega = omega
         self._arguments = x, b, *coefficients.arguments, omega
-        row_bytes = 2 * x.strides[2]  # both colours
-        self._tile = min(max(_TILE_BYTES // row_bytes, 2), _TILE_ROWS)
+        self._tiles = _tile_rows(row_bytes=2 * x.strides[2])  # both colours
         self._sums = np.zeros((most_parts, 2 * MOST_ITERATIONS))
         self._sums_by_part: dict[int, PerItem] = {}
 
@@ -103,7 +118,7 @@ class Relax:
             self._sums_by_part[parts] = PerItem(list(self._sums[:parts]))
         tables = PerItem([stack_table(stacks) for stacks in stacks_by_part])
         return Items(
-            [Call(kernels.relax, *self._arguments, first_colour, tables, self._tile, self._sums_by_part[parts])]
+            [Call(kernels.relax, *self._arguments, first_colour, tables, self._tiles, self._sums_by_part[parts])]
         )
 
     def work(self, name: str, region: Sequence[Box], *half_sweeps: int, first_colour: int = RED) -> Work:
@@ -153,7 +168,7 @@ class Pass:
             self._boundaries.append(relax.work("boundary", boundary, half_sweep, first_colour=first_colour))
             insides.append(inside)
         # Each cut costs a seam, so a thread gets two pieces only if they are thick.
-        threads = board.engine.slots
+        self._threads = threads = board.engine.slots
         pieces_each = 2 if board.block_shape[0] >= 2 * threads * _THICK_PIECE else 1
         self._shapes = _Trapezoids(board.box, insides, most_pieces=pieces_each * threads)
         self._first_interior = self._interior(0, None)
@@ -173,6 +188,13 @@ class Pass:
 
     def seams(self, pieces: int) -> list[Work]:
         """Step 2: what the boundaries and the trapezoids have left, for each half-sweep but the first."""
+        if self._threads == 1 and pieces == 1 and (stacks := self._shapes.seam_stacks()):
+            cost = boxes.volume(*(box for stack in stacks for box in stack.values())) / 2
+
+            def items(parts: int) -> Items:
+                return self._relax.items([stacks if part == 0 else [] for part in range(parts)], self._first_colour)
+
+            return [CompiledWork("seams", items, cost)]
         return [self._seam(pieces, half_sweep) for half_sweep in range(1, len(self._boundaries))]
 
     def _seam(self, pieces: int, half_sweep: int) -> Work:
@@ -231,6 +253,23 @@ class _Trapezoids(NamedTuple):
             origin = base_start - half_sweep
             stack[half_sweep] = boxes.intersect(box, boxes.with_range(box, axis, origin + start, origin + stop))
         return stack
+
+    def seam_stacks(self) -> list[Stack]:
+        """The seams round a lone trapezoid, as one stack for each side; or none, if those of two sides meet.
+
+        A side's seam has the corners that it shares with the later axes' seams, so it must come after those.
+        """
+        tops = [self._layer(0, 1, half_sweep)[1] for half_sweep in range(len(self.insides))]
+        if not boxes.volume(tops[-1]):
+            return []
+        stacks: dict[tuple[int, int], Stack] = {}
+        for half_sweep, (rest, top) in enumerate(zip(self.insides, tops, strict=True)):
+            for axis, ((start, stop), (top_start, top_stop)) in enumerate(zip(rest, top, strict=True)):
+                for side, ends in enumerate(((start, top_start), (top_stop, stop))):
+                    if ends[0] < ends[1]:
+                        stacks.setdefault((axis, side), {})[half_sweep] = boxes.with_range(rest, axis, *ends)
+                rest = boxes.with_range(rest, axis, top_start, top_stop)
+        return [stacks[side] for side in sorted(stacks, reverse=True)]
 
     def margins(self, half_sweep: int) -> list[Box]:
         """The seams that the boundary has given up since the first half-sweep."""
