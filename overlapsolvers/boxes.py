@@ -17,6 +17,11 @@ Box = tuple[tuple[int, int], ...]
 T = TypeVar("T")
 
 
+def ceil_divide(a: int, b: int) -> int:
+    """The quotient a / b, rounded up."""
+    return (a + b - 1) // b
+
+
 def span(length: int, part: int, parts: int) -> tuple[int, int]:
     """The start and stop of block ``part``, when ``length`` points are cut into ``parts`` near-equal blocks.
 

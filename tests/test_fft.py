@@ -67,6 +67,22 @@ def test_any_blocks_and_options(seed, always_threaded, monkeypatch):
             check(fft, signal(rng, n, dtype), 9 * np.finfo(dtype).eps, norm, overwrite)
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_strips_of_any_width(seed, always_threaded, monkeypatch):
+    """The lengths leave every remainder of lines in a strip and in a panel. In 49 x 50 only the rows are in strips."""
+    monkeypatch.setattr("overlapsolvers.fft.six_step.MIN_STRIPS_LENGTH", 0)
+    rng = np.random.default_rng(seed)
+    n = [75 * 81, 50 * 54, 64 * 64, 49 * 50, 125 * 135, 3001, 90 * 90, 48 * 49][seed % 8]
+    dtype, order = "c8" if seed > 12 else "c16", "transposed" if seed in (1, 8) else "natural"
+    tuning = {"chunk": int(rng.choice([2000, 30_000, 10**6]))}
+    with ovs.Runtime(threads=1 + seed % 3, overlap=MODELS[seed % 5]) as runtime:
+        layout = random_layout(rng, (n,), runtime)
+        fft = ovs.FFT(layout, dtype=dtype, order=order, norm="ortho", effort="estimate", tuning=tuning)
+        assert fft._method._steps._strips
+        for overwrite in (False, True):
+            check(fft, signal(rng, n, dtype), 9 * np.finfo(dtype).eps, "ortho", overwrite)
+
+
 @pytest.mark.parametrize("dtype", ["c16", "f8"])
 @pytest.mark.parametrize(("n", "tolerance"), [(2**18, 2e-15), (2**4 * 3**4 * 5**3, 2e-15), (100_003, 1e-14)])
 def test_long_vectors(n, tolerance, dtype):
@@ -126,7 +142,7 @@ def test_a_call_creates_no_plan_or_communicator(monkeypatch):
 
 
 def test_overwrite_needs_no_third_vector(comm, monkeypatch):
-    monkeypatch.setattr("overlapsolvers.fft.six_step.TILE_BYTES", 0)
+    monkeypatch.setattr("overlapsolvers.fft.shares.TILE_BYTES", 0)
     layout, peaks = ovs.Layout(2**20), {}
     x, out = np.ones((2, *layout.local_shape), complex)
     for overwrite in (True, True, False):  # the first run loads the kernels

@@ -16,7 +16,7 @@ def draw(figure: Figure, results: dict[str, Any]) -> None:
     cases = results.get("variants", [])
     links = list(dict.fromkeys(case["link_name"] for case in cases))
     count = ("solves" in results) + len(links) + 2 * ("cache" in results)
-    rows, columns = -(-count // 2), min(count, 2)
+    rows, columns = (count + 1) // 2, min(count, 2)
     figure.set_size_inches(6 * columns, 3.8 * rows)
     axes = (figure.add_subplot(rows, columns, n + 1) for n in range(count))
     for link in links:

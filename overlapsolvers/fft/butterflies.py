@@ -36,10 +36,8 @@ from .lines import LineTransform, Pass, Place, Run, Side
 from .plans import Planner
 from .tiles import pitch
 
-_SHORTEST, _LONGEST = (
-    9,
-    4096,
-)  # complex points. A shorter line may have but one sweep, and a longer one leaves the cache.
+_SHORTEST = 9  # complex points. A shorter line may have but one sweep,
+_LONGEST = 4096  # and a longer one leaves the cache.
 _ROWS = 16  # the lines along x in a tile
 
 
@@ -53,12 +51,17 @@ def _radices(length: int) -> list[int]:
     return found if length == 1 else []
 
 
+def can_transform(length: int) -> bool:
+    """Whether the butterflies take complex lines of this length."""
+    return _SHORTEST <= length <= _LONGEST and bool(_radices(length))
+
+
 def _as_factors(numbers: np.ndarray) -> np.ndarray:
     """Complex numbers as the kernels store them."""
     return np.stack([numbers.real, numbers.real, -numbers.imag, numbers.imag], axis=-1)
 
 
-def _tables(length: int, sign: float, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+def tables(length: int, sign: float, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """The radices; each sweep's twiddle factors; where each last butterfly puts its first mode; and the sign."""
     radices = _radices(length)
     twiddles = np.zeros((len(radices), length, 4), dtype)
@@ -82,7 +85,7 @@ class Butterflies(Pass):
         else:
             length = transform.length if transform.needs_complex else 0
         lines = max(largest[:2]) if axis == 2 else largest[2]
-        return _SHORTEST <= length <= _LONGEST and bool(_radices(length)) and lines >= LINES
+        return can_transform(length) and lines >= LINES
 
     def __init__(
         self,
@@ -102,7 +105,7 @@ class Butterflies(Pass):
     def _plan(self, engine: Engine, planner: Planner) -> None:
         real = np.finfo(self.dtypes[0]).dtype
         length = self.transform.length // 2 if self.transform.halves else self.transform.length
-        self._tables = _tables(length, 1.0, real), _tables(length, -1.0, real)
+        self._tables = tables(length, 1.0, real), tables(length, -1.0, real)
         """For the transform, and for its inverse; as are the next."""
         halves = -1j * np.exp(-1j * np.pi * np.arange(length // 2 + 1) / length)
         self._no_factors = np.zeros((0, 4), real)
@@ -127,11 +130,11 @@ class Butterflies(Pass):
         storing = [] if writing else [self._storing(lines, target, 1.0, inverse, item)]
         reading = reading or self._in_tile(loaded, loaded.to_read)
         writing = writing or self._in_tile(stored, stored.to_write)
-        tables, scale = self._tables[inverse], self.transform.scales[inverse]
+        plan, scale = self._tables[inverse], self.transform.scales[inverse]
         if self.axis < 2:
             return [
                 *loading,
-                Call(kernels.transform_columns, reading, writing, self._work, tiling, tables, scale, item),
+                Call(kernels.transform_columns, reading, writing, self._work, tiling, plan, scale, item),
                 *storing,
             ]
 
@@ -151,7 +154,7 @@ class Butterflies(Pass):
                 *windows,
                 self._work,
                 one_full_tile,
-                tables,
+                plan,
                 scale / 2 if len(last) else scale,
                 0,
             ),

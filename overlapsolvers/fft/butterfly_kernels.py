@@ -170,7 +170,8 @@ def transform_columns(
 ) -> None:
     """Transform a tile of complex lines that lie side by side, and scale them. ``work`` has a row for each point.
 
-    There must be two sweeps or more, and room for four lines. ``target`` may be ``source``.
+    There must be two sweeps or more, and room for four lines. ``target`` may be ``source``, or else ``source``
+    may be ``work``.
     """
     radices, twiddles, order, sign = plan
     real, n = work.dtype.type, len(work)
@@ -180,10 +181,11 @@ def transform_columns(
     width = max(2 * lines, LANES)
     whole_vectors = (width + LANES - 1) // LANES * LANES  # in place, they must not overlap
     in_work, pitch = row(work, (0, 0)), work.shape[1]
+    starts_in_work = source.array.ctypes.data == work.ctypes.data
     length = n
     for depth in range(len(radices)):
         radix = radices[depth]
-        is_first, is_last = depth == 0, length == radix
+        is_first, is_last = depth == 0 and not starts_in_work, length == radix
         reading = (
             (read, read_step, width, True) if is_first else (in_work, pitch, width if is_last else whole_vectors, False)
         )

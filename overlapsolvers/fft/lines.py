@@ -162,7 +162,7 @@ class Pass:
     def work(self, box: Box, fields: int, source: Place, target: Place, *, inverse: bool) -> Work:
         """The work of transforming the lines that cross a box, in so many fields."""
         lines = boxes.with_range(box, self.axis, 0, 1)
-        count = fields * math.prod(map(_tiles_along, boxes.extents(lines), self.tile_shape))
+        count = fields * math.prod(map(boxes.ceil_divide, boxes.extents(lines), self.tile_shape))
         calls = self._calls(lines, source, target, inverse, _numbers(max(count, 1))) if count else []
         cost = _COST_PER_POINT * fields * boxes.volume(lines) * self.transform.length * self._points.reals
         name = f"{'inverse' if inverse else 'transform'} along {'zyx'[self.axis]}"
@@ -198,16 +198,12 @@ def tile_shape(largest: Sequence[int], axis: int, line_bytes: int, lines: int | 
         if other != axis:
             length = max(largest[other], 1)
             count = max(round(length / max(lines // math.prod(shape), 1)), 1)
-            shape[other] = _tiles_along(length, count)
+            shape[other] = boxes.ceil_divide(length, count)
             if other == 2 and shape[other] > 1:
                 shape[other] += shape[other] % 2  # as FFTW's SIMD code takes lines in pairs
             if count > 1:
                 break
     return shape
-
-
-def _tiles_along(length: int, extent: int) -> int:
-    return -(-length // extent)
 
 
 @functools.lru_cache(maxsize=64)

@@ -20,12 +20,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..boxes import ceil_divide
 from ..layout.layout import Layout
 from ..runtime.engine import Engine
 from ..runtime.runtime import context_of
 from ..runtime.work import over_range
 from .kernels import LOAD, STORE, TIMES, TIMES_CONJUGATE
-from .panels import Panels, ceil_divide
+from .lines import as_reals
+from .panels import Panels
 from .plans import Planner
 from .row_buffer import RowBuffer
 from .six_step import SixStep, unit_roots
@@ -62,11 +64,11 @@ def _next_smooth(least: int) -> int:
     return min(candidates)
 
 
-def _as_reals(array: np.ndarray) -> np.ndarray:
+def _writable_reals(array: np.ndarray) -> np.ndarray:
     """A contiguous array as real numbers. A read-only one is copied, as kernels that run both ways must write."""
     if not array.flags.writeable:
         array = array.copy()
-    return array.view(np.finfo(array.dtype).dtype)
+    return as_reals(array)
 
 
 def _natural_target(layout: Layout, dtype: np.dtype) -> Layout:
@@ -115,10 +117,10 @@ class Direct:
         """Set ``out`` to ``scale`` times the transform of ``x``, which ``overwrite`` may destroy. Collective."""
         steps = self._steps
         written, read = self._row_buffers(x, out, overwrite)
-        steps.columns_forward(_as_reals(x), self._vector_panels, written, scale)  # 1 to 4
+        steps.columns_forward(_writable_reals(x), self._vector_panels, written, scale)  # 1 to 4
         read.copy_from(written)
         if self._spectrum_panels is not None:
-            steps.rows_forward(_as_reals(out), self._spectrum_panels, read)  # 5, 6
+            steps.rows_forward(_writable_reals(out), self._spectrum_panels, read)  # 5, 6
         else:
             steps.rows_in_place(read, STORE, out.reshape(-1, self.shape[1]))  # 5
 
@@ -127,11 +129,11 @@ class Direct:
         steps = self._steps
         written, read = self._row_buffers(spectrum, out, overwrite)
         if self._spectrum_panels is not None:
-            steps.rows_inverse(_as_reals(spectrum), self._spectrum_panels, written)  # 6, 5
+            steps.rows_inverse(_writable_reals(spectrum), self._spectrum_panels, written)  # 6, 5
         else:
             steps.rows_in_place(written, LOAD, spectrum.reshape(-1, self.shape[1]))  # 5
         read.copy_from(written)
-        steps.columns_inverse(_as_reals(out), self._vector_panels, read, scale)  # 4 to 1
+        steps.columns_inverse(_writable_reals(out), self._vector_panels, read, scale)  # 4 to 1
 
     def _row_buffers(self, source: np.ndarray, out: np.ndarray, overwrite: bool) -> tuple[RowBuffer, RowBuffer]:
         """The buffer that the first pass writes, and the one that the second pass reads.
@@ -142,8 +144,8 @@ class Direct:
         steps = self._steps
         if not overwrite:
             return steps.row_buffer, steps.row_buffer
-        out_reals = _as_reals(out)
-        source_reals = _as_reals(source)
+        out_reals = _writable_reals(out)
+        source_reals = _writable_reals(source)
         length = min(len(out_reals), len(source_reals))
         return steps.row_buffer_in(out_reals[:length]), steps.row_buffer_in(source_reals[:length])
 
@@ -189,7 +191,7 @@ class Bluestein:
         padded = Layout(length, runtime=runtime)
         response = _chirp(n, padded.slices[0], complex_dtype, absolute_lag)
         np.conj(response, out=response)
-        steps.columns_forward(_as_reals(response), steps.vector_panels(padded), steps.row_buffer, 1 / length)
+        steps.columns_forward(_writable_reals(response), steps.vector_panels(padded), steps.row_buffer, 1 / length)
         del response  # before the filter, which is as large, is allocated
         own_rows = np.diff(steps.row_edges)[runtime.rank]
         self._filter = np.empty((own_rows, width), complex_dtype)
@@ -246,9 +248,9 @@ class Bluestein:
         """Steps B2 to B4, from ``x`` into ``out``, with the conjugate filter if ``adjoint``. Collective."""
         action = TIMES_CONJUGATE if adjoint else TIMES
         steps = self._steps
-        steps.columns_forward(_as_reals(x), source, steps.row_buffer, scale)  # B2: 1 to 4
+        steps.columns_forward(_writable_reals(x), source, steps.row_buffer, scale)  # B2: 1 to 4
         steps.rows_in_place(steps.row_buffer, action, self._filter)  # 5, B3, and 5 backwards
-        steps.columns_inverse(_as_reals(out), target, steps.row_buffer, 1.0)  # B4: 4 to 1
+        steps.columns_inverse(_writable_reals(out), target, steps.row_buffer, 1.0)  # B4: 4 to 1
 
 
 def _chirp(n: int, block: slice, dtype: np.dtype, j_of: Callable[[np.ndarray], np.ndarray] | None = None) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..boxes import ceil_divide
 from ..layout.partition import Partition
 from ..runtime.transport.transfers import Exchange, Message
 from ..runtime.work import OverRange, Work
@@ -26,11 +27,6 @@ _STAGING = 1
 
 ColumnRanges = Callable[[int], tuple[np.ndarray, np.ndarray]]
 """Given a chunk's number, ``(first, last)``: rank i's panel has the columns in ``range(first[i], last[i])``."""
-
-
-def ceil_divide(a: int, b: int) -> int:
-    """The quotient a / b, rounded up."""
-    return (a + b - 1) // b
 
 
 class BufferPool:

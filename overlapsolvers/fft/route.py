@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..boxes import ceil_divide
 from ..layout.partition import Partition, even_grid
 from .lines import LineTransform
 
@@ -85,7 +86,7 @@ def _with_whole_axis(old: Partition, axis: int, axes_left: list[int]) -> Partiti
         return old.with_table(old.shape, table)
 
     def largest_block(procs: tuple[int, ...]) -> int:
-        return math.prod(-(-length // count) for length, count in zip(old.shape, procs, strict=True))
+        return math.prod(map(ceil_divide, old.shape, procs))
 
     old_procs = [len(np.unique(starts)) for starts in old.table[..., 0].T]
 

@@ -97,6 +97,10 @@ class RowBuffer:
         """The call that stores a tile as the ``count`` rows from ``first`` on."""
         return Call(kernels.copy_rows, self._buffers, self._table, first, count, tile, True)
 
+    def transposing(self, first: PerItem, count: PerItem, strip: PerSlot, *, to_buffer: bool) -> Call:
+        """The call that lays those rows side by side in a strip, or stores them from there."""
+        return Call(kernels.transpose_rows, self._buffers, self._table, first, count, strip, to_buffer)
+
     def copy_from(self, other: RowBuffer) -> None:
         """Copy all the rows of a buffer with an equally long storage, unless it is this one."""
         if other is not self:

@@ -19,7 +19,7 @@ Each pass is a pipeline of *chunks*, so that one chunk is computed while others 
 one *panel*: a few whole *lines*, which are columns in the first pass and rows in the second. A thread copies a *tile*
 of still fewer lines so that each is contiguous, transforms it, and copies it back while it is in cache. So a transpose
 has two parts: messages between the ranks (``panels.py``, ``row_buffer.py``), and a copy to or from a tile
-(``kernels.py``).
+(``kernels.py``). A long complex vector whose factors suit our own butterflies needs no tiles (``strips.py``).
 
 Arrays here are real: a complex one comes with each number's two parts side by side.
 """
@@ -33,24 +33,26 @@ from typing import Any
 
 import numpy as np
 
-from ..boxes import span
 from ..jit.calls import Call, Scalar
 from ..layout.layout import Layout, partition_of
 from ..runtime.runtime import Runtime, context_of
 from ..runtime.verbs import Chunk
 from ..runtime.work import Work
-from . import kernels
+from . import butterflies, kernels
 from .kernels import LOAD, STORE, TO_PANEL, TO_TILE
-from .panels import BufferPool, Panels, ceil_divide
+from .panels import BufferPool, Panels
 from .plans import Planner
 from .row_buffer import RowBuffer
-from .tiles import TILE_BYTES, Tile, Tiles
+from .shares import Shares
+from .strips import Strips
+from .tiles import Tile, Tiles
 
 MIN_PANEL_BYTES = 2**19
 MAX_PANEL_BYTES = 5 * 2**18
 """The limits of a panel, for each thread. Between them, a panel is a small share of a block."""
 
-_MAX_TILE_LINES = 256
+MIN_STRIPS_LENGTH = 2**16
+"""A shorter transform would gain too little from ``strips.py`` to pay for compiling it."""
 
 # The names of the pool's panel buffers. Only a real transform needs the second.
 _MAIN = "main"
@@ -70,44 +72,6 @@ def _root_tables(n: int) -> np.ndarray:
     size = 2 ** math.ceil(math.log2(n) / 2)
     m = np.arange(size)
     return unit_roots(np.stack([m, m * size]) % n, n)
-
-
-class _Lines:
-    """How ``count`` columns, or rows, are shared among ranks, panels and tiles.
-
-    Rank i has the lines from ``edges[i]`` up to ``edges[i + 1]``. A tile has a multiple of ``lanes`` lines, which is
-    how many numbers a kernel's vector holds. ``tuning["tile"]`` takes the place of `TILE_BYTES`.
-    """
-
-    def __init__(
-        self,
-        count: int,
-        *,
-        line_bytes: int,
-        lanes: int,
-        ranks: int,
-        panel_bytes: int,
-        tuning: dict[str, int],
-    ) -> None:
-        self.edges = np.array([span(count, rank, ranks)[0] for rank in range(ranks + 1)])
-        largest_share = int(self.edges[1])  # rank 0's
-
-        wanted = tuning.get("tile", max(TILE_BYTES // line_bytes, 1))
-        self.per_tile = lanes * ceil_divide(min(wanted, largest_share, _MAX_TILE_LINES), lanes)
-
-        tiles = panel_bytes // (line_bytes * self.per_tile)
-        if tiles % 2 == 0:
-            tiles += 1  # an odd number, for the same reason as a tile's lines are padded
-        self.per_panel = min(tiles, largest_share) * self.per_tile
-        self.chunks = ceil_divide(largest_share, self.per_panel)
-
-    def of_chunk(self, n: int) -> tuple[np.ndarray, np.ndarray]:
-        """For every rank, the start and the stop of its lines in chunk ``n``. They are equal once it has run out."""
-        starts = self.edges[:-1]
-        stops = self.edges[1:]
-        first = np.minimum(starts + n * self.per_panel, stops)
-        last = np.minimum(first + self.per_panel, stops)
-        return first, last
 
 
 class SixStep:
@@ -139,22 +103,34 @@ class SixStep:
         bytes_per_thread = min(max(block_bytes // 32, MIN_PANEL_BYTES), MAX_PANEL_BYTES)
         # By default, a panel is also large enough for a message of 64 KiB from each rank.
         panel_bytes = tuning.get("chunk", max(threads * bytes_per_thread, runtime.size * 2**16))
-        share = functools.partial(_Lines, ranks=runtime.size, panel_bytes=panel_bytes, tuning=tuning)
-        self._columns = share(width, line_bytes=height * dtype.itemsize, lanes=8 if self._is_real else 4)
-        self._rows = share(kept_rows, line_bytes=width * complex_dtype.itemsize, lanes=4)
+        share = functools.partial(Shares, ranks=runtime.size, panel_bytes=panel_bytes, tuning=tuning)
+        long_and_complex = height * width >= MIN_STRIPS_LENGTH and not self._is_real
+        self._columns = share(
+            width,
+            line_bytes=height * dtype.itemsize,
+            lanes=8 if self._is_real else 4,
+            may_use_strips=long_and_complex and butterflies.can_transform(height),
+        )
+        self._rows = share(
+            kept_rows,
+            line_bytes=width * complex_dtype.itemsize,
+            lanes=4,
+            may_use_strips=long_and_complex and butterflies.can_transform(width),
+        )
         self.row_edges = self._rows.edges
         self._first_row = int(self.row_edges[runtime.rank])
         self._row_count = int(self.row_edges[runtime.rank + 1]) - self._first_row
         # The work that a chunk's messages can hide behind, which is that of another chunk.
         self._chunk_cost = 8 * self._columns.per_panel * height if self._columns.chunks > 1 else 0
 
-        def make_tiles() -> tuple[list[Tile], list[Tile]]:
-            slots = range(engine.slots)
-            for_columns = [Tile(engine, planner, self._columns.per_tile, height, dtype) for _ in slots]
-            for_rows = [Tile(engine, planner, self._rows.per_tile, width, complex_dtype) for _ in slots]
-            return for_columns, for_rows
+        def make_tiles(lines: Shares, length: int, line_dtype: np.dtype) -> Tiles:
+            return Tiles([Tile(engine, planner, lines.per_tile, length, line_dtype) for _ in range(engine.slots)])
 
-        self._column_tiles, self._row_tiles = map(Tiles, planner.plan(context, make_tiles))
+        def make_all_tiles() -> tuple[Tiles | None, Tiles]:
+            for_columns = None if self._columns.in_strips else make_tiles(self._columns, height, dtype)
+            return for_columns, make_tiles(self._rows, width, complex_dtype)  # `rows_in_place` always needs these
+
+        self._column_tiles, self._row_tiles = planner.plan(context, make_all_tiles)
         self._scale = Scalar()
         """What step 3 also multiplies by."""
         self._works: weakref.WeakKeyDictionary[Panels | RowBuffer, dict[Any, Work]] = weakref.WeakKeyDictionary()
@@ -163,6 +139,11 @@ class SixStep:
 
         # Each chunk's panel after step 3. A complex panel is transformed in place, and a real one changes its shape.
         self._pool = BufferPool(self._real_dtype)
+        self._strips = {
+            length: Strips(length, self._real_dtype, self._pool, engine.slots)
+            for length, lines in ((height, self._columns), (width, self._rows))
+            if lines.in_strips
+        }
         self._twiddled_panels: list[np.ndarray] = []
         for n in range(self._columns.chunks):
             first, last = self._columns.of_chunk(n)
@@ -287,6 +268,11 @@ class SixStep:
         panel = panels.chunks[n].panel
         twiddled = self._twiddled_panels[n]
         lines = twiddled.shape[1] // 2
+        if tiles is None:
+            assert panel.ctypes.data == twiddled.ctypes.data or not lines, "a complex panel is transformed in place"
+            origin = panels.chunks[n].first_column
+            kept[n, inverse] = self._strips[len(panel)].columns(panel, origin, self._roots, self._scale, inverse)
+            return kept[n, inverse]
         first, count = tiles.firsts(lines), tiles.counts(lines)
 
         def transpose_signal(to_panel: bool) -> Call:
@@ -318,6 +304,9 @@ class SixStep:
         lines = chunk.panel.shape[1] // 2
         first, count = tiles.firsts(lines), tiles.counts(lines)
         first_row = chunk.first_column  # the panels of step 6 are those of the transposed matrix
+        if self._rows.in_strips:
+            kept[key] = self._strips[self.shape[1]].rows(chunk.panel, rows, first_row - self._first_row, inverse)
+            return kept[key]
         local_row = tiles.firsts(lines, first_row - self._first_row)
 
         to_panel = TO_TILE if inverse else TO_PANEL

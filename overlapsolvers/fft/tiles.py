@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..boxes import ceil_divide
 from ..jit.calls import Call, PerItem, PerSlot
 from ..runtime.engine import Engine
 from ..runtime.work import CompiledWork, Items, Work, equal_edges
 from .kernels import TWIDDLE_SPLIT
-from .panels import ceil_divide
 from .plans import Planner, execute
 
 TILE_BYTES = 2**17
@@ -23,6 +23,11 @@ def pitch(length: int, dtype: np.dtype) -> int:
     if cache_lines % 2 == 0:
         cache_lines += 1
     return cache_lines * _CACHE_LINE // dtype.itemsize
+
+
+def twiddle_rows(frequencies: int) -> int:
+    """The rows of the table that `kernels.compute_twiddles` fills: the fine factors, and the coarse ones."""
+    return TWIDDLE_SPLIT + ceil_divide(frequencies, TWIDDLE_SPLIT)
 
 
 class Tile:
@@ -56,8 +61,7 @@ class Tile:
         self.complex_spectrum = spectrum
         self.forward, self.backward = planner.pair(signal[:, :length], spectrum[:, :frequencies])
 
-        fine_and_coarse = TWIDDLE_SPLIT + ceil_divide(frequencies, TWIDDLE_SPLIT)
-        self.twiddles = engine.zeros((fine_and_coarse, 2 * count), real_dtype)
+        self.twiddles = engine.zeros((twiddle_rows(frequencies), 2 * count), real_dtype)
 
 
 class Tiles:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from ..boxes import ceil_divide
 from ..jit.simd import LANES
 from ..runtime.context import Context
 from . import ilu, kernels
@@ -61,7 +62,7 @@ def diagonal_scales(space: VectorSpace, block: np.ndarray, elsewhere: float) -> 
 
 def ones(space: VectorSpace) -> Scales:
     """The identity."""
-    count = -(-math.prod(space.shape) // LANES)
+    count = ceil_divide(math.prod(space.shape), LANES)
     return Scales(np.ones((1, LANES), space.dtype), np.zeros(count, np.uint32))
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..boxes import ceil_divide
 from ..jit.simd import LANES
 from ..layout import arrays
 from ..layout.partition import Partition
@@ -62,7 +63,7 @@ class VectorSpace:
     def stack(self, count: int, padding: int | None = None, *, untouched: bool = False) -> Stack:
         """The same, and the array too. If ``untouched``, a vector takes up no memory until it is first used."""
         size, itemsize = math.prod(self.shape), self.dtype.itemsize
-        length = -(-size // LANES) * LANES
+        length = ceil_divide(size, LANES) * LANES
         if padding is None:
             padding = (_SHIFT - length * itemsize) % _PAGE // itemsize
         stride = length + (padding or self.unused_entries)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..boxes import on_three_axes, span
+from ..boxes import ceil_divide, on_three_axes, span
 from ..jit.calls import Variable
 from ..layout import arrays
 from ..runtime.work import Work
@@ -148,7 +148,7 @@ def _as_3d(array: np.ndarray) -> np.ndarray:
 
 
 def _rounded_up(count: int, multiple: int) -> int:
-    return (count + multiple - 1) // multiple * multiple
+    return ceil_divide(count, multiple) * multiple
 
 
 def _share_faces(low: np.ndarray, high: np.ndarray, axis: int) -> bool:
