@@ -35,6 +35,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..boxes import span
+from ..layout import arrays
 from ..runtime.engine import Engine
 from ..runtime.transport.transfers import Exchange
 from ..runtime.verbs import Chunk
@@ -119,7 +120,7 @@ class Reduced:
         def solve_batch(n: int) -> Chunk:
             systems, owned = self._batches[n], self._owned[n]
             forward_carry[:fields, systems] = 0
-            thomas.forward(rhs, x, forward_carry, systems)  # 1
+            self._engine.compute(thomas.forward(arrays.read_only(rhs), x, forward_carry, systems))  # 1
 
             # Field 0 turns from q into rhs - lower q. Field 1 is sum(weight q).
             forward_carry[0, systems] *= -thomas.last(thomas.lower, systems)
@@ -135,7 +136,7 @@ class Reduced:
             yield scatter.exchanges[n].prepare()  # 4
 
             thomas.set_last(x, systems, backward_carry[0, systems])
-            thomas.backward(x, backward_carry, systems)  # 5
+            self._engine.compute(thomas.backward(x, backward_carry, systems))  # 5
 
         self._engine.pipeline(map(solve_batch, range(len(self._batches))), self._chunk_cost)
 

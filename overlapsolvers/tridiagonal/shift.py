@@ -28,13 +28,18 @@ x[m-1] and x[0] into that row leaves an equation for z = x[m] alone::
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ..jit.calls import Variable
+from ..layout import arrays
 from ..runtime.engine import Engine
+from ..runtime.routine import Routine
 from ..runtime.transport.transfers import Exchange
+from ..runtime.verbs import Verbs
 from .factor_kernels import RATIO, RISK, SPIKE, WEIGHT, WEIGHTED_FROM_ABOVE, WEIGHTED_SPIKES
 from .thomas import Diagonals, LocalThomas, Shape, batches, last_row_sensitivity
 
@@ -46,11 +51,24 @@ _FORWARD, _BACKWARD = 1, -1
 
 
 class _Plan(NamedTuple):
-    """The carries of a solve, as (field, system), and the exchange that follows each stage."""
+    """A solve that has been written down, and the arguments through which it is given its arrays."""
 
-    forward_carry: np.ndarray
-    backward_carry: np.ndarray
-    exchanges: list[Exchange]
+    routine: Routine
+    rhs: Variable
+    x: Variable
+
+
+@functools.cache
+def _no_arrays(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """What a plan's ``rhs`` and ``x`` hold between solves."""
+    empty = np.empty((0, 0, 0), dtype)
+    return arrays.read_only(empty), empty
+
+
+def fewest_batches(ranks: int) -> int:
+    """With so many batches, the pipeline over a chain of these ranks fills in a small part of its time."""
+    stages_to_fill = LAG * (ranks - 1)
+    return max(8 * stages_to_fill, 1)
 
 
 class Shift:
@@ -71,8 +89,16 @@ class Shift:
         self._finds_z = cyclic and self._is_last
         self.thomas = thomas = LocalThomas(engine, shape, dtype, leave_last=self._finds_z, bordered=cyclic)
         self._batches = batches(thomas.systems, batch)
-        self._factor_exchanges = self._plan_exchanges({_FORWARD: thomas.factor_carry[: thomas.fields_in_use]})
-        self._solve_plans: dict[np.dtype, _Plan] = {}
+        # Factoring goes one way, so it has nothing to keep in cache, and no use for many batches.
+        self._factor_batches = batches(thomas.systems, max(batch, thomas.systems // fewest_batches(self._ranks)))
+        factor_carries = {_FORWARD: thomas.factor_carry[: thomas.fields_in_use]}
+        self._factor_exchanges = self._plan_exchanges(self._factor_batches, factor_carries)
+        self._carries: dict[np.dtype, np.ndarray] = {}
+        """For right-hand sides of each dtype, as (forward or backward, field, system)."""
+        self._plans: dict[tuple[np.dtype, tuple[int, int] | None], _Plan] = {}
+        """By dtype, and by the range of the systems if they are only some."""
+        self._planned_on: list[tuple[int, tuple[int, ...]]] = []
+        """The address and the shape of each array of factors that the plans read."""
         self._inverse_pivot_of_z = np.zeros(thomas.systems if self._finds_z else 0, dtype)
 
     def solve(self, rhs: np.ndarray, x: np.ndarray, only: slice | None = None) -> None:
@@ -80,35 +106,52 @@ class Shift:
 
         ``only`` picks some of the systems, and needs this rank to hold all their rows.
         """
-        thomas = self.thomas
-        if x.dtype not in self._solve_plans:
-            self._solve_plans[x.dtype] = self._plan_solve(x.dtype)
-        forward_carry, backward_carry, exchanges = self._solve_plans[x.dtype]
+        if x.dtype not in self._carries:
+            self._carries[x.dtype] = np.empty((2, 2, self.thomas.systems), x.dtype)
+        if self._ranks == 1 and not self._cyclic:
+            self.thomas.forward_and_backward(rhs, x, self._carries[x.dtype][0], only or slice(0, self.thomas.systems))
+            return
+        key = x.dtype, only and (only.start, only.stop)
+        if key not in self._plans:
+            self._plans[key] = self._plan_solve(x.dtype, [only] if only else self._batches)
+        plan = self._plans[key]
+        plan.rhs.set(arrays.read_only(rhs))
+        plan.x.set(x)
+        plan.routine.run()
+        for variable, nothing in zip((plan.rhs, plan.x), _no_arrays(x.dtype), strict=True):
+            variable.set(nothing)  # so that the caller's arrays are not kept alive
+
+    def _plan_solve(self, dtype: np.dtype, cut: list[slice]) -> _Plan:
+        """Write down steps 1 to 6 for these batches. They are so many that Python would cost more than their work."""
+        thomas, routine = self.thomas, Routine(self._engine)
+        rhs, x = map(Variable, _no_arrays(dtype))
+        forward_carry, backward_carry = self._carries[dtype]
+
+        def find_z(systems: slice) -> None:
+            q, weighted_q = forward_carry[:, systems]
+            lower = thomas.last(thomas.lower, systems)
+            upper = thomas.last(thomas.upper, systems)
+            last_rhs = thomas.last(rhs.values[0], systems)
+            z = (last_rhs - lower * q - upper * weighted_q) * self._inverse_pivot_of_z[systems]
+            backward_carry[:, systems] = z  # both fields, as z is also the unknown after the eliminated rows
+            thomas.set_last(x.values[0], systems, z)
 
         def forward(systems: slice) -> None:
             if self._place == 0:  # 1
-                forward_carry[:, systems] = 0
-            thomas.forward(rhs, x, forward_carry, systems)  # 2
+                routine.clear([forward_carry[:, systems]])
+            routine.compute(thomas.forward(rhs, x, forward_carry, systems))  # 2
 
         def backward(systems: slice) -> None:
             if self._finds_z:  # 4
-                q, weighted_q = forward_carry[:, systems]
-                lower = thomas.last(thomas.lower, systems)
-                upper = thomas.last(thomas.upper, systems)
-                z = (thomas.last(rhs, systems) - lower * q - upper * weighted_q) * self._inverse_pivot_of_z[systems]
-                backward_carry[:, systems] = z  # both fields, as z is also the unknown after the eliminated rows
-                thomas.set_last(x, systems, z)
+                routine.call(functools.partial(find_z, systems))
             elif self._is_last:
-                backward_carry[0, systems] = 0
-            thomas.backward(x, backward_carry, systems)  # 5
+                routine.clear([backward_carry[0, systems]])
+            routine.compute(thomas.backward(x, backward_carry, systems))  # 5
 
-        if self._ranks == 1 and not self._cyclic:
-            thomas.forward_and_backward(rhs, x, forward_carry, only or slice(0, thomas.systems))
-        elif only is None:
-            self._run_pipeline(exchanges, forward, backward)
-        else:
-            forward(only)
-            backward(only)
+        fields = 2 if self._cyclic else 1  # only bordered rows use the second
+        exchanges = self._plan_exchanges(cut, {_FORWARD: forward_carry[:fields], _BACKWARD: backward_carry[:fields]})
+        self._run_pipeline(routine, cut, exchanges, forward, backward)
+        return _Plan(routine, rhs, x)
 
     def factor(self, matrix: Diagonals, length: int) -> np.ndarray:
         """Factor systems of ``length`` rows in all, and return this rank's part of each one's risk.
@@ -131,58 +174,59 @@ class Shift:
                 carry[RISK] += ((through_lower + through_upper) * abs(inverse_pivot)) ** 2
 
         thomas.begin_factoring(matrix)
-        self._run_pipeline(self._factor_exchanges, forward, None)
+        in_use = [(array.ctypes.data, array.shape) for array in thomas.for_solving]
+        if in_use != self._planned_on:
+            self._plans.clear()
+            self._planned_on = in_use
+        self._run_pipeline(self._engine, self._factor_batches, self._factor_exchanges, forward, None)
         thomas.end_factoring()
         return thomas.factor_carry[RISK].real
 
     def _run_pipeline(
-        self, exchanges: list[Exchange], forward: Callable[[slice], None], backward: Callable[[slice], None] | None
+        self,
+        verbs: Verbs,
+        cut: list[slice],
+        exchanges: list[Exchange],
+        forward: Callable[[slice], None],
+        backward: Callable[[slice], None] | None,
     ) -> None:
-        """Go through the stages: this rank's row of the picture above."""
-        engine = self._engine
-        stage_cost = self.thomas.shape[1] * self._batches[0].stop if self._batches else 0
+        """Go through the stages for the batches in ``cut``: this rank's row of the picture above."""
+        stage_cost = self.thomas.shape[1] * cut[0].stop if cut else 0
         for stage, exchange in enumerate(exchanges):
             if stage >= LAG:
-                engine.finish(exchanges[stage - LAG])  # 1 and 4
-            systems = self._batch_at(stage, self._place, _FORWARD)
+                verbs.finish(exchanges[stage - LAG])  # 1 and 4
+            systems = self._batch_at(cut, stage, self._place, _FORWARD)
             if systems is not None:
                 forward(systems)  # 2
-            systems = self._batch_at(stage, self._place, _BACKWARD)
+            systems = self._batch_at(cut, stage, self._place, _BACKWARD)
             if systems is not None and backward is not None:
                 backward(systems)  # 5
-            engine.start(exchange, stage_cost)  # 3 and 6
+            verbs.start(exchange, stage_cost)  # 3 and 6
         for exchange in exchanges[-LAG:]:
-            engine.finish(exchange)
+            verbs.finish(exchange)
 
-    def _batch_at(self, stage: int, place: int, direction: int) -> slice | None:
+    def _batch_at(self, cut: list[slice], stage: int, place: int, direction: int) -> slice | None:
         """The batch, if any, that the rank at a place in the chain takes in this direction at this stage."""
         last_place = self._ranks - 1
         hops = place if direction == _FORWARD else last_place + (last_place - place)  # from the first rank
         number = stage - LAG * hops
-        if 0 <= number < len(self._batches):
-            return self._batches[number]
+        if 0 <= number < len(cut):
+            return cut[number]
         return None
 
-    def _plan_solve(self, dtype: np.dtype) -> _Plan:
-        """Make the carries for right-hand sides of this dtype, and the exchanges that pass them on."""
-        forward_carry, backward_carry = np.empty((2, 2, self.thomas.systems), dtype)
-        fields = 2 if self._cyclic else 1  # only bordered rows use the second
-        exchanges = self._plan_exchanges({_FORWARD: forward_carry[:fields], _BACKWARD: backward_carry[:fields]})
-        return _Plan(forward_carry, backward_carry, exchanges)
-
-    def _plan_exchanges(self, carries: dict[int, np.ndarray]) -> list[Exchange]:
+    def _plan_exchanges(self, cut: list[slice], carries: dict[int, np.ndarray]) -> list[Exchange]:
         """An exchange for each stage, which passes on what that stage has put in each direction's carry."""
         hops = len(carries) * (self._ranks - 1)
         exchanges = []
-        for stage in range(len(self._batches) + LAG * hops):
+        for stage in range(len(cut) + LAG * hops):
             sends, receives = [], []
             for direction, carry in carries.items():
                 target = self._place + direction
-                sent = self._batch_at(stage, self._place, direction)
+                sent = self._batch_at(cut, stage, self._place, direction)
                 if 0 <= target < self._ranks and sent is not None:
                     sends.append((self._chain[target], carry[:, sent]))
                 source = self._place - direction
-                received = self._batch_at(stage, source, direction)
+                received = self._batch_at(cut, stage, source, direction)
                 if 0 <= source < self._ranks and received is not None:
                     receives.append((self._chain[source], carry[:, received]))
             exchanges.append(Exchange(sends, receives))

@@ -45,11 +45,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit.calls import Call, PerItem
+from ..jit.calls import Call, PerItem, Variable
 from ..jit.simd import LANES
 from ..layout import arrays
 from ..runtime.engine import Engine
-from ..runtime.work import CompiledWork, Items, OverRange, range_edges
+from ..runtime.work import CompiledWork, Items, OverRange, Work, range_edges
 from . import factor_kernels, kernels, line_kernels
 from .factor_kernels import CARRY_FIELDS, FROM_ABOVE, MOST_GROWTH, RATIO, RISK, SPIKE, UPWARDS, WEIGHT, FactorArrays
 
@@ -129,7 +129,8 @@ class LocalThomas:
         )
         # The kernels of steps 2 and 3 tell an array that all systems share by its having one axis.
         needed = self.lower, self.upper, *self._factors
-        self._for_solving = tuple(a.reshape(-1) if a.shape[0] * a.shape[2] == 1 else a for a in needed)
+        self.for_solving = tuple(a.reshape(-1) if a.shape[0] * a.shape[2] == 1 else a for a in needed)
+        """The arrays that steps 2 and 3 read."""
 
     def factor(self, systems: slice, *, first: bool) -> None:
         """Step 1 for some systems, going on from `factor_carry` unless these rows come ``first``.
@@ -141,28 +142,30 @@ class LocalThomas:
             carry[: self.fields_in_use, systems] = self._first_carry[: self.fields_in_use]
         carry[RISK, systems] = 0
         arguments = self.shape, self._for_factoring, self._rows, self._bordered, carry
+        side_by_side = not self._shared and self.shape[2] > 1 and self.dtype.kind == "f"
+        kernel = factor_kernels.factor_side_by_side if side_by_side else factor_kernels.factor
         if self._shared:  # one system stands for all
-            self._compute("factor", slice(systems.start, systems.start + 1), factor_kernels.factor, *arguments)
+            self._engine.compute(self._work("factor", slice(systems.start, systems.start + 1), kernel, *arguments))
             carry[:, systems] = carry[:, systems.start, None]
-        elif self.shape[2] > 1 and self.dtype.kind == "f":
-            self._compute("factor", systems, factor_kernels.factor_side_by_side, *arguments)
         else:
-            self._compute("factor", systems, factor_kernels.factor, *arguments)
+            self._engine.compute(self._work("factor", systems, kernel, *arguments))
 
     def end_factoring(self) -> None:
         """Let go of what only factoring needs: the caller's arrays, and the diagonal."""
         del self._for_factoring, self.diag
 
-    def forward(self, rhs: np.ndarray, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
-        """Step 2 for some systems, which puts q in ``x``. ``carry`` has the latest q, and sum(weight q) so far."""
-        arguments = arrays.read_only(rhs), x, self._for_solving, self._rows, self._bordered, carry
-        self._compute("forward", systems, self._kernels.forward, *arguments)
+    def forward(self, rhs: np.ndarray | Variable, x: np.ndarray | Variable, carry: np.ndarray, systems: slice) -> Work:
+        """The work of step 2 for some systems, which puts q in ``x``. ``rhs`` is `arrays.read_only`.
 
-    def backward(self, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
-        """Step 3 for some systems, in place. ``carry`` has the unknown after the last eliminated row, and z."""
-        self._compute(
-            "backward", systems, self._kernels.backward, x, self._for_solving, self._rows, self._bordered, carry
-        )
+        ``carry`` has the latest q, and sum(weight q) so far.
+        """
+        arguments = rhs, x, self.for_solving, self._rows, self._bordered, carry
+        return self._work("forward", systems, self._kernels.forward, *arguments)
+
+    def backward(self, x: np.ndarray | Variable, carry: np.ndarray, systems: slice) -> Work:
+        """The work of step 3 for some systems, in place. ``carry`` has the unknown after the last row, and z."""
+        arguments = x, self.for_solving, self._rows, self._bordered, carry
+        return self._work("backward", systems, self._kernels.backward, *arguments)
 
     def forward_and_backward(self, rhs: np.ndarray, x: np.ndarray, carry: np.ndarray, systems: slice) -> None:
         """Steps 2 and 3 for whole systems that are not cyclic, a few at a time, so that step 3 finds q in cache."""
@@ -171,14 +174,14 @@ class LocalThomas:
         count = systems.stop - systems.start
         if count <= at_a_time:
             carry[0, systems] = 0  # there is no row before the first
-            self.forward(rhs, x, carry, systems)  # 2
+            self._engine.compute(self.forward(arrays.read_only(rhs), x, carry, systems))  # 2
             carry[0, systems] = 0  # nor one after the last
-            self.backward(x, carry, systems)  # 3
+            self._engine.compute(self.backward(x, carry, systems))  # 3
             return
 
         def items(parts: int) -> Items:
             firsts, lasts, edges = _batches_by_part(systems.start, systems.stop, at_a_time, parts)
-            common = self._for_solving, self._rows, False, carry, firsts, lasts
+            common = self.for_solving, self._rows, False, carry, firsts, lasts
             no_carry = Call(kernels.clear_carry, carry, firsts, lasts)
             forward = Call(self._kernels.forward, arrays.read_only(rhs), x, *common)  # 2
             backward = Call(self._kernels.backward, x, *common)  # 3
@@ -206,11 +209,10 @@ class LocalThomas:
         else:
             x[0, self.last_row, systems] = values
 
-    def _compute(self, name: str, systems: slice, kernel: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """Run ``kernel(*arguments, start, stop)`` over some systems, which threads share in whole SIMD vectors."""
+    def _work(self, name: str, systems: slice, kernel: Callable[..., Any], *arguments: Any) -> Work:
+        """``kernel(*arguments, start, stop)`` over some systems, which threads share in whole SIMD vectors."""
         cost = 2 * self._eliminated
-        work = OverRange(name, kernel, arguments, systems.stop, start=systems.start, unit=LANES, cost_each=cost)
-        return self._engine.compute(work)
+        return OverRange(name, kernel, arguments, systems.stop, start=systems.start, unit=LANES, cost_each=cost)
 
 
 @functools.lru_cache(maxsize=256)

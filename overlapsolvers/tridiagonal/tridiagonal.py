@@ -35,17 +35,19 @@ from ..layout.precision import working_dtype
 from ..layout.redistribute import Redistribute
 from ..options import FixedOptions
 from ..runtime.context import Context
+from ..runtime.mpi import MPI
 from ..runtime.runtime import context_of
 from . import singular
 from .a2a import A2A
 from .lines import Lines
 from .pivoting import Pivoting
 from .reduced import Reduced
-from .shift import LAG, Shift
+from .shift import Shift, fewest_batches
 from .thomas import Diagonals, too_risky
 
 _NAMES = ("lower", "diag", "upper")
 _LEAST_BATCH = 64  # systems: fewer do not repay a stage of the pipeline
+_CACHED_POINTS = 3 * 2**14  # of a batch, for each thread
 
 
 def checked_options(method: Any, incompatible: Any, tuning: Any) -> dict[str, Any]:
@@ -138,7 +140,7 @@ class Tridiagonal(FixedOptions):
                 self._slabs = Layout(layout.shape, periodic=layout.periodic, runtime=layout.runtime)
                 self._lines = Lines(partition_of(self._slabs), self.axis)
             self.method = self._chosen_method() if method == "auto" else method
-            self.batch = options["tuning"].get("batch") or self._chosen_batch()
+            self.batch = options["tuning"].get("batch") or self._chosen_batch(context)
             self._solver = self._make_solver(context)
             self._kept: list[np.ndarray] = [np.empty(0)] * 3
             """The copies of lower, diag and upper."""
@@ -227,15 +229,19 @@ class Tridiagonal(FixedOptions):
             return "shift"
         return "reduced"
 
-    def _chosen_batch(self) -> int:
-        """The default number of systems in a batch, which is a multiple of 16.
+    def _chosen_batch(self, context: Context) -> int:
+        """The default number of systems in a batch, which is a multiple of 16. Collective.
 
-        Batches are few, as each costs a message; but enough that shift's pipeline fills in a small part of the time.
+        Batches are few, as each costs a message. But shift's must be enough to fill its pipeline, and on two ranks
+        they are also small enough to be still in cache when they come back. A longer chain keeps too many waiting.
         """
-        stages_to_fill = LAG * (self._lines.longest_chain - 1)
-        batches = max(8 * stages_to_fill, 1) if self.method == "shift" else 2
-        size = 16 * math.ceil(self._lines.most_systems / (16 * batches))
-        return max(size, _LEAST_BATCH)
+        ranks = self._lines.longest_chain
+        size = self._lines.most_systems / (fewest_batches(ranks) if self.method == "shift" else 2)
+        if self.method == "shift" and ranks == 2:
+            threads = context.engine.reduce([context.engine.slots], MPI.MAX)[0]
+            rows = self.layout.shape[self.axis] / ranks
+            size = min(size, threads * max(_CACHED_POINTS / rows, 4 * _LEAST_BATCH))
+        return max(16 * math.ceil(size / 16), _LEAST_BATCH)
 
     def _make_solver(self, context: Context) -> Shift | Reduced | A2A | None:
         """The method's object, or None if this rank has no part in it."""
