@@ -10,7 +10,8 @@ From ``r = b - A x`` and ``beta = 0``, repeat:
 6. ``r = r - alpha q``
 
 The speed is set by the bytes that move, so the steps are fused into three passes. Step 5 waits for the next step 2,
-which reads p anyway. A diagonal M is applied on the fly in steps 2 and 6, so z is never stored.
+which reads p anyway. A diagonal M is applied on the fly in steps 2 and 6, so z is never stored. Any other
+M puts z in the memory of q, which is free from step 6 to step 3.
 
 =====  ==========  ======
 Steps  Reads       Writes
@@ -50,16 +51,17 @@ class ClassicCG(DefiniteMethod):
         """The diagonal that the routines were written with."""
 
     def _make_vectors(self) -> None:
-        self._use_vectors(*self._allocate(2 if self.M.scales else 3, self._padding))
+        p, q = self._allocate(2, self._padding)
+        self._use_vectors(p, q, z=q)
 
-    def _use_vectors(self, p: Vector, q: Vector, z: Vector | None = None) -> None:
+    def _use_vectors(self, p: Vector, q: Vector, z: Vector) -> None:
         """Bind the product and the preconditioner. A diagonal M needs no z."""
         self.p, self.q = p, q
         self._multiply_p = self.A.bind(p, q)
         self._z = self.r
         self._precondition = None
         self._scales = None
-        if z and not self.M.scales:
+        if not self.M.scales:
             self._z = z
             self._precondition = self.M.bind(self.r, z)
             self._ones = ones(self.A.space)
