@@ -30,6 +30,7 @@ def answers(runtime: ovs.Runtime) -> Iterator[Answer]:
     wind = ovs.Stencil(layout, 9.5 + b, (-1.0, -2.5, -1.0), (-1.0, -1.0, -2.0))
     for kind in (ovs.GMRES, ovs.BiCGStab, ovs.Multigrid):
         yield f"{kind.__name__} with convection", layout, kind(wind).solve(b, rtol=1e-11).x, 1e-8
+    yield "GMRES with ILU", layout, ovs.GMRES(wind, "ilu").solve(b, rtol=1e-11).x, 1e-8
     for variant in ("auto", "original", "contiguous", "branch", "reordered"):
         matrix = ovs.SparseMatrix(layout, Problem(layout.shape).rows(indexes), variant=variant)
         yield f"CG, {variant}", layout, ovs.CG(matrix).solve(b, rtol=0, maxiter=10).x, 1e-12
@@ -37,19 +38,25 @@ def answers(runtime: ovs.Runtime) -> Iterator[Answer]:
         yield f"Tridiagonal, {method}", layout, ovs.Tridiagonal(layout, -1, 3 + b, -0.5, method=method).solve(b), 1e-12
     ring = ovs.Layout(layout.shape, procs=MPI.Compute_dims(runtime.size, 3), periodic=True, runtime=runtime)
     yield "FourierPoisson", ring, ovs.FourierPoisson(ring, s=1.0, effort="estimate").solve(b), 1e-11
+    cyclic = ovs.Tridiagonal(ring, -1, 3 + b, -0.5, method="shift", tuning={"batch": 20})
+    yield "Tridiagonal, cyclic", ring, cyclic.solve(b), 1e-12
     walls = {"x-": ovs.Robin(1.0, 0.5, 1.0), "y": ovs.Neumann()}
     yield "DirectPoisson", layout, ovs.DirectPoisson(layout, bc=walls, effort="estimate").solve(b), 1e-11
     fft = ovs.FFT(layout, dtype=float, kinds=("fft", "dct2", "fft"), order="transposed", effort="estimate")
     yield "FFT of three axes", fft.target, fft.forward(b), 1e-12
     transpose = ovs.Transpose(layout)
     yield "Transpose", transpose.target, transpose(b), 0.0
-    for n in (36_000, 10_007):
+    for n in (36_000, 10_007, 250 * 270):
         line = ovs.Layout(n, runtime=runtime)
         yield f"FFT of {n}", line, ovs.FFT(line, effort="estimate").forward(np.cos(line.indices()[0] ** 2)), 1e-12
-    channel = ovs.ChannelFlow(nx=12, ny=10, nz=14, re_tau=180, effort="estimate", runtime=runtime)
-    channel.perturb()
-    channel.run(steps=5)
-    yield "ChannelFlow", channel.layout, channel.velocity()[2], 1e-11
+    heat = ovs.Scalar("heat", prandtl=0.7, lower=ovs.Dirichlet(1.0), upper=ovs.Dirichlet(0.0), buoyancy=2.0)
+    for viscous, scalars in (("explicit", []), ("implicit", [heat])):
+        channel = ovs.ChannelFlow(
+            nx=12, ny=10, nz=14, re_tau=180, viscous=viscous, scalars=scalars, effort="estimate", runtime=runtime
+        )
+        channel.perturb()
+        channel.run(steps=5)
+        yield f"ChannelFlow, {viscous}", channel.layout, channel.velocity()[2], 1e-11
     thermal = nozzle.started((9, 10, 16), runtime, tolerance=1e-11)
     thermal.run(steps=2)
     yield "ThermalFlow", thermal.layout, thermal.temperature(), 1e-9

@@ -11,6 +11,23 @@ from .growth import CALLS, USUAL
 from .harness import CORES, Contender, figure, launcher, once, report
 
 _COLD_ROUNDS = min(harness.ROUNDS, 3)
+_TUNED = {
+    "SOR at 516x204x204, symmetric arrays": Contender("sor", "ours", [(204, 204, 516), 20, "symmetric"]),
+    "the same, seven full arrays": Contender("sor", "ours", [(204, 204, 516), 20, "full"]),
+    "FFT of 2^20 points": Contender("fft", "ours", [2**20]),
+    "FFT of 2^24 points": Contender("fft", "ours", [2**24]),
+    "tridiagonal systems by shift": Contender("tdma", "ours", [(384, 96, 500), "shift"]),
+    "CG with multigrid at 128^3, with set-up": Contender("multigrid", "ours", [128, 3]),
+    "the channel flow at 128^3": Contender("release", "solver", ["channel", (128, 128, 128), 4, 2]),
+}
+
+
+def tuned() -> None:
+    """The problems that the kernels are tuned on, on 2 ranks: how many times as fast as the first release"""
+    for name, contender in _TUNED.items():
+        samples = harness.against_release(contender, 1e-6, twice=True)
+        if "release" in samples:
+            report(name, harness.speed_up(samples, "ours", "release"))
 
 
 def large() -> None:
@@ -50,4 +67,4 @@ def _seconds(name: str, shape: tuple[int, ...], env: dict[str, str], cache: str)
     return time.perf_counter() - began
 
 
-BENCHMARKS = [large, start]
+BENCHMARKS = [tuned, large, start]
