@@ -228,3 +228,13 @@ def test_gas_that_is_sucked_out_is_all_accounted_for(side, velocity):
     flow.run(steps=25)
     found = flow.diagnostics()
     assert found["mass"] < 0.95 and abs(found["mass_imbalance"]) < 1e-14
+
+
+@pytest.mark.parametrize("ny", [11, 12])
+def test_the_drivers_middle_plane_when_y_is_split(ny):
+    from drivers.thermal.plots import middle_plane
+
+    flow = ovs.ThermalFlow(nx=4, ny=ny, nz=3, viscosity=0.1)
+    flow.set_temperature(1.0 + flow.layout.indices()[1] ** 2)
+    whole, plane = flow.layout.gather(flow.temperature()), middle_plane(flow)
+    assert plane is None or np.allclose(plane["temperature"], (whole[:, 5] + whole[:, ny // 2]) / 2)

@@ -78,15 +78,10 @@ def _problem(args: argparse.Namespace) -> tuple[Problem, tuple[int, ...] | None]
     return Problem(problem.shape, problem.spacing, args.rtol or problem.tolerance), procs
 
 
-def main(args: argparse.Namespace) -> None:
-    if args.machine or args.nodes:
-        if args.matrix or args.input or args.mesh or args.experiment:
-            raise ValueError("--machine and --nodes go with none of --matrix, --input, --mesh and --experiment")
-        say(overlap.QUESTION)
-        simulated.main(args, paper.KEYS, paper.study, conclusion=CONCLUSION)
-        return
-    named = args.size or args.input or args.mesh
-    if args.matrix and (named or args.experiment or args.variant == "stencil"):
+def _experiments(args: argparse.Namespace) -> list[str]:
+    """Which experiments a real run is to make, once its flags are known to go together. With a matrix, none."""
+    names_a_problem = args.size or args.input or args.mesh
+    if args.matrix and (names_a_problem or args.experiment or args.variant == "stencil"):
         raise ValueError("--matrix goes with none of --size, --input, --mesh, --experiment and --variant stencil")
     if args.preconditioner == "multigrid" and (args.matrix or args.variant not in (None, "stencil")):
         raise ValueError("--preconditioner multigrid is for the stencil variant of the course's problem")
@@ -96,9 +91,24 @@ def main(args: argparse.Namespace) -> None:
         raise ValueError("--pipelined is for --method cg, and --restart for --method gmres")
     if args.experiment in ("variants", "cache") and (args.input or args.mesh or args.trace):
         raise ValueError("--input, --mesh and --trace go with --experiment solve")
-    chosen = [args.experiment] if args.experiment else ["solve"] if named else ["solve", "variants", "cache"]
+    if args.experiment == "cache" and args.size and len(set(args.size)) > 1:
+        raise ValueError("--experiment cache takes a cube, such as --size 128")
     if args.matrix:
-        chosen = []
+        return []
+    if args.experiment:
+        return [args.experiment]
+    return ["solve"] if names_a_problem else ["solve", "variants", "cache"]
+
+
+def main(args: argparse.Namespace) -> None:
+    """Solve the user's system, or run the chosen experiments. After all three, simulate the lecture's machine."""
+    if args.machine or args.nodes:
+        if args.matrix or args.input or args.mesh or args.experiment:
+            raise ValueError("--machine and --nodes go with none of --matrix, --input, --mesh and --experiment")
+        say(overlap.QUESTION)
+        simulated.main(args, paper.KEYS, paper.study, conclusion=CONCLUSION)
+        return
+    chosen = _experiments(args)
     with options.runtime(args) as runtime:
         results: dict[str, Any] = {"machine": runtime.describe()}
         claims: list[Claim] = []
@@ -118,8 +128,6 @@ def main(args: argparse.Namespace) -> None:
             results["variants"] = overlap.measure(args, runtime, args.size or (64, 64, 64))
             claims += overlap.claims(results["variants"])
     if "cache" in chosen:
-        if args.size and len(set(args.size)) > 1:
-            raise ValueError("--experiment cache takes a cube, such as --size 128")
         results["cache"] = cache.remedies(args, args.size[0] if args.size else 128)
         results["strides"] = cache.strides(args.repeat)
         claims += cache.claims(results["cache"])

@@ -21,7 +21,7 @@ from ..common.job import WORLD
 from ..common.timing import in_turn
 from .assembly import operator
 from .problem import Problem
-from .solving import BYTES_PER_CELL
+from .solving import BYTES_PER_CELL, check_agreement
 
 REMEDIES: dict[str, tuple[str, dict[str, int]]] = {
     "plain": ("natural", {"padding": 0}),
@@ -53,6 +53,7 @@ def remedies(args: argparse.Namespace, side: int) -> dict[str, Any]:
 
 
 def _solvers(runtime: ovs.Runtime, side: int) -> dict[str, Any]:
+    """For each remedy, a function that returns its nanoseconds for a cell in an iteration."""
     problem, layout = Problem((side,) * 3), ovs.Layout((side,) * 3, runtime=runtime)
     orderings = ["natural", "cuthill-mckee"] if importlib.util.find_spec("scipy") else ["natural"]
     matrices = {ordering: operator(problem, layout, "contiguous", ordering) for ordering in orderings}
@@ -67,9 +68,7 @@ def _solvers(runtime: ovs.Runtime, side: int) -> dict[str, Any]:
     solvers = {
         name: ovs.CG(matrices[how], tuning=tuning) for name, (how, tuning) in REMEDIES.items() if how in matrices
     }
-    residuals = [solver.solve(b, rtol=0, maxiter=2).residual for solver in solvers.values()]
-    if max(residuals) - min(residuals) > 1e-9 * max(*residuals, 1):
-        raise RuntimeError(f"wrong answer: the remedies' residuals differ: {residuals}")
+    check_agreement(solvers.values(), b, 2, "remedies")
     return {name: functools.partial(run, solver) for name, solver in solvers.items()}
 
 

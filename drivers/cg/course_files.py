@@ -12,8 +12,15 @@ from .problem import Problem
 MOST_BYTES = 2**20
 
 
+def _is_a_count(value: float) -> bool:
+    return 1 <= value < 2**31 and value % 1 == 0
+
+
 def _read(path: Path, *wanted: tuple[str, bool]) -> list[tuple[float, ...]]:
-    """Each line's numbers, in reverse, as z comes first here. ``wanted`` has their names, and whether they count."""
+    """Each line's numbers, in reverse, as z comes first here.
+
+    ``wanted`` has each line's names, and whether they must be whole numbers.
+    """
     lines = [(number, line) for number, line in text.lines(path, MOST_BYTES) if line[0] not in "#!"]
     if len(lines) < len(wanted):
         raise ValueError(f"{path} ends before its line of {wanted[len(lines)][0]}")
@@ -29,7 +36,7 @@ def _read(path: Path, *wanted: tuple[str, bool]) -> list[tuple[float, ...]]:
         if "," in line and len(values) > count:
             raise ValueError(f"{path}, line {number}: {line[:60]!r} has more numbers than {names}: decimal commas?")
         values = values[:count]
-        if len(values) < count or not all(1 <= v < 2**31 and v % 1 == 0 if whole else math.isfinite(v) for v in values):
+        if len(values) < count or not all(map(_is_a_count if whole else math.isfinite, values)):
             kind = "whole numbers from 1 to 2**31" if whole else "finite"
             raise ValueError(f"{path}, line {number}: expected {names} ({kind}), but found {line[:60]!r}")
         found.append(tuple(reversed(values)))

@@ -119,6 +119,7 @@ def _lines(path: Path, file: IO[str]) -> Iterator[tuple[int, str]]:
 
 
 def _header(path: Path, file: IO[str]) -> _Header:
+    """Read and check the banner and the line of sizes."""
     lines = _lines(path, file)
     banner = next(lines, (0, ""))[1]
     words = text.words(banner.lower().lstrip('"%,; \t'))
@@ -183,6 +184,7 @@ def _body(path: Path, file: IO[str], header: _Header, free_bytes: float) -> str:
 
 
 def _entries(path: Path, file: IO[str], header: _Header, free_bytes: float) -> Any:
+    """The entries that follow the header, as SciPy's CSR with both triangles."""
     from scipy.io import mmread
     from scipy.sparse import csr_array, tril, triu
 

@@ -17,11 +17,11 @@ from ..common import job, options, report
 from ..common.claims import Claim, judge, kind_of
 from ..common.figures import hidden_text, ratio
 from ..common.job import WORLD, say
-from ..common.timing import Cost, against_the_first, costed, in_turn, link_for_a_third
+from ..common.timing import Cost, against_the_first, costed, in_turn, links_to_time
 from .assembly import operator
 from .paper import SECONDS
 from .problem import Problem
-from .solving import BYTES_PER_CELL, LECTURE_VARIANTS
+from .solving import BYTES_PER_CELL, LECTURE_VARIANTS, check_agreement
 
 QUESTION = """\
 Does it pay to overlap the exchange in CG's matrix-vector product? After Nakajima's lecture.
@@ -39,11 +39,11 @@ class Variants:
         procs = MPI.Compute_dims(runtime.size, 3)
         problem = Problem(tuple(n * p for n, p in zip(block, procs, strict=True)))
         layout = ovs.Layout(problem.shape, procs=procs, runtime=runtime)
-        self.runtime, self._b, self._x = runtime, problem.rhs(layout.indices()), np.empty(layout.local_shape)
+        self.runtime = runtime
+        self._b = problem.rhs(layout.indices())
+        self._x = np.empty(layout.local_shape)
         self.solvers = {name: ovs.CG(operator(problem, layout, name), tuning={"padding": 0}) for name in names}
-        residuals = [solver.solve(self._b, rtol=0, maxiter=5).residual for solver in self.solvers.values()]
-        if max(residuals) - min(residuals) > 1e-9 * max(*residuals, 1):
-            raise RuntimeError(f"wrong answer: the variants' residuals differ: {residuals}")
+        check_agreement(self.solvers.values(), self._b, 5, "variants")
 
     def run(self, name: str, model: str) -> Cost:
         self.runtime.overlap = model
@@ -51,20 +51,24 @@ class Variants:
 
 
 def measure(args: argparse.Namespace, runtime: ovs.Runtime, block: tuple[int, ...]) -> list[dict[str, Any]]:
-    names, model, cases = (*LECTURE_VARIANTS, "auto"), args.overlap or "nonblocking", []
+    """Time an iteration of each variant on each link: with this block, and with one a cell smaller and larger."""
+    names = *LECTURE_VARIANTS, "auto"
+    model = args.overlap or "nonblocking"
+    cases = []
     job.require_memory(6 * BYTES_PER_CELL * WORLD.size * math.prod(n + 1 for n in block), "this size for each rank")
     runtime.link = None
     shapes = {step: tuple(max(n + step, 1) for n in block) for step in (-1, 0, 1)}
     sizes = {step: Variants(runtime, shape, names) for step, shape in shapes.items()}
     runs = {f"{step} {name}": functools.partial(sizes[step].run, name, model) for step in sizes for name in names}
     native = min(sizes[0].run("original", "original") for _ in range(3))
-    for link in args.links or [None, *([link_for_a_third(native)] if WORLD.size > 1 else [])]:
+    for link in links_to_time(args.links, native):
         runtime.link = link
         samples = in_turn(runs, args.repeat, "variants")
         for step, shape in shapes.items():
             found = against_the_first({name: samples[f"{step} {name}"] for name in names}, 1 / ITERATIONS)
             cases.append(found | options.link_setting(link) | {"block": options.size_text(shape), "step": step})
-    runtime.link, runtime.overlap = args.links and args.links[0], args.overlap or "auto"
+    runtime.link = args.links[0] if args.links else None
+    runtime.overlap = args.overlap or "auto"
     if args.verbose or args.experiment:
         _show(cases, model)
     return cases

@@ -26,33 +26,48 @@ class Problem(NamedTuple):
     tolerance: float = 1e-8
 
     def couplings(self) -> list[float]:
+        """For each axis, a face's area over the distance between the centres beside it."""
         return [math.prod(self.spacing) / h**2 for h in self.spacing]
 
     def center(self, indexes: Indexes) -> np.ndarray:
-        axes = zip(self.couplings(), indexes, self.shape, strict=True)
-        top = 2 * self.couplings()[0] * (indexes[0] == self.shape[0] - 1)
-        return sum((c * (1.0 * (i > 0) + (i < n - 1)) for c, i, n in axes), top)
+        """The diagonal: the sum of the couplings to all the neighbours, and to the top wall."""
+        center = self._to_top_wall(indexes)
+        for coupling, i, n in zip(self.couplings(), indexes, self.shape, strict=True):
+            neighbours = np.add(i > 0, i < n - 1, dtype=float)
+            center = center + coupling * neighbours
+        return center
 
     def rhs(self, indexes: Indexes) -> np.ndarray:
+        """The source, with indexes that count from 1, times a cell's volume."""
         return (indexes[0] + indexes[1] + indexes[2] + 3) * math.prod(self.spacing)
 
     def rows(self, indexes: Indexes) -> Rows:
+        """The block's rows of the matrix, compressed."""
         center = self.center(indexes)
         own = np.ravel_multi_index(tuple(indexes), self.shape) if center.size else np.zeros(center.shape, int)
+        # Seven slots for each cell, in the order of their columns: z-, y-, x-, the cell itself, x+, y+, z+.
         columns, values, present = (np.empty((*center.shape, 7), kind) for kind in (np.int64, float, bool))
-        columns[..., 3], values[..., 3], present[..., 3] = own, center, True
+        columns[..., 3] = own
+        values[..., 3] = center
+        present[..., 3] = True
         for axis, (i, coupling) in enumerate(zip(indexes, self.couplings(), strict=True)):
             for slot, step in ((axis, -1), (6 - axis, 1)):
-                columns[..., slot], values[..., slot] = own + step * math.prod(self.shape[axis + 1 :]), -coupling
+                columns[..., slot] = own + step * math.prod(self.shape[axis + 1 :])
+                values[..., slot] = -coupling
                 present[..., slot] = (i + step >= 0) & (i + step < self.shape[axis])
         return Rows(np.r_[0, np.cumsum(present.sum(axis=-1))], columns[present], values[present])
 
     def residual(self, indexes: Indexes, padded: np.ndarray) -> np.ndarray:
         """From the fluxes, and so independently of the matrix. ``padded`` is phi with a layer of ghosts."""
         phi = padded[1:-1, 1:-1, 1:-1]
-        found = self.rhs(indexes) - 2 * self.couplings()[0] * (indexes[0] == self.shape[0] - 1) * phi
+        found = self.rhs(indexes) - self._to_top_wall(indexes) * phi
         for axis, (i, coupling) in enumerate(zip(indexes, self.couplings(), strict=True)):
             for step in (-1, 1):
                 beyond = np.roll(padded, -step, axis)[1:-1, 1:-1, 1:-1]
-                found += coupling * (beyond - phi) * ((i + step >= 0) & (i + step < self.shape[axis]))
+                has_neighbour = (i + step >= 0) & (i + step < self.shape[axis])
+                found += np.where(has_neighbour, coupling * (beyond - phi), 0.0)
         return found
+
+    def _to_top_wall(self, indexes: Indexes) -> np.ndarray:
+        """Each cell's coupling to the top wall, which is half a cell from the top layer."""
+        return np.where(indexes[0] == self.shape[0] - 1, 2 * self.couplings()[0], 0.0)

@@ -74,11 +74,12 @@ def _by_a_method_that_suits(args: argparse.Namespace, A: ovs.SparseMatrix, b: np
 
 
 def solve(args: argparse.Namespace, runtime: ovs.Runtime) -> tuple[dict[str, Any], ovs.Timeline]:
+    """Read the system, solve it, check the solution with SciPy, and write it."""
     if not importlib.util.find_spec("scipy"):
         raise ValueError("--matrix needs SciPy: pip install scipy")
     from scipy.linalg import norm  # which, unlike NumPy's, does not overflow
 
-    whole: dict[str, Any] = {}
+    whole: dict[str, Any] = {}  # A and b, on rank 0 only
 
     def read() -> tuple[int, int, bool]:
         A = whole["A"] = market.read_matrix(args.matrix, job.free_memory())

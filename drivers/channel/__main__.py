@@ -51,8 +51,9 @@ def make_parser() -> argparse.ArgumentParser:
     add = runs.add_options(parser, "for --input, and for --case re180 (by default --until 16 --output channel-re180)")
     add("--statistics-from", type=options.number(0, above=False), metavar="T", help="(re180's default: 6)")
     add("--budget", action="store_true", default=None, help="also average the pressure and the energy budget")
-    add("--constant-flow-rate", action="store_true", default=None, help="in place of a constant pressure gradient")
     add("--seed", type=options.count(0, 2**63), help="of the initial eddies")
+    add = parser.add_argument_group("for --case re180 only").add_argument
+    add("--constant-flow-rate", action="store_true", default=None, help="in place of a constant pressure gradient")
     add("--reference", type=Path, nargs="+", action="extend", metavar="FILE", help="profiles to plot ours over")
     simulated.add_options(parser, "aoba-a or sx-ace")
     return parser

@@ -32,6 +32,8 @@ How much faster is a step of a turbulent channel flow without all-to-all? After 
 
 
 class Run(NamedTuple):
+    """The seconds for a step, and the pressure solve's share of them; and what the flow ends with."""
+
     seconds: float
     tridiagonal: float
     energy: float
@@ -72,40 +74,60 @@ def _peak_bytes(args: argparse.Namespace, runtime: ovs.Runtime, method: str) -> 
     return WORLD.allreduce(peak)
 
 
+def _row(name: str, found: list[Run], flops_per_step: float) -> dict[str, Any]:
+    """The results of one variant, whose name is a split and a method."""
+    split, method = name.split()
+    return {
+        "split": split,
+        "method": method,
+        "seconds_per_step": spread(run.seconds for run in found),
+        "tdma_share": spread(run.tridiagonal for run in found),
+        "gflops": spread(flops_per_step / run.seconds / 1e9 for run in found),
+    }
+
+
+def _checked(found: list[Run], steps: int) -> tuple[float, float]:
+    """How far the runs' energies differ, and their largest divergence. Raises if either is too much."""
+    energies = [run.energy for run in found]
+    differ = (max(energies) - min(energies)) / max(energies)
+    divergence = max(run.divergence for run in found)
+    allowed = 1e-9 if steps <= 1000 else 0.1  # in time, turbulence makes round-off grow
+    if not (differ < allowed and divergence < 1e-8):
+        raise RuntimeError(f"wrong answer: the energies differ by {differ:.1e}, the divergence is {divergence:.1e}")
+    return differ, divergence
+
+
 def main(args: argparse.Namespace) -> None:
+    """Time a step by each method on each split, and then simulate the paper's machine."""
     runs.refuse(args, "re", *runs.OPTIONS, *production.OPTIONS)
     if args.machine or args.nodes:
         say(QUESTION)
         simulated.main(args, paper.KEYS, functools.partial(paper.study, steps=args.steps or 100))
         return
-    args.size, args.steps = args.size or production.SIZE, args.steps or 20
-    size, methods = options.size_text(args.size), METHODS if args.method in (None, "auto") else (args.method,)
+    args.size = args.size or production.SIZE
+    args.steps = args.steps or 20
+    size = options.size_text(args.size)
+    methods = METHODS if args.method in (None, "auto") else (args.method,)
     job.require_memory(paper.BYTES_PER_POINT * math.prod(args.size), f"--size {size}")
     with options.runtime(args) as runtime:
         results: dict[str, Any] = {"machine": runtime.describe(), "size": size, "steps": args.steps}
         results |= options.link_setting(runtime.link) | {"flops_per_step": flops(args.size), "flop_count": FLOP_COUNT}
         report.opening(args, runtime, QUESTION, f"{args.steps} steps of {size}, link: {results['link_name']}")
         results["wave_error"] = max(wave.quick_check(runtime, method) for method in methods)
-        timeline = runs.trace_a_step(_started(args, runtime, methods[len(methods) // 2]))
+        timeline = runs.trace_a_step(_started(args, runtime, "shift" if "shift" in methods else methods[0]))
         results["peak_bytes"] = {method: _peak_bytes(args, runtime, method) for method in methods}
         splits = job.splits(runtime, fixed=bool(args.threads))
-    variants = {f"{r}x{t} {m}": functools.partial(_run, args, r, t, m) for r, t in splits for m in methods}
+    variants = {
+        f"{ranks}x{threads} {method}": functools.partial(_run, args, ranks, threads, method)
+        for ranks, threads in splits
+        for method in methods
+    }
     samples = in_turn(variants, args.repeat, "steps")
-    results["runs"] = [
-        dict(zip(("split", "method"), name.split(), strict=True))
-        | {"seconds_per_step": spread(r.seconds for r in found), "tdma_share": spread(r.tridiagonal for r in found)}
-        | {"gflops": spread(flops(args.size) / r.seconds / 1e9 for r in found)}
-        for name, found in samples.items()
-    ]
-    energies, divergences = zip(*(run[2:] for found in samples.values() for run in found), strict=True)
-    differ = (max(energies) - min(energies)) / max(energies)
-    if not (differ < (1e-9 if args.steps <= 1000 else 0.1) and max(divergences) < 1e-8):
-        raise RuntimeError(
-            f"wrong answer: the energies differ by {differ:.1e}, the divergence is {max(divergences):.1e}"
-        )
+    results["runs"] = [_row(name, found, flops(args.size)) for name, found in samples.items()]
+    differ, divergence = _checked([run for found in samples.values() for run in found], args.steps)
     _table(results)
     say(
-        f"  Checked: all runs end with the same energy, to {differ:.0e}, and no divergence, to {max(divergences):.0e};",
+        f"  Checked: all runs end with the same energy, to {differ:.0e}, and no divergence, to {divergence:.0e};",
         f"  a wave on a coarse grid has its Orr-Sommerfeld speed to {results['wave_error']:.1%}.",
     )
     report.verdicts(results, _claims(results))
@@ -127,7 +149,8 @@ def _table(results: dict[str, Any]) -> None:
 def _claims(results: dict[str, Any]) -> Iterator[Claim]:
     """A link that is emulated has no counterpart in the paper, so only the native one gets verdicts."""
     runs_by_name = {(row["split"], row["method"]): row for row in results["runs"]}
-    flat, method, hybrid = results["runs"][0]["split"], results["runs"][0]["method"], results["runs"][-1]["split"]
+    flat, hybrid = results["runs"][0]["split"], results["runs"][-1]["split"]  # with the most ranks, and the fewest
+    method = results["runs"][0]["method"]
     kind, native = kind_of(results["link"]), not results["link"]
     if (flat, "a2a") in runs_by_name and (flat, "shift") in runs_by_name:
         a2a, shift = runs_by_name[flat, "a2a"], runs_by_name[flat, "shift"]

@@ -55,6 +55,7 @@ def rest_of_step(shape: tuple[int, ...], rank: Any) -> None:
 
 
 def study(cases: list[simulated.Case], steps: int = 100) -> simulated.Outcome:
+    """A step is the pressure solve of ``tdma/paper.py``, and `rest_of_step`."""
     rows, claims, earlier = [], [], {}
     for case in cases:
         solves, timelines = solve.solves(case)

@@ -9,6 +9,7 @@ import numpy as np
 
 import overlapsolvers as ovs
 
+from ..common.report import as_label
 from .reference import Reference
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ def _shown(name: str, values: Any) -> np.ndarray:
 def turbulence(
     figure: Figure, results: dict[str, Any], references: Sequence[Reference], streaks: dict[str, Any] | None
 ) -> None:
+    """The mean velocity and the stresses over the references; the budget, if any; the streaks; and the history."""
     has_budget = "peak_production" in results
     figure.set_size_inches(11, 11 if has_budget else 7.5)
     panels = figure.subplot_mosaic("MS;BB;PH" if has_budget else "MS;PH")
@@ -64,7 +66,7 @@ def turbulence(
             stresses.plot(ours["z+"], _shown(name, ours[name]), f"oC{n}", markersize=3.5, label=label)
     for file, theirs in references:
         style: dict[str, Any] = {"color": "k", "linewidth": 1, "linestyle": "--" if theirs["z+"].max() > 200 else "-"}
-        label = _as_label(file)
+        label = as_label(file)
         if "U" in theirs:
             mean.plot(theirs["z+"], theirs["U"], label=label, **style)
         for m, name in enumerate(name for name in _STRESSES if name in theirs):
@@ -85,17 +87,12 @@ def turbulence(
     _history(past, results["history"], ("wall_shear", "turbulent_energy"), "t u_tau / h")
 
 
-def _as_label(text: str) -> str:
-    """Matplotlib would take $ for the start of a formula, and leave out a label that starts with _."""
-    return text.replace("$", r"\$").lstrip("_")
-
-
 def _budget(ax: Axes, ours: dict[str, Any], references: Sequence[Reference]) -> None:
     for name in BUDGET:
         ax.plot(ours["z+"], ours[name], "o", markersize=3.5, label=name.replace("_", " "))
     for file, theirs in references:
         for n, name in enumerate(name for name in BUDGET if name in theirs):
-            ax.plot(theirs["z+"], theirs[name], "k", linewidth=1, label=None if n else _as_label(file))
+            ax.plot(theirs["z+"], theirs[name], "k", linewidth=1, label=None if n else as_label(file))
     ax.set(xlim=(0, 80), xlabel="z+", ylabel="wall units", title="Budget of turbulent kinetic energy")
     ax.legend(frameon=False, ncols=2)
 
@@ -127,7 +124,7 @@ def study(figure: Figure, name: str, results: dict[str, Any], averages: dict[str
     columns = min(len(groups) + 1, 3)
     rows = len(groups) // columns + 1
     figure.set_size_inches(4.5 * columns, 3.8 * rows)
-    figure.suptitle(f"{_as_label(name)}, {results['size']}, in the flow's units")
+    figure.suptitle(f"{as_label(name)}, {results['size']}, in the flow's units")
     for n, (title, keys) in enumerate(groups.items(), 1):
         ax = figure.add_subplot(rows, columns, n, xlabel="z", title=title, xlim=(-1, 1), xticks=[-1, -0.5, 0, 0.5, 1])
         for key in keys:

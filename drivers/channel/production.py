@@ -31,12 +31,12 @@ _STREAK_HEIGHT = 15  # wall units
 
 
 def _flow(args: argparse.Namespace, runtime: ovs.Runtime) -> ovs.ChannelFlow:
+    """The flow of a checkpoint, with the flags that were given as its changes; or a new one with eddies."""
     given = {"method": args.method, "statistics_from": args.statistics_from, "budget": args.budget}
     given["bulk_velocity"] = PUBLISHED["bulk_velocity"][0] if args.constant_flow_rate else None
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if checkpoint := runs.checkpoint_to_load(args, Path("channel-re180")):
-        if args.seed is not None:
-            raise ValueError("--seed does not apply to --restart")
+        runs.refuse_seed_on_restart(args)
         if args.size:
             changes |= dict(zip(("nz", "ny", "nx"), args.size, strict=True))
         return ovs.ChannelFlow.load(checkpoint, runtime, **changes)
@@ -56,9 +56,9 @@ def _profiles(flow: ovs.ChannelFlow) -> dict[str, Any]:
     profiles = {"z+": re_tau * (1 + found["z"][:half])}
     for name in ("U", "uu", "vv", "ww", "uw"):
         both = found[name] + found[name][::-1] * (-1 if name == "uw" else 1)
-        profiles[name] = both[:half] / 2 / u_tau ** len(name)
+        profiles[name] = both[:half] / 2 / (u_tau if name == "U" else u_tau**2)
     figures = {name: found[name] / u_tau for name in ("bulk_velocity", "centerline_velocity")}
-    figures |= {f"peak_{c}_rms": math.sqrt(profiles[c * 2].max()) for c in "uvw"}
+    figures |= {f"peak_{c}_rms": math.sqrt(profiles[c + c].max()) for c in "uvw"}
     if flow.options["budget"]:
         unit = u_tau**3 * re_tau
         profiles |= {name: (found[name] + found[name][::-1])[:half] / 2 / unit for name in plots.BUDGET}
@@ -69,7 +69,7 @@ def _profiles(flow: ovs.ChannelFlow) -> dict[str, Any]:
 
 
 def _streaks(flow: ovs.ChannelFlow) -> dict[str, Any] | None:
-    """On rank 0: u less its mean, in the plane where it varies most."""
+    """On rank 0: u less its mean, in a plane near where it varies most."""
     settings, u = flow.options, flow.velocity()[0]
     heights = settings["re_tau"] * (1 + (flow.faces[0][1:] + flow.faces[0][:-1]) / 2)
     k = int(np.abs(heights - _STREAK_HEIGHT).argmin())
@@ -101,6 +101,7 @@ def run(flow: ovs.ChannelFlow, args: argparse.Namespace, until: float) -> dict[s
 
 
 def main(args: argparse.Namespace) -> None:
+    """Run the flow, and compare its statistics with the published ones."""
     runs.refuse(args, "machine", "nodes", "re")
     references = job.on_root(lambda: [reference.read(path) for path in args.reference or ()])
     with options.runtime(args) as runtime:
@@ -121,11 +122,9 @@ def main(args: argparse.Namespace) -> None:
     worst = _compare(results, judged)
     report.write_json(args.json, results)
     report.write_plot(args.plot, lambda figure: plots.turbulence(figure, results, references, streaks))
-    if timeline:
-        report.write_trace(args.trace, timeline, "one step")
-    if not results["divergence"] < 1e-8 or (judged and worst > 2):
-        raise RuntimeError(f"wrong answer: the divergence is {results['divergence']:.1e}, and the errors are as above")
-    say(f"Checked: the divergence is {results['divergence']:.0e}.")
+    if judged and worst > 2:
+        raise RuntimeError("wrong answer: an error above is more than twice what is allowed")
+    runs.finish(args, timeline, results["divergence"])
 
 
 def _compare(results: dict[str, Any], judged: bool) -> float:
@@ -136,19 +135,11 @@ def _compare(results: dict[str, Any], judged: bool) -> float:
     published = PUBLISHED | (PUBLISHED_BUDGET if "peak_production" in results else {})
     errors = {name: results[name] / value - 1 for name, (value, _) in published.items()}
     say(f"{results['samples']} samples, at a measured Re_tau of {results['re_tau']:.1f}. In wall units:")
-    report.table(
-        ["", "here", "Moser, Kim & Mansour", "error", "allowed"],
-        [
-            [
-                name.replace("_", " "),
-                f"{results[name]:.3f}",
-                f"{value:.{2 if value > 0.5 else 3}f}",
-                f"{errors[name]:+.1%}",
-                f"{allowed:.0%}",
-            ]
-            for name, (value, allowed) in published.items()
-        ],
-    )
+    rows = []
+    for name, (value, allowed) in published.items():
+        theirs = f"{value:.2f}" if value > 0.5 else f"{value:.3f}"
+        rows.append([name.replace("_", " "), f"{results[name]:.3f}", theirs, f"{errors[name]:+.1%}", f"{allowed:.0%}"])
+    report.table(["", "here", "Moser, Kim & Mansour", "error", "allowed"], rows)
     if results.get("peak_production"):
         share = results["largest_residual"] / results["peak_production"]
         say(f"  The energy budget's largest residual is {share:.1%} of the peak production.")

@@ -31,8 +31,11 @@ def _flow(args: argparse.Namespace, case: case_file.Case, runtime: ovs.Runtime) 
         flow = ovs.ChannelFlow(runtime=runtime, **settings)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{args.input}: {error}") from None
-    if case.perturb is not None or args.seed is not None:
-        flow.perturb(**(case.perturb or {}) | ({} if args.seed is None else {"seed": args.seed}))
+    eddies = case.perturb
+    if args.seed is not None:
+        eddies = (eddies or {}) | {"seed": args.seed}
+    if eddies is not None:
+        flow.perturb(**eddies)
     return flow
 
 
@@ -46,11 +49,11 @@ def _restarted(checkpoint: Path, runtime: ovs.Runtime, settings: dict[str, Any])
 
 
 def main(args: argparse.Namespace) -> None:
+    """Read the case, run it, and sum up its statistics."""
     if args.case:
         raise ValueError("--input and --case cannot go together: the file is the case")
     runs.refuse(args, "machine", "nodes", "re", "size", "constant_flow_rate", "reference")
-    if args.restart and args.seed is not None:
-        raise ValueError("--seed does not apply to --restart")
+    runs.refuse_seed_on_restart(args)
     case = job.on_root(lambda: case_file.read(args.input))
     for name, value in case.run.items():  # a flag comes before the file
         if getattr(args, name) is None:
@@ -80,11 +83,7 @@ def main(args: argparse.Namespace) -> None:
     _summarise(averages, settings)
     report.write_json(args.json, results | {"statistics": profiles})
     report.write_plot(args.plot, lambda figure: plots.study(figure, args.input.name, results, averages))
-    if timeline:
-        report.write_trace(args.trace, timeline, "one step")
-    if not results["divergence"] < 1e-8:
-        raise RuntimeError(f"wrong answer: the divergence is {results['divergence']:.1e}")
-    say(f"Checked: the divergence is {results['divergence']:.0e}.")
+    runs.finish(args, timeline, results["divergence"])
 
 
 def _summarise(averages: dict[str, Any], settings: dict[str, Any]) -> None:

@@ -23,11 +23,18 @@ _SAMPLES = 80
 
 
 def eigenmode(re: float, order: int = 120) -> tuple[complex, chebyshev.Chebyshev]:
-    """The least stable mode of wavenumber 1, by Chebyshev collocation: its complex speed, and its stream function."""
+    """The least stable mode of wavenumber 1, by Chebyshev collocation: its complex speed c, and its stream function.
+
+    On the laminar profile U = 1 - z^2, and with D = d/dz, the Orr-Sommerfeld equation is::
+
+        (U - c) (D^2 - 1) phi - (D^2 U) phi = (D^2 - 1)^2 phi / (i Re)
+    """
     z = np.cos(np.pi * (np.arange(order) + 0.5) / order)[:, None]
-    basis = np.array(
-        [np.pad(chebyshev.chebmul(row, [3, 0, -4, 0, 1]), (0, order))[: order + 4] for row in np.eye(order)]
-    )
+    # Each basis function is a Chebyshev polynomial times 8 (1 - z^2)^2, so it and its slope vanish at both walls.
+    basis = np.zeros((order, order + 4))
+    for n in range(order):
+        product = chebyshev.chebmul(np.eye(order)[n], [3, 0, -4, 0, 1])
+        basis[n, : len(product)] = product
     phi, second, fourth = (chebyshev.chebval(z[:, 0], chebyshev.chebder(basis.T, n)).T for n in (0, 2, 4))
     left = (1 - z**2) * (second - phi) + 2 * phi - (fourth - 2 * second + phi) / (1j * re)
     speeds, vectors = np.linalg.eig(np.linalg.solve(second - phi, left))
@@ -79,6 +86,7 @@ def _checked(found: dict[str, Any], nz: int) -> float:
 
 
 def quick_check(runtime: ovs.Runtime, method: str) -> float:
+    """The error in a short run's wave speed on a coarse grid, with no emulated link."""
     link, runtime.link = runtime.link, None
     found = measure(runtime, (48, 1, 4), 2000, 4.0, method)[0]
     runtime.link = link
@@ -86,6 +94,7 @@ def quick_check(runtime: ovs.Runtime, method: str) -> float:
 
 
 def main(args: argparse.Namespace) -> None:
+    """Measure the wave's speed and growth, and hold them against the eigenvalue."""
     runs.refuse(args, "machine", "nodes", "steps", *runs.OPTIONS, *production.OPTIONS)
     shape, re = args.size or (256, 1, 4), args.re or 7500.0
     if shape[2] < 3 or shape[0] < 8:

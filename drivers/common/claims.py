@@ -14,6 +14,8 @@ VERDICTS = (REPRODUCED, MISSED, FITTED, NOT_MEASURED, WITHHELD)
 
 
 class Claim(NamedTuple):
+    """One row of a table of verdicts."""
+
     statement: str
     case: str
     kind: str
@@ -70,4 +72,5 @@ def judge(
 
 
 def kind_of(link: object) -> str:
+    """The word for a figure that was timed on this link, which is None if it is the native one."""
     return "emulated" if link else "measured"

@@ -1,4 +1,4 @@
-"""Running a driver as an MPI job: one voice, early refusals, and an end that takes every rank along."""
+"""Running a driver as an MPI job: only rank 0 prints, and a failure on any rank ends them all."""
 
 from __future__ import annotations
 
@@ -114,7 +114,9 @@ def require_memory(nbytes: int, what: str, *, on_one_rank: bool = False) -> None
     """Refuse a job whose ``nbytes``, spread over the ranks or all on one, do not fit. Collective."""
     hosts = WORLD.allgather((MPI.Get_processor_name(), free_memory()))
     for host, free in dict(hosts).items():
-        needed = min(nbytes, 10**30) * (on_one_rank or sum(name == host for name, _ in hosts) / WORLD.size)
+        ranks_here = sum(name == host for name, _ in hosts)
+        share = 1.0 if on_one_rank else ranks_here / WORLD.size
+        needed = share * min(nbytes, 10**30)  # more would not fit in a float
         if needed > free:
             raise MemoryError(
                 f"{what} needs about {needed / 1e9:.3g} GB on a host that has {free / 1e9:.3g} GB free: "
@@ -124,7 +126,8 @@ def require_memory(nbytes: int, what: str, *, on_one_rank: bool = False) -> None
 
 def splits(runtime: ovs.Runtime, *, fixed: bool = False) -> list[tuple[int, int]]:
     """Ranks and threads: as started, and then the same cores in fewer ranks, as far as their affinity allows."""
-    room, threads = 0 if fixed else WORLD.allreduce(runtime.cores_in_mask, MPI.MIN), WORLD.bcast(runtime.threads)
+    room = 0 if fixed else WORLD.allreduce(runtime.cores_in_mask, MPI.MIN)  # the most threads that a rank can have
+    threads = WORLD.bcast(runtime.threads)
     merged = [n for n in range(2, WORLD.size + 1) if WORLD.size % n == 0 and n * threads <= room]
     return [(WORLD.size // n, n * threads) for n in (1, *merged)]
 

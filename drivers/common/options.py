@@ -32,6 +32,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def count(least: int, most: int) -> Callable[[str], int]:
+    """A parser of whole numbers from ``least`` to ``most``."""
+
     def parse(word: str) -> int:
         if not (word.isdecimal() and least <= int(word) <= most):
             raise argparse.ArgumentTypeError(f"must be a whole number from {least} to {most}, not {word!r}")
@@ -63,12 +65,14 @@ def grid(presets: Mapping[str, str]) -> Callable[[str], tuple[int, ...]]:
         if len(parts) not in (1, 3) or not all(part.isdecimal() and int(part) > 0 for part in parts):
             names = "".join(f", {name}" for name in presets)
             raise argparse.ArgumentTypeError(f"must be XxYxZ (such as 96x64x64){names} or N for a cube, not {word!r}")
-        return tuple(int(part) for part in reversed(parts * (3 // len(parts))))
+        nx, ny, nz = map(int, parts if len(parts) == 3 else parts * 3)
+        return nz, ny, nx
 
     return parse
 
 
 def size_text(shape: tuple[int, ...]) -> str:
+    """A shape (nz, ny, nx) as the command line has it: XxYxZ."""
     return "x".join(map(str, reversed(shape)))
 
 

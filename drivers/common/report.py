@@ -14,7 +14,7 @@ import overlapsolvers as ovs
 
 from . import files, load
 from .claims import WITHHELD, Claim
-from .figures import spread_text
+from .figures import LEAST_ROUNDS, spread_text
 from .job import WORLD, say
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ COMPUTING, COMMUNICATING = "#7fb2e0", "#d9532b"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print rows under a header, in columns."""
     lines = [[str(cell) for cell in line] for line in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -35,9 +36,10 @@ def figures(title: str, corner: str, columns: Mapping[str, Mapping[Any, Any]], s
     """A table of timed figures, given column by column."""
     names = dict.fromkeys(name for column in columns.values() for name in column)
     say("", title)
-    rows = [
-        [name, *(spread_text(c[name], ".3g", scale) if name in c else "-" for c in columns.values())] for name in names
-    ]
+    rows = []
+    for name in names:
+        cells = [spread_text(column[name], ".3g", scale) if name in column else "-" for column in columns.values()]
+        rows.append([name, *cells])
     table([corner, *columns], rows)
 
 
@@ -46,7 +48,8 @@ def opening(args: argparse.Namespace, runtime: ovs.Runtime, question: str, probl
     say(question, "")
     if args.verbose:
         say(runtime.describe())
-    say(f"Here: {problem}. Medians of {args.repeat} round(s), with 95% intervals.")
+    brackets = "95% intervals" if args.repeat >= LEAST_ROUNDS else "their ranges"
+    say(f"Here: {problem}. Medians of {args.repeat} round(s), with {brackets}.")
 
 
 def verdicts(results: dict[str, Any], claims: Iterable[Claim], *, show: bool = True, theirs: str = "the paper") -> None:
@@ -56,10 +59,10 @@ def verdicts(results: dict[str, Any], claims: Iterable[Claim], *, show: bool = T
     results["claims"] = [claim._asdict() for claim in judged]
     if show and judged:
         say("")
-        rows = [
-            [c.statement, c.case, c.ours_text, c.theirs_text, f"{c.kind}: {c.verdict}" if c.verdict else c.kind]
-            for c in judged
-        ]
+        rows = []
+        for claim in judged:
+            verdict = f"{claim.kind}: {claim.verdict}" if claim.verdict else claim.kind
+            rows.append([claim.statement, claim.case, claim.ours_text, claim.theirs_text, verdict])
         table(["", "", "here", theirs, "verdict"], rows)
 
 
@@ -86,6 +89,11 @@ def write_trace(path: Path | None, timeline: ovs.Timeline, about: str) -> None:
     if path:
         timeline.save(path)
         say(f"Wrote {path}: {about}")
+
+
+def as_label(text: str) -> str:
+    """Matplotlib would take $ for the start of a formula, and leave out a label that starts with _."""
+    return text.replace("$", r"\$").lstrip("_")
 
 
 def plot_sweep(ax: Axes, seconds: dict[str, Any], label: str) -> None:

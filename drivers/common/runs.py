@@ -11,8 +11,9 @@ from tqdm import tqdm
 
 import overlapsolvers as ovs
 
-from . import options
-from .job import WORLD, say
+from . import options, report
+from .job import say
+from .timing import NO_BAR
 
 OPTIONS = ("until", "wall_seconds", "dt", "output", "overwrite", "restart", "checkpoint_seconds", "snapshot_every")
 
@@ -33,8 +34,23 @@ def add_options(parser: argparse.ArgumentParser, title: str) -> Callable[..., An
     return add
 
 
+def refuse_seed_on_restart(args: argparse.Namespace) -> None:
+    """A restart takes its fields from the checkpoint, so it has no use for a seed."""
+    if args.restart and args.seed is not None:
+        raise ValueError("--seed does not apply to --restart")
+
+
+def finish(args: argparse.Namespace, timeline: ovs.Timeline | None, divergence: float) -> None:
+    """Write the trace of a step, if there is one, and say that the flow's divergence is small, or else raise."""
+    if timeline:
+        report.write_trace(args.trace, timeline, "one step")
+    if not divergence < 1e-8:
+        raise RuntimeError(f"wrong answer: the divergence is {divergence:.1e}")
+    say(f"Checked: the divergence is {divergence:.0e}.")
+
+
 def refuse(args: argparse.Namespace, *names: str) -> None:
-    """Options that the chosen case would ignore."""
+    """Raise if one of these options was given, as the chosen case would ignore it."""
     for name in names:
         if getattr(args, name) is not None:
             chosen = f"--case {args.case}" if args.case else "--input"
@@ -42,31 +58,39 @@ def refuse(args: argparse.Namespace, *names: str) -> None:
 
 
 def checkpoint_to_load(args: argparse.Namespace, default: Path | None) -> Path | None:
-    """What ``--restart`` names. This also settles ``args.output``."""
-    named: Any = None if args.restart in (None, True) else args.restart
-    bare = named and (named / "manifest.json").exists()
-    home = named if not bare else named.parent if named.name.startswith("checkpoint") else None
-    args.output = args.output or home or default
-    if args.restart and not (named or args.output):
-        raise ValueError("--restart needs a folder, or --output")
-    return args.restart and (named if bare else (named or args.output) / "checkpoint")
+    """The checkpoint that ``--restart`` stands for, if it was given. This also settles ``args.output``.
+
+    ``--restart`` may name a run's folder, or a checkpoint itself. Alone, it goes on with the run in ``--output``.
+    """
+    if args.restart in (None, True):
+        args.output = args.output or default
+        if args.restart and not args.output:
+            raise ValueError("--restart needs a folder, or --output")
+        return args.output / "checkpoint" if args.restart else None
+    named: Path = args.restart
+    if not (named / "manifest.json").exists():  # a run's folder
+        args.output = args.output or named
+        return named / "checkpoint"
+    is_part_of_a_run = named.name.startswith("checkpoint")
+    args.output = args.output or (named.parent if is_part_of_a_run else default)
+    return named
 
 
 def run(flow: Any, args: argparse.Namespace, until: float, watch: Callable[[], tuple[str, bool]]) -> str:
     """``watch`` is called now and then. It returns a line of progress, and whether the run has done its job."""
     form = "{percentage:3.0f}% t = {n:.3f} of {total:g} [{elapsed}<{remaining}]{postfix}"
-    quiet = True if WORLD.rank else None
-    with tqdm(total=max(until, flow.time), initial=flow.time, bar_format=form, leave=False, disable=quiet) as bar:
-        logged = [flow.time]
+    start = last_logged = flow.time
+    with tqdm(total=max(until, start), initial=start, bar_format=form, leave=False, disable=NO_BAR) as bar:
 
         def callback(_: object) -> bool:
+            nonlocal last_logged
             if flow.steps % _REPORT_EVERY:
                 return False
             line, done = watch()
             bar.set_postfix_str(line, refresh=False)
             bar.update(min(flow.time, until) - bar.n)
-            if bar.disable and flow.time - logged[0] >= until / 32:  # a batch job's log gets whole lines
-                logged[0] = flow.time
+            if bar.disable and flow.time - last_logged >= until / 32:  # a batch job's log gets whole lines
+                last_logged = flow.time
                 say(f"  t = {flow.time:.3f}, step {flow.steps}, {line}")
             return done
 
@@ -87,6 +111,7 @@ def run(flow: Any, args: argparse.Namespace, until: float, watch: Callable[[], t
 
 
 def trace_a_step(flow: ovs.ChannelFlow | ovs.ThermalFlow, dt: float | None = None) -> ovs.Timeline:
+    """Take one more step, and return its timeline. Collective."""
     with flow.layout.runtime.record() as timeline:
         flow.step(dt)
     return timeline

@@ -23,6 +23,8 @@ Key = tuple[str, int, Any]
 
 
 class Case(NamedTuple):
+    """A problem of some size, on some nodes of a machine."""
+
     machine: ovs.Machine
     nodes: int
     size: Any
@@ -34,6 +36,8 @@ class Case(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What the simulation of some cases has found. The rows are those of `rows_of`."""
+
     cases: list[Case]
     rows: list[dict[str, Any]]
     claims: list[Claim]
@@ -48,19 +52,25 @@ def add_options(parser: argparse.ArgumentParser, presets: str) -> None:
 
 
 def chosen(keys: Sequence[Key], name: str | None = None, nodes: Sequence[int] = (), size: Any = None) -> list[Case]:
-    """The paper's cases; or those on this machine, these nodes or this size. The nearest lends what is not given."""
+    """The paper's cases; or those on this machine, these nodes or this size.
+
+    What is not given is taken from the paper's case with the nearest number of nodes.
+    """
     presets = {preset: ovs.Machine.load(preset) for preset, _, _ in keys}
     if not (name or nodes):
-        return [Case(presets[key[0]], key[1], key[2], key) for key in keys]
-    machine = ovs.Machine.load(name or keys[0][0])
-    own = [key for key in keys if presets[key[0]] == machine]
-    lenders = own or [key for key in keys if key[0] == keys[0][0]]
+        return [Case(presets[preset], count, its_size, (preset, count, its_size)) for preset, count, its_size in keys]
+    first_preset = keys[0][0]
+    machine = ovs.Machine.load(name or first_preset)
+    on_this_machine = [key for key in keys if presets[key[0]] == machine]
+    sizes_by_nodes: dict[int, list[Any]] = {}
+    for _, count, its_size in on_this_machine or [key for key in keys if key[0] == first_preset]:
+        sizes_by_nodes.setdefault(count, []).append(its_size)
     cases = []
-    for count in dict.fromkeys(nodes or [key[1] for key in lenders]):
-        nearest = min((key[1] for key in lenders), key=lambda theirs: max(theirs / count, count / theirs))
-        for its_size in [size] if size else [key[2] for key in lenders if key[1] == nearest]:
+    for count in dict.fromkeys(nodes or sizes_by_nodes):
+        nearest = min(sizes_by_nodes, key=lambda theirs: max(theirs / count, count / theirs))
+        for its_size in [size] if size else sizes_by_nodes[nearest]:
             key = (machine.name, count, its_size)
-            cases.append(Case(machine, count, its_size, key if key in own else None))
+            cases.append(Case(machine, count, its_size, key if key in on_this_machine else None))
     return cases
 
 

@@ -19,9 +19,13 @@ from .job import WORLD
 T = TypeVar("T")
 LATENCY = 5e-6
 """Of the emulated links that the drivers choose."""
+NO_BAR = True if WORLD.rank else None
+"""For tqdm's ``disable``: only rank 0 shows progress, and only on a terminal."""
 
 
 class Cost(NamedTuple):
+    """What one run took, over all the ranks."""
+
     seconds: float
     communication: float
     """The seconds in it of the rank that has fewest, as the others also wait for that rank's computing."""
@@ -35,9 +39,9 @@ class Cost(NamedTuple):
 
 
 def in_turn(variants: Mapping[str, Callable[[], T]], repeat: int, label: str) -> dict[str, list[T]]:
-    """What each variant returned in each round. Taking turns spreads the machine's moods over all of them."""
+    """What each variant returned in each round. Taking turns spreads a slow spell over all of them."""
     samples: dict[str, list[T]] = {name: [] for name in variants}
-    with tqdm(total=repeat * len(variants), desc=label, leave=False, disable=True if WORLD.rank else None) as bar:
+    with tqdm(total=repeat * len(variants), desc=label, leave=False, disable=NO_BAR) as bar:
         for _ in range(repeat):
             for name, variant in variants.items():
                 samples[name].append(variant())
@@ -46,7 +50,8 @@ def in_turn(variants: Mapping[str, Callable[[], T]], repeat: int, label: str) ->
 
 
 def progress(items: Iterable[T], label: str) -> Iterable[T]:
-    return tqdm(items, desc=label, leave=False, disable=True if WORLD.rank else None)
+    """The items, with a progress bar."""
+    return tqdm(items, desc=label, leave=False, disable=NO_BAR)
 
 
 def timed(comm: MPI.Intracomm, action: Callable[[], T]) -> tuple[T, float]:
@@ -58,6 +63,7 @@ def timed(comm: MPI.Intracomm, action: Callable[[], T]) -> tuple[T, float]:
 
 
 def costed(runtime: ovs.Runtime, action: Callable[[], object]) -> Cost:
+    """Do an action, and return its time and its traffic. Collective."""
     before = runtime.totals
     seconds = timed(runtime.comm, action)[1]
     waited, sent = (runtime.totals[key] - before[key] for key in ("communication", "bytes"))
@@ -83,6 +89,13 @@ def link_for_a_third(native: Cost) -> ovs.Link:
     """An emulated link on which communication is about a third of the time of what cost this much."""
     added = max(native.computation / 2 - native.communication, native.computation / 4)
     return ovs.Link(LATENCY, float(f"{max(native.nbytes / added, 1e5):.2g}"))
+
+
+def links_to_time(given: list[ovs.Link | None] | None, native: Cost) -> list[ovs.Link | None]:
+    """The link that was given; or else the native one and, between ranks, `link_for_a_third`."""
+    if given:
+        return given
+    return [None, link_for_a_third(native)] if WORLD.size > 1 else [None]
 
 
 def doubling(most: int) -> list[int]:

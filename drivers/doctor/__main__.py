@@ -70,6 +70,7 @@ def _checks(runtime: ovs.Runtime) -> list[checks.Check]:
 
 
 def _network(args: argparse.Namespace, link: ovs.Link | None) -> probes.Network:
+    """Probe the real network, and put an emulated link in series with it, if there is one."""
     _, ny, nx = paper.block(args.size, WORLD.size)
     found = probes.network(min(max(8 * ny * nx // 2, 2**18), 2**24))  # one colour of a face
     where = "between ranks" if WORLD.size > 1 else "from the one rank to itself (start two, to measure a network)"
@@ -83,6 +84,14 @@ def _network(args: argparse.Namespace, link: ovs.Link | None) -> probes.Network:
     bandwidth = 1 / (1 / found.bandwidth + 1 / link.bandwidth)
     progress, cpu = float(link.progress == "offloaded"), found.cpu * bandwidth / found.bandwidth
     return probes.Network(found.latency + link.latency, bandwidth, progress, cpu)
+
+
+def _models_on(threads: int) -> list[str]:
+    """The models that can run on so many threads, and that differ there."""
+    models = ["original", "nonblocking"]
+    if MPI.Query_thread() >= MPI.THREAD_SERIALIZED:  # which a worker needs
+        models += ["manual", "dynamic"] if threads > 1 else ["manual"]
+    return models
 
 
 def _predictions(
@@ -117,19 +126,19 @@ def _predictions(
             progress="offloaded" if network.progress > 0.5 else "polled",
             copy_bandwidth=network.bandwidth / network.cpu if network.cpu else math.inf,
         )
-        models = MODELS[: 2 + min(threads, 2)] if MPI.Query_thread() >= MPI.THREAD_SERIALIZED else MODELS[:2]
         found[f"{ranks}x{threads}"] = {
             name: ovs.simulate(iteration, machine, ranks=ranks, overlap=name, typical=paper.typical(ranks)).seconds
-            for name in models
+            for name in _models_on(threads)
         }
     return found
 
 
 def _recommend(predicted: dict[str, dict[str, float]], busy: bool) -> dict[str, str]:
     """The first, and so the simplest, that is within a few percent of the fastest."""
-    best = min(seconds for models in predicted.values() for seconds in models.values())
-    split, name = next((s, m) for s, models in predicted.items() for m, t in models.items() if t <= 1.04 * best)
-    gains = [m["original"] / m["manual"] - 1 for s, m in predicted.items() if not s.endswith("x1") and "manual" in m]
+    seconds = {(split, name): time for split, models in predicted.items() for name, time in models.items()}
+    split, name = next(setup for setup, time in seconds.items() if time <= 1.04 * min(seconds.values()))
+    with_a_core_to_spare = [models for each, models in predicted.items() if not each.endswith("x1")]
+    gains = [models["original"] / models["manual"] - 1 for models in with_a_core_to_spare if "manual" in models]
     if busy:
         return {"split": split, "overlap": name}
     say(f"  Recommended: {split.replace('x', ' rank(s) of ')} thread(s), with overlap={name!r}.")
@@ -170,8 +179,12 @@ def _draw(figure: Figure, results: dict[str, Any]) -> None:
     left, middle, *right = figure.subplots(1, 3 if rows else 2)
     left.plot(list(results["memory"]), [rate / 1e9 for rate in results["memory"].values()], "o-")
     left.set(xlabel="threads", xticks=list(results["memory"]), ylabel="GB/s", ylim=(0, None), title="Memory, measured")
-    names = {f"{s}\n{m}": 1e3 * t for s, models in results["predicted"].items() for m, t in models.items()}
-    middle.barh([name.replace("\n", " ") for name in names][::-1], list(names.values())[::-1])
+    bars = {
+        f"{split} {name}": 1e3 * seconds
+        for split, models in results["predicted"].items()
+        for name, seconds in models.items()
+    }
+    middle.barh(list(bars)[::-1], list(bars.values())[::-1])
     middle.set(xlabel="ms an iteration", title=f"Predicted, link: {'emulated' if results['link'] else 'native'}")
     for ax in right:
         for name in ("original", "manual"):
@@ -181,6 +194,7 @@ def _draw(figure: Figure, results: dict[str, Any]) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
+    """Check the set-up, probe the machine, predict, and then measure or project if asked to."""
     described = args.cores_per_node or args.node_bandwidth or args.network
     if (described or args.machine) and not args.nodes:
         raise ValueError("a cluster needs --nodes")
@@ -197,11 +211,11 @@ def main(args: argparse.Namespace) -> None:
     with options.runtime(args) as runtime:
         results: dict[str, Any] = {"machine": runtime.describe(), "size": size} | options.link_setting(runtime.link)
         say(results["machine"])
-        results["checks"] = [dict(zip(("name", "found", "remedy"), check, strict=True)) for check in _checks(runtime)]
+        results["checks"] = [check._asdict() for check in _checks(runtime)]
         memory = results["memory"] = probes.memory(WORLD.bcast(runtime.cores_in_mask))
         say("", "Memory: " + ", ".join(f"{rate / 1e9:.1f} GB/s on {n} thread(s)" for n, rate in memory.items()) + ".")
         network = _network(args, runtime.link)
-        results["network"] = dict(zip(("latency", "bandwidth", "progress", "cpu"), network, strict=True))
+        results["network"] = network._asdict()
         results["predicted"] = _predictions(args, runtime, memory, network)
     say("", f"Predicted by simulation, in milliseconds an iteration of {size}")
     _table("ranks x threads", results["predicted"])

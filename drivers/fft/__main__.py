@@ -55,15 +55,16 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(args: argparse.Namespace) -> None:
+    """Run HPC Challenge's benchmark and the paper's comparisons here, and then simulate the paper's machine."""
     if args.machine or args.nodes:
         if args.input:
             raise ValueError("--input is for real runs: give a simulated one its length with --size")
         say("How fast is the six-step FFT on a whole machine, and how much of its time is the all-to-all?")
         simulated.main(args, paper.KEYS, paper.study, story.draw_simulated)
         return
-    n, threshold = (
-        job.on_root(lambda: hpccinf.read(args.input, WORLD.size)) if args.input else (args.size or 2**22, 16.0)
-    )
+    n, threshold = args.size or 2**22, 16.0
+    if args.input:
+        n, threshold = job.on_root(lambda: hpccinf.read(args.input, WORLD.size))
     everything = args.experiment == "all"
     job.require_memory(16 * n * (12 if everything else 9), f"a length of {n}")
     with options.runtime(args) as runtime:

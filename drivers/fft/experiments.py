@@ -27,21 +27,19 @@ class Problem:
     def __init__(self, runtime: ovs.Runtime, n: int, effort: str) -> None:
         self.runtime, self.n, self.effort = runtime, n, effort
         self.layout = ovs.Layout(n, runtime=runtime)
-        self.fft, self.planning = timed(runtime.comm, lambda: ovs.FFT(self.layout, effort=effort))
+        self.fft = ovs.FFT(self.layout, effort=effort)
         self.x = self.noise(self.layout)
         self.out = np.empty_like(self.x)
 
     def noise(self, layout: ovs.Layout) -> np.ndarray:
         """Uniform in [0, 1), as in HPC Challenge, and the same on any number of ranks."""
-        bits = np.random.PCG64(0).advance(2 * layout.slices[0].start * math.prod(layout.shape[1:]))
-        return (
-            np.random.Generator(bits)
-            .random(2 * math.prod(layout.local_shape))
-            .view(complex)
-            .reshape(layout.local_shape)
-        )
+        reals_before = 2 * layout.slices[0].start * math.prod(layout.shape[1:])  # on the lower ranks
+        generator = np.random.Generator(np.random.PCG64(0).advance(reals_before))
+        reals = generator.random(2 * math.prod(layout.local_shape))
+        return reals.view(complex).reshape(layout.local_shape)
 
     def largest(self, values: np.ndarray) -> float:
+        """The largest absolute value on any rank. A NaN counts as infinite."""
         return self.runtime.comm.allreduce(float(np.nan_to_num(np.abs(values).max(initial=0), nan=np.inf)), MPI.MAX)
 
     def error_on_known_values(
@@ -61,9 +59,13 @@ class Problem:
 
     def seconds(self, variants: Mapping[str, Callable[[], Any]], repeat: int, label: str) -> dict[str, Any]:
         """Warm each variant up, and time them in turn."""
+
+        def seconds_of(variant: Callable[[], Any]) -> float:
+            return timed(self.runtime.comm, variant)[1]
+
         for variant in variants.values():
             variant()
-        runs = {name: functools.partial(lambda v: timed(self.runtime.comm, v)[1], v) for name, v in variants.items()}
+        runs = {name: functools.partial(seconds_of, variant) for name, variant in variants.items()}
         return {name: spread(samples) for name, samples in in_turn(runs, repeat, label).items()}
 
     def forward(self) -> np.ndarray:

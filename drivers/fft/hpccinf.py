@@ -47,9 +47,16 @@ def read(path: Path, ranks: int) -> Input:
         raise ValueError(f"{path}, line {lines[5][0]}: PMAP must be 0 or 1: is a line missing, or one too many?")
     grids = count_of(6, "process grids")
     smallest = min(p * q for p, q in zip(values(7, "Ps", grids), values(8, "Qs", grids), strict=True))
+    threshold = abs(values(9, "the threshold", whole=False)[0])
 
-    memory = 8 * int(max(sizes)) ** 2 // int(smallest)
-    used = 1 << (ranks.bit_length() - 1)
-    if memory < 64 * used:
+    # The transform gets the bytes that a rank has of HPL's largest matrix, at 64 for each point. It runs on a power of
+    # two of the ranks, and its length is their square times the largest power of two that fits.
+    bytes_per_rank = 8 * int(max(sizes)) ** 2 // int(smallest)
+    used = _power_of_two_up_to(ranks)
+    if bytes_per_rank < 64 * used:
         raise ValueError(f"{path}: N = {max(sizes):.0f} is too small for a transform on {used} ranks")
-    return Input(used**2 << ((memory // (64 * used)).bit_length() - 1), abs(values(9, "the threshold", whole=False)[0]))
+    return Input(used**2 * _power_of_two_up_to(bytes_per_rank // (64 * used)), threshold)
+
+
+def _power_of_two_up_to(n: int) -> int:
+    return 2 ** (n.bit_length() - 1)

@@ -13,6 +13,7 @@ from . import experiments, page
 
 
 def main() -> int:
+    """Run the experiments and write the page. Return the exit status, which is 1 if any of them failed."""
     parser = options.Parser(
         prog="python -m drivers.reproduce",
         description="Runs every experiment, in about 4 minutes, and writes one self-contained HTML page of verdicts.",
@@ -32,14 +33,15 @@ def main() -> int:
     if args.output.is_dir() or not os.access(args.output.resolve().parent, os.W_OK):
         raise ValueError(f"--output {args.output} must name a file in a folder that exists and is writable")
 
-    began, runs = time.monotonic(), {}
+    names = list(dict.fromkeys(args.only or experiments.ALL))
+    began = time.monotonic()
+    runs = {}
     with tempfile.TemporaryDirectory() as folder:
-        for n, name in enumerate(names := list(dict.fromkeys(args.only or experiments.ALL)), 1):
+        for n, name in enumerate(names, 1):
             print(f"[{n}/{len(names)}] {name} ... ", end="", flush=True)
             run = runs[name] = experiments.run(name, launcher, args.ranks, args.quick, Path(folder))
-            print(
-                f"{run.seconds:.0f} s" if run.results else f"FAILED: {run.printed.strip().splitlines()[-1]}", flush=True
-            )
+            last_line = run.printed.strip().splitlines()[-1]
+            print(f"{run.seconds:.0f} s" if run.results else f"FAILED: {last_line}", flush=True)
     html = page.document(runs, args.quick, time.monotonic() - began)
     files.write_whole(args.output, lambda scratch: scratch.write_text(html, encoding="utf-8"))
     print(f"Wrote {args.output}: {page.tally(runs)}")

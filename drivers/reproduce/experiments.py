@@ -100,6 +100,7 @@ def launcher(given: str | None) -> list[str]:
 
 
 def run(name: str, mpiexec: list[str], ranks: int, quick: bool, folder: Path) -> Run:
+    """Run one experiment as a job of its own, which leaves its results and its picture in ``folder``."""
     experiment, results, picture = ALL[name], folder / f"{name}.json", folder / f"{name}.png"
     driver = f"-m drivers.{experiment.command} {experiment.quick if quick else ''}".split()
     command, shown = [sys.executable, *driver, "--json", str(results)], " ".join(["python", *driver])

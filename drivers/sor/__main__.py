@@ -60,7 +60,25 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _bytes_needed(args: argparse.Namespace, runtime: ovs.Runtime, wanted: tuple[str, ...]) -> int:
+    """A sweep keeps a problem of ten arrays for each of its variants, so that they can take turns."""
+    problems = 0
+    if "ranks" in wanted:
+        problems = WORLD.size.bit_length()
+    if "threads" in wanted:
+        problems = max(problems, (args.threads or runtime.cores_in_mask).bit_length() + 1)
+    return 8 * math.prod(args.size) * (ARRAYS_HELD + 10 * problems)
+
+
+def _models_shown(args: argparse.Namespace) -> list[str]:
+    """The columns of the table. Original is what they are compared with, and Dynamic is a detail."""
+    if args.overlap:
+        return [] if args.overlap == "original" else [args.overlap]
+    return ["schedule", "manual", "nonblocking", "dynamic"] if args.verbose else ["schedule", "manual", "nonblocking"]
+
+
 def main(args: argparse.Namespace) -> None:
+    """Run the chosen experiments here, and then simulate the paper's machines."""
     study = functools.partial(paper.study, iterations=args.steps * args.sweeps)
     if args.machine or args.nodes:
         say(story.QUESTION)
@@ -72,10 +90,7 @@ def main(args: argparse.Namespace) -> None:
     timelines: dict[str, ovs.Timeline] = {}
     wanted = ("ranks", "threads", "models") if args.experiment == "all" else (args.experiment,)
     with options.runtime(args) as runtime:
-        # The sweeps keep a problem for each of their variants, so that they can take turns.
-        kept = {"ranks": WORLD.size.bit_length(), "threads": (args.threads or runtime.cores_in_mask).bit_length() + 1}
-        nbytes = 8 * math.prod(args.size) * (ARRAYS_HELD + 10 * max(kept.get(name, 0) for name in wanted))
-        job.require_memory(nbytes, f"--size {size}", on_one_rank=wanted != ("models",))
+        job.require_memory(_bytes_needed(args, runtime, wanted), f"--size {size}", on_one_rank=wanted != ("models",))
         results["machine"] = runtime.describe()
         grid = options.size_text(process_grid(runtime.size))
         report.opening(
@@ -89,8 +104,7 @@ def main(args: argparse.Namespace) -> None:
             about = f"the most {key}, {kind_of(results[key][0]['link'])}"
     if "models" in wanted:
         results["models"], results["error"] = experiments.models(args, timelines)
-        shown = [args.overlap] if args.overlap else options.MODELS if args.verbose else options.MODELS[:4]
-        story.models(results["models"], [name for name in shown if name != "original"])
+        story.models(results["models"], _models_shown(args))
         about = f"{story.title(results['models'][-1])}, {kind_of(results['models'][-1]['link'])}"
     say("  Checked: SOR agrees with a NumPy red-black loop, and every run of a problem gave the same bits.")
     report.verdicts(results, story.claims(results), show=args.verbose)

@@ -28,7 +28,8 @@ def _summary(costs: Sequence[Cost]) -> dict[str, Any]:
 def paper_like_link(problem: Problem) -> ovs.Link:
     """An emulated link on which communication is about a third of Original's time, as in the paper."""
     problem.runtime.overlap, problem.runtime.link = "original", None
-    return link_for_a_third(sorted(problem.run(min(problem.steps, 3)) for _ in range(4))[1])
+    costs = sorted(problem.run(min(problem.steps, 3)) for _ in range(4))
+    return link_for_a_third(costs[1])  # the second fastest: the first run warms up, and any may be disturbed
 
 
 def compare_models(

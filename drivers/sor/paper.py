@@ -99,17 +99,22 @@ def study(cases: list[simulated.Case], iterations: int = 1) -> simulated.Outcome
         rows += found
         original, schedule, manual, *_ = found
         paper = PUBLISHED.get(case.key)
-        share = paper and paper.computation and paper.communication / (paper.computation + paper.communication)
-        hides = (paper.schedule / paper.communication, paper.manual / paper.communication) if paper else (None, None)
+        share = schedule_hides = manual_hides = None  # the paper's
+        if paper:
+            schedule_hides = paper.schedule / paper.communication
+            manual_hides = paper.manual / paper.communication
+            if paper.computation:
+                share = paper.communication / (paper.computation + paper.communication)
         name = f"{case}, {original['size']}" + (f" (Fig. {paper.figure})" if paper else "")
         name += ", shared core" if case.machine.cores == 1 else ""
         for statement, ours, theirs, margin in (
             ("communication's share", original["communication"] / original["seconds"], share, 0.05),
-            ("Schedule hides", schedule["hidden"], hides[0], 0.15),
-            ("Manual hides", manual["hidden"], hides[1], 0.15),
+            ("Schedule hides", schedule["hidden"], schedule_hides, 0.15),
+            ("Manual hides", manual["hidden"], manual_hides, 0.15),
         ):
             is_fitted = case.key in FITTED
             claims.append(judge(statement, name, "simulated", ours, theirs, ".0%", margin=margin, fitted=is_fitted))
     last = cases[-1]
-    timelines = {model: iteration(last.machine, last.size, last.nodes, model) for model in (*MODELS[3:], *MODELS[:3])}
+    models = "nonblocking", "dynamic", "original", "schedule", "manual"  # the last is the one that is traced
+    timelines = {model: iteration(last.machine, last.size, last.nodes, model) for model in models}
     return simulated.Outcome(cases, rows, claims, timelines)

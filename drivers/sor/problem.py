@@ -65,30 +65,45 @@ class Problem:
 
     def check(self) -> float:
         """Compare two iterations with a NumPy red-black loop that builds its own coefficients."""
-        layout, halo = self.layout, ovs.Halo(self.layout)
-        k, u = halo.allocate(), halo.allocate()
-        k[halo.owned] = self._k
-        halo.exchange(k)
-        index, neighbours, diagonal = layout.indices(), [], np.zeros(layout.local_shape)
-        for axis, n in enumerate(layout.shape):
-            for step in (-1, 1) if n > 1 or not layout.periodic[axis] else ():
-                there = (*halo.owned[:axis], slice(1 + step, halo.shape[axis] - 1 + step), *halo.owned[axis + 1 :])
-                # Beyond a wall the ghosts stay zero, and the wall is half a cell away.
-                face = 2 * self._k * np.where(k[there] > 0, k[there] / (k[there] + self._k), 1)
-                face *= n**2 / math.prod(layout.shape)
-                neighbours.append((there, face))
-                diagonal += face
-        nz = layout.shape[0]
-        odd_ring = layout.periodic[0] and nz % 2 == 1  # its last plane is relaxed in a stage of its own
-        stage = 2 * ((index[0] + index[1] + index[2]) % 2).astype(np.int8) + ((index[0] == nz - 1) & odd_ring)
-        for now in 2 * [0, 1, 2, 3][:: 2 - odd_ring]:
-            halo.exchange(u)
-            target = (self._b + sum(face * u[there] for there, face in neighbours)) / diagonal
-            u[halo.owned] += np.where(stage == now, OMEGA * (target - u[halo.owned]), 0)
+        expected = self._numpy_sor(iterations=2)
         ours = self._solver.solve(self._b, rtol=0, maxiter=2).x
-        error, scale = (
-            self.runtime.comm.allreduce(float(np.abs(a).max(initial=0)), MPI.MAX) for a in (ours - u[halo.owned], ours)
-        )
+        error = self.runtime.comm.allreduce(float(np.abs(ours - expected).max(initial=0)), MPI.MAX)
+        scale = self.runtime.comm.allreduce(float(np.abs(ours).max(initial=0)), MPI.MAX)
         if not error <= 1e-11 * scale:
             raise RuntimeError(f"wrong answer: SOR differs from a NumPy loop by {error / scale:.1e}")
         return error / scale
+
+    def _numpy_sor(self, iterations: int) -> np.ndarray:
+        """This rank's block of the pressure after so many plain red-black iterations from zero."""
+        layout = self.layout
+        halo = ovs.Halo(layout)
+        k, u = halo.allocate(), halo.allocate()
+        k[halo.owned] = self._k
+        halo.exchange(k)
+
+        # For each side: where the neighbours are, and the conductance of the faces, from the harmonic mean of k.
+        neighbours = []
+        for axis, n in enumerate(layout.shape):
+            if n == 1 and layout.periodic[axis]:  # a cell has no flux to itself
+                continue
+            for step in (-1, 1):
+                there = (*halo.owned[:axis], slice(1 + step, halo.shape[axis] - 1 + step), *halo.owned[axis + 1 :])
+                # Beyond a wall the ghosts stay zero, and the wall is half a cell away.
+                mean_k = 2 * self._k * np.where(k[there] > 0, k[there] / (k[there] + self._k), 1)
+                neighbours.append((there, mean_k * n**2 / math.prod(layout.shape)))
+        diagonal = sum(face for _, face in neighbours)
+
+        # The points that are relaxed together. In a ring of odd length, the last plane touches the first in points of
+        # the same colour, so it has stages of its own.
+        plane, row, point = layout.indices()
+        red = (plane + row + point) % 2 == 0
+        stages = [red, ~red]
+        if layout.periodic[0] and layout.shape[0] % 2 == 1:
+            last = plane == layout.shape[0] - 1
+            stages = [red & ~last, red & last, ~red & ~last, ~red & last]
+
+        for stage in stages * iterations:
+            halo.exchange(u)
+            target = (self._b + sum(face * u[there] for there, face in neighbours)) / diagonal
+            u[halo.owned] += np.where(stage, OMEGA * (target - u[halo.owned]), 0)
+        return u[halo.owned]

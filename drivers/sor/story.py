@@ -81,41 +81,53 @@ def why(results: dict[str, Any]) -> None:
 
 
 def claims(results: dict[str, Any]) -> Iterator[Claim]:
-    theirs, case_name = paper.PUBLISHED[paper.HEADLINE], "the paper's 512 nodes"
-    total = (theirs.computation or 0) + theirs.communication
-    for case in (case for case in results.get("models", []) if case["link"]):
-        rows, name = case["models"], f"{title(case)}, against {case_name}"
-        for model, saved in (("schedule", theirs.schedule), ("manual", theirs.manual)):
-            if (row := rows.get(model)) and case["dedicated_core"]:
-                original = rows["original"]
-                saving = np.subtract(original["total"]["samples"], row["total"]["samples"])
-                share = spread(saving / original["communication"]["median"])
-                statement = f"{model.capitalize()} hides (Fig. 11)"
-                yield judge(statement, name, "emulated", share, saved / theirs.communication, ".0%", margin=0.15)
-            elif row:
-                gain = ratio(rows["original"]["total"], row["total"])
-                yield judge(
-                    f"{model.capitalize()}'s speed-up (Fig. 11)", name, "emulated", gain, total / (total - saved)
-                )
+    """What the real runs say of the paper's statements."""
+    for case in results.get("models", []):
+        if case["link"]:
+            yield from _claims_on_models(case)
     # Manual's 24 s that are not hidden on 4 nodes bound what the last core can have been worth, of 742 s.
-    yield judge(
-        "Slowdown without the last core (Figs. 5 and 10)", "one rank", "measured", last_core(results), 766 / 742
-    )
-    if ranks := results.get("ranks"):
-        first, last = ranks[0], ranks[-1]
-        efficiency = spread(
-            gain / last["ranks"] for gain in ratio(first["computation"], last["computation"])["samples"]
-        )
-        name = f"{last['ranks']} ranks, against the paper's 4 to 16 nodes"
-        yield judge(
-            "The computation's parallel efficiency (Fig. 10)",
-            name,
-            "measured",
-            efficiency if len(ranks) > 1 else None,
-            742 / 208 / 4,
-            ".0%",
-        )
-        left = ratio(last["communication"], ranks[1]["communication"]) if len(ranks) > 2 else None
-        yield judge(
-            "Communication that is left (Fig. 10)", "from 2 ranks to 4 or more", kind_of(last["link"]), left, 132 / 145
-        )
+    statement = "Slowdown without the last core (Figs. 5 and 10)"
+    yield judge(statement, "one rank", "measured", last_core(results), (742 + 24) / 742)
+    if results.get("ranks"):
+        yield from _claims_on_ranks(results["ranks"])
+
+
+def _claims_on_models(case: dict[str, Any]) -> Iterator[Claim]:
+    """On an emulated link. With a dedicated core the hidden share is compared, and else only the speed-up."""
+    theirs = paper.PUBLISHED[paper.HEADLINE]
+    their_total = (theirs.computation or 0) + theirs.communication
+    original = case["models"]["original"]
+    name = f"{title(case)}, against the paper's 512 nodes"
+    for model, their_saving in (("schedule", theirs.schedule), ("manual", theirs.manual)):
+        row = case["models"].get(model)
+        if not row:
+            continue
+        if case["dedicated_core"]:
+            saving = np.subtract(original["total"]["samples"], row["total"]["samples"])
+            share = spread(saving / original["communication"]["median"])
+            statement = f"{model.capitalize()} hides (Fig. 11)"
+            yield judge(statement, name, "emulated", share, their_saving / theirs.communication, ".0%", margin=0.15)
+        else:
+            gain = ratio(original["total"], row["total"])
+            statement = f"{model.capitalize()}'s speed-up (Fig. 11)"
+            yield judge(statement, name, "emulated", gain, their_total / (their_total - their_saving))
+
+
+def _claims_on_ranks(rows: list[dict[str, Any]]) -> Iterator[Claim]:
+    """With four times the nodes, the paper's computation falls almost to a quarter, and its communication hardly."""
+    on_4, on_16 = (paper.PUBLISHED["sx-ace", nodes, paper.SMALL] for nodes in (4, 16))
+    assert on_4.computation and on_16.computation
+    first, last = rows[0], rows[-1]
+    efficiency = left = None
+    if len(rows) > 1:
+        gains = ratio(first["computation"], last["computation"])["samples"]
+        efficiency = spread(gain / last["ranks"] for gain in gains)
+    if len(rows) > 2:
+        left = ratio(last["communication"], rows[1]["communication"])
+
+    statement = "The computation's parallel efficiency (Fig. 10)"
+    name = f"{last['ranks']} ranks, against the paper's 4 to 16 nodes"
+    yield judge(statement, name, "measured", efficiency, on_4.computation / on_16.computation / 4, ".0%")
+    statement = "Communication that is left (Fig. 10)"
+    theirs = on_16.communication / on_4.communication
+    yield judge(statement, "from 2 ranks to 4 or more", kind_of(last["link"]), left, theirs)

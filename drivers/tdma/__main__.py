@@ -33,6 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(args: argparse.Namespace) -> None:
+    """Time the three methods here, on each link, and then simulate the paper's machine."""
     if args.machine or args.nodes:
         say(story.QUESTION)
         simulated.main(args, paper.KEYS, paper.study)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -38,14 +39,18 @@ class Problem:
     def check(self, solver: ovs.Tridiagonal) -> float:
         """Solve, and put the solution back into every equation with NumPy."""
         self.run(solver)
-        halo, (lower, diag, upper) = ovs.Halo(self.layout), self._coefficients
+        lower, diag, upper = self._coefficients
+        halo = ovs.Halo(self.layout)
         padded = halo.allocate(complex)
         padded[halo.owned] = self._x
         halo.exchange(padded)
-        residual = np.abs(lower * padded[:-2, 1:-1] + diag * self._x + upper * padded[2:, 1:-1] - self.rhs)
-        tops = [a.max(axis=0, initial=0) for a in (np.nan_to_num(residual, nan=np.inf), np.abs(diag * self._x))]
-        worst, scale = (self.runtime.comm.allreduce(top, np.maximum) for top in tops)
-        error = float((worst / (scale + 1)).max())
+        residual = lower * padded[:-2, 1:-1] + diag * self._x + upper * padded[2:, 1:-1] - self.rhs
+
+        def largest_in_each_system(values: np.ndarray) -> np.ndarray:
+            sizes = np.nan_to_num(np.abs(values), nan=np.inf)
+            return self.runtime.comm.allreduce(sizes.max(axis=0, initial=0), np.maximum)
+
+        error = float((largest_in_each_system(residual) / (largest_in_each_system(diag * self._x) + 1)).max())
         if not error < 1e-12:
             raise RuntimeError(f"wrong answer: {solver.method} leaves a residual of {error:.1e}")
         return error
@@ -92,7 +97,7 @@ def sweep_batches(problem: Problem, chosen: int, repeat: int) -> dict[str, Any]:
 
 def timelines(problem: Problem, solvers: dict[str, ovs.Tridiagonal]) -> dict[str, ovs.Timeline]:
     """A solve by each method. Shift takes 12 batches here, so that each can be seen."""
-    solvers = {**solvers, "shift": problem.plan("shift", -(-problem.layout.shape[1] // 12))}
+    solvers = {**solvers, "shift": problem.plan("shift", math.ceil(problem.layout.shape[1] / 12))}
     x = solvers["shift"].solve(problem.rhs)
     solves = {name: functools.partial(solver.solve, problem.rhs, x) for name, solver in solvers.items()}
     return typical_timelines(problem.runtime, solves, 5)

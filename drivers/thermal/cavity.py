@@ -25,6 +25,7 @@ _LEAST_U = {100: (0.4531, -0.21090), 1000: (0.1719, -0.38289)}
 
 
 def published(args: argparse.Namespace) -> tuple[str, dict[str, float]]:
+    """A source, and those of its figures that hold for this case, if any."""
     flat = args.size[1] == 1
     if args.case == "lid":
         known = {"least_u": _LEAST_U[args.re][1]} if flat and args.re in _LEAST_U else {}
@@ -60,21 +61,28 @@ def _flow(args: argparse.Namespace, runtime: ovs.Runtime) -> ovs.ThermalFlow:
 
 
 def _watcher(flow: ovs.ThermalFlow, contrast: float, history: list[dict[str, float]]) -> Callable[[], tuple[str, bool]]:
-    last: list[Any] = []
+    """The function that tells how fast the flow changes, and notes that in ``history``. It is collective.
+
+    ``contrast`` is the difference in temperature that counts as one.
+    """
+    last_time = 0.0
+    last_fields: np.ndarray | None = None
 
     def watch() -> tuple[str, bool]:
+        nonlocal last_time, last_fields
         fields = np.array([*flow.velocity(), flow.temperature() / contrast])
         change = math.inf
-        if last:
-            change = WORLD.allreduce(np.abs(fields - last[1]).max(initial=0), MPI.MAX) / (flow.time - last[0])
+        if last_fields is not None:
+            change = WORLD.allreduce(np.abs(fields - last_fields).max(initial=0), MPI.MAX) / (flow.time - last_time)
             history.append({"time": flow.time, "change": change})
-        last[:] = flow.time, fields
+        last_time, last_fields = flow.time, fields
         return f"dt {flow.last_dt:.1e}, change {change:.1e}", change < STEADY
 
     return watch
 
 
 def _lid_figures(plane: dict[str, Any], re: float, reference: dict[str, list[float]] | None) -> dict[str, Any]:
+    """u on the upright centreline and w on the level one, from wall to wall, and how they compare."""
     z, x = (np.r_[0, plane[axis], 1] for axis in "zx")
     u = np.r_[0, [np.interp(0.5, plane["x"], row) for row in plane["u"]], 1]
     w = np.r_[0, [np.interp(0.5, plane["z"], column) for column in plane["w"].T], 0]
@@ -87,16 +95,19 @@ def _lid_figures(plane: dict[str, Any], re: float, reference: dict[str, list[flo
 
 
 def main(args: argparse.Namespace) -> None:
-    runs.refuse(args, *(("ra", "epsilon", "sutherland") if args.case == "lid" else ("re", "reference")))
-    args.size, args.re, args.ra, args.epsilon = (
-        args.size or (48, 1, 48),
-        args.re or 100,
-        args.ra or 1e4,
-        args.epsilon or 0.01,
-    )
+    """Run a cavity until it is steady, and compare it with a published figure if there is one."""
+    lid = args.case == "lid"
+    if lid:
+        runs.refuse(args, "ra", "epsilon", "sutherland")
+    else:
+        runs.refuse(args, "re", "reference")
+    args.size = args.size or (48, 1, 48)
+    args.re = args.re or 100
+    args.ra = args.ra or 1e4
+    args.epsilon = args.epsilon or 0.01
     if min(args.size[0], args.size[2]) < 4:
         raise ValueError("--size needs at least 4 cells in X and in Z")
-    lid, history = args.case == "lid", list[dict[str, float]]()
+    history: list[dict[str, float]] = []
     reference = job.on_root(lambda: args.reference and ghia.read(args.reference, args.re))
     with options.runtime(args) as runtime:
         results: dict[str, Any] = {"machine": runtime.describe(), "size": options.size_text(args.size)}
@@ -127,17 +138,15 @@ def main(args: argparse.Namespace) -> None:
 
 
 def _judge(args: argparse.Namespace, results: dict[str, Any]) -> None:
-    (source, known), steady = published(args), results["steady"]
+    """Print the table. Raise if the mass has changed, or a steady flow is far from what is published."""
+    source, known = published(args)
+    steady = results["steady"]
     say("", f"{'Steady' if steady else 'Not steady'} at t = {results['time']:.4g}, after {results['steps']} steps.")
-    names = [name for name in ("least_u", "nusselt", "cold_nusselt", "pressure_ratio") if name in results]
-    report.table(
-        ["", "here", source if known else "published", "error"],
-        [
-            [name.replace("_", " "), f"{results[name]:.5f}"]
-            + ([f"{known[name]:g}", f"{results[name] / known[name] - 1:+.2%}"] if name in known else ["", ""])
-            for name in names[: 1 if args.case == "lid" else None]
-        ],
-    )
+    rows = []
+    for name in ("least_u",) if args.case == "lid" else ("nusselt", "cold_nusselt", "pressure_ratio"):
+        theirs = [f"{known[name]:g}", f"{results[name] / known[name] - 1:+.2%}"] if name in known else ["", ""]
+        rows.append([name.replace("_", " "), f"{results[name]:.5f}", *theirs])
+    report.table(["", "here", source if known else "published", "error"], rows)
     if "largest_difference" in results:
         say(f"  The profiles are within {results['largest_difference']:.2%} of the lid's speed of the reference's.")
     wrong = [name for name, value in known.items() if abs(results[name] / value - 1) > 0.05 and args.size[0] >= 32]

@@ -22,6 +22,9 @@ from .nozzle import HOT, TOLERANCE, started
 MODELS = ("schedule", "manual")
 QUESTION = "Does overlap pay in a whole flow code? A hot jet, after Soga et al. (2020).\n" + MODELS_EXPLAINED
 
+_ALLOWED = {"mass": 1e-11, "energy": 1e-4, "overshoot": 1e-3, "between runs": 1e-2}
+"""The errors that a sound run stays below."""
+
 
 class _Runs:
     """Each run starts anew, and its end is checked."""
@@ -29,10 +32,11 @@ class _Runs:
     def __init__(self, args: argparse.Namespace, runtime: ovs.Runtime) -> None:
         self._args, self._runtime = args, runtime
         self._first: np.ndarray | None = None
-        self.errors = dict.fromkeys(("mass", "energy", "overshoot", "between runs"), 0.0)
+        self.errors = dict.fromkeys(_ALLOWED, 0.0)
         self.shares: list[float] = []
 
     def run(self, model: str, link: ovs.Link | None) -> timing.Cost:
+        """Start a jet, and time its steps under this model and link. Collective."""
         args, runtime = self._args, self._runtime
         runtime.overlap, runtime.link = "auto", None
         self.flow = flow = started(args.size, runtime, args.re or 200, solver=args.solver, tolerance=TOLERANCE)
@@ -49,25 +53,26 @@ class _Runs:
         found["overshoot"] = max(1 - now["min_temperature"], now["max_temperature"] / HOT - 1)
         found["between runs"] = WORLD.allreduce(np.abs(fields - self._first).max(initial=0), MPI.MAX)
         self.errors = {name: max(worst, found[name]) for name, worst in self.errors.items()}
-        if not all(error < limit for error, limit in zip(found.values(), (1e-11, 1e-4, 1e-3, 1e-2), strict=True)):
+        if not all(found[name] < limit for name, limit in _ALLOWED.items()):
             raise RuntimeError(f"wrong answer under {model}: the errors are {found}")
         return cost
 
 
 def main(args: argparse.Namespace) -> None:
+    """Time the jet's steps under each model, on each link."""
     runs.refuse(args, "ra", "epsilon", "sutherland", "reference", *runs.OPTIONS)
-    args.size, args.steps, args.solver = args.size or (32, 32, 96), args.steps or 20, args.solver or "sor"
-    size, models = (
-        options.size_text(args.size),
-        ["original", *dict.fromkeys([args.overlap] if args.overlap else MODELS)],
-    )
+    args.size = args.size or (32, 32, 96)
+    args.steps = args.steps or 20
+    args.solver = args.solver or "sor"
+    size = options.size_text(args.size)
+    models = ["original", *([args.overlap] if args.overlap else MODELS)]
     job.require_memory(1100 * math.prod(args.size), f"--size {size}")
     with options.runtime(args) as runtime:
         results: dict[str, Any] = {"machine": runtime.describe(), "size": size, "steps": args.steps, "links": []}
         report.opening(args, runtime, QUESTION, f"{args.steps} steps on {size}, by {args.solver}")
         jets = _Runs(args, runtime)
         native = jets.run("original", None)
-        for link in args.links or [None, *([timing.link_for_a_third(native)] if WORLD.size > 1 else [])]:
+        for link in timing.links_to_time(args.links, native):
             jets.shares = []
             samples = timing.in_turn({m: functools.partial(jets.run, m, link) for m in models}, args.repeat, "models")
             case = timing.against_the_first(samples) | options.link_setting(link)
@@ -83,15 +88,10 @@ def main(args: argparse.Namespace) -> None:
         f"the runs' fields differ by {errors['between runs']:.0e}.",
     )
     first = results["links"][0]
-    theirs = (0.5, 1.0) if args.solver == "sor" else None  # it says "the largest"
-    report.verdicts(
-        results,
-        [
-            judge(
-                "The solver's share of a step", "Original", kind_of(first["link"]), first["solver_share"], theirs, ".0%"
-            )
-        ],
-    )
+    theirs = (0.5, 1.0) if args.solver == "sor" else None  # the paper only says that it is the largest
+    statement = "The solver's share of a step"
+    claim = judge(statement, "Original", kind_of(first["link"]), first["solver_share"], theirs, ".0%")
+    report.verdicts(results, [claim])
     report.write_json(args.json, results)
     report.write_plot(args.plot, lambda figure: plots.jet(figure, results, picture))
     if timeline:

@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 
 def middle_plane(flow: ovs.ThermalFlow) -> dict[str, Any] | None:
     """On rank 0: u, w and the temperature, half way along y. Collective."""
-    (u, _, w), (nz, ny, nx) = flow.velocity(), flow.layout.shape
-    j = flow.layout.indices()[1]
+    u, _, w = flow.velocity()
+    nz, ny, nx = flow.layout.shape
     planes = np.zeros((3, nz, nx))
     if u.size:
-        planes[:, flow.layout.slices[0]] = (
-            np.array([u, w, flow.temperature()]) * (1.0 * (j == ny // 2) + (j == (ny - 1) // 2))
-        ).sum(axis=2) / 2
+        fields = np.array([u, w, flow.temperature()])
+        own_z, own_y, _ = flow.layout.slices
+        for j in (ny // 2, (ny - 1) // 2):  # the mean of the two middle rows, which are one if ny is odd
+            if own_y.start <= j < own_y.stop:
+                planes[:, own_z] += fields[:, :, j - own_y.start] / 2
     if (whole := WORLD.reduce(planes)) is None:
         return None
     z, _, x = ((faces[1:] + faces[:-1]) / 2 for faces in flow.faces)

@@ -73,7 +73,7 @@ def _copy(source: Any, reading: Any, target: Any, writing: Any, extents: Any, fa
 
 
 @kernel
-def load_tile(
+def copy_tile(
     tile: np.ndarray,
     tiling: np.ndarray,
     reals: int,
@@ -81,32 +81,17 @@ def load_tile(
     buffer: np.ndarray,
     pieces: np.ndarray,
     factors: np.ndarray,
+    to_pieces: bool,
     item: int,
 ) -> None:
-    """Step 1: fill a tile from the pieces."""
+    """Step 1: fill a tile from the pieces. Or step 3, if ``to_pieces``: write it to them."""
     corner = corner_of(tiling, item)
     for n in range(len(pieces)):
         piece = row(pieces, (n, 0))
         extents, in_tile, in_piece = _common_part(tiling, corner, piece, reals)
         array = row(buffer, 0) if piece[11] else row(block, 0)
-        _copy(array, in_piece, row(tile, 0), in_tile, extents, tile.dtype.type(factors[n]))
-
-
-@kernel
-def store_tile(
-    tile: np.ndarray,
-    tiling: np.ndarray,
-    reals: int,
-    block: np.ndarray,
-    buffer: np.ndarray,
-    pieces: np.ndarray,
-    factors: np.ndarray,
-    item: int,
-) -> None:
-    """Step 3: write a tile to the pieces."""
-    corner = corner_of(tiling, item)
-    for n in range(len(pieces)):
-        piece = row(pieces, (n, 0))
-        extents, in_tile, in_piece = _common_part(tiling, corner, piece, reals)
-        array = row(buffer, 0) if piece[11] else row(block, 0)
-        _copy(row(tile, 0), in_tile, array, in_piece, extents, tile.dtype.type(factors[n]))
+        factor = tile.dtype.type(factors[n])
+        if to_pieces:
+            _copy(row(tile, 0), in_tile, array, in_piece, extents, factor)
+        else:
+            _copy(array, in_piece, row(tile, 0), in_tile, extents, factor)

@@ -15,7 +15,7 @@ from __future__ import annotations
 import abc
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,9 +108,7 @@ class Side:
         ]
         self.strides[axis] = padded[2]
 
-    def copying(
-        self, kernel: Callable[..., None], box: Box, place: Place, scale: float, inverse: bool, item: PerItem
-    ) -> Call:
+    def copying(self, box: Box, place: Place, scale: float, inverse: bool, item: PerItem, *, stores: bool) -> Call:
         """The call that loads or stores a tile. Its table has each part of a piece that lies in one run."""
         axis = self.axis
         starts, stops = zip(*boxes.with_range(box, axis, 0, self.extents[axis]), strict=True)
@@ -125,8 +123,8 @@ class Side:
                     rows.append([*starts, *stops, *piece.strides, piece.place(part), field_stride, in_buffer])
                     factors.append(scale / run.weight if inverse else scale * run.weight)
         table = np.array(rows, np.int64).reshape(-1, kernels.COLUMNS)
-        arguments = tiling, self.reals, place.block, place.buffer, table, np.array(factors, float), item
-        return Call(kernel, self.to_write, *arguments)
+        arguments = tiling, self.reals, place.block, place.buffer, table, np.array(factors, float), stores, item
+        return Call(kernels.copy_tile, self.to_write, *arguments)
 
 
 class Pass:
@@ -178,12 +176,12 @@ class Pass:
 
     def _loading(self, lines: Box, source: Place, inverse: bool, item: PerItem) -> list[Call]:
         side = self._modes if inverse else self._points
-        load = side.copying(kernels.load_tile, lines, source, 1.0, inverse, item)
+        load = side.copying(lines, source, 1.0, inverse, item, stores=False)
         return [side.clear, load] if inverse and self.transform.kept < self.transform.modes else [load]
 
     def _storing(self, lines: Box, target: Place, scale: float, inverse: bool, item: PerItem) -> Call:
         side = self._points if inverse else self._modes
-        return side.copying(kernels.store_tile, lines, target, scale, inverse, item)
+        return side.copying(lines, target, scale, inverse, item, stores=True)
 
 
 def tile_shape(largest: Sequence[int], axis: int, line_bytes: int, lines: int | None) -> list[int]:
