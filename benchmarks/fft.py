@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import harness
-from .harness import BUILD, CORES, PEERS, TRIAD, Contender, figure, launcher, once, report
+from .harness import BUILD, CORES, TRIAD, Contender, figure, launcher, once, report
 
 LENGTHS = (2**20, 2**24, 2**7 * 3**4 * 5**4)
 LARGE, PRIME = 2**24, 4_194_301
@@ -26,8 +26,7 @@ def fftw_mpi() -> tuple[Path | None, str | None]:
     """The peers' Python, and the library that calls FFTW-MPI, if they are there."""
     if not (python := harness.peers_python("FFTW-MPI")):
         return None, None
-    flags = f"-I{PEERS}/include", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib", "-lfftw3_mpi", "-lfftw3", "-lmpi"
-    return python, harness.compile_c("fftw_mpi.c", "fftw_mpi", *flags)
+    return python, harness.compile_for_peers("fftw_mpi.c", "fftw3_mpi", "fftw3", "mpi")
 
 
 def speed() -> None:
@@ -95,7 +94,10 @@ def memory() -> None:
         (PRIME, True, False),
     ):
         peak = once(launcher(CORES), "fft", "footprint", n, overwrite, real)["peak"] - tiny
-        report(f"n = {n}, {'real, ' * real}overwrite={overwrite}", f"{peak / (n * (8 if real else 16)):.2f}")
+        report(
+            f"n = {n}, {'real' if real else 'complex'}, overwrite={overwrite}",
+            f"{peak / (n * (8 if real else 16)):.2f}",
+        )
 
 
 def hiding() -> None:

@@ -107,6 +107,12 @@ def compile_c(source: str, name: str, *flags: str) -> str | None:
     return str(library)
 
 
+def compile_for_peers(source: str, *libraries: str) -> str | None:
+    """`compile_c` for a file that calls some of the peers' libraries."""
+    folders = f"-I{PEERS}/include", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib"
+    return compile_c(source, Path(source).stem, *folders, *(f"-l{name}" for name in libraries))
+
+
 def once(launch: Sequence[str], module: str, function: str, *arguments: Any) -> dict[str, Any]:
     """What a function of ``benchmarks.contenders.<module>`` returns, in a fresh job."""
     call = ["-m", "mpi4py", "-m", "benchmarks.once", f"benchmarks.contenders.{module}", function]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import harness
-from .harness import CORES, PEERS, Contender, figure, launcher, once, report
+from .harness import CORES, Contender, figure, launcher, once, report
 
 SIDE = 128
 SETTINGS = {"red-black, skipping": [2, 1, 1], "red-black": [2, 1, 0], "Jacobi, skipping": [1, 1, 1]}
@@ -18,8 +18,7 @@ def speed() -> None:
 def against_hypre(side: int, repeat: int = 1) -> None:
     """A round is ``repeat`` set-ups and solves."""
     python = harness.peers_python("hypre")
-    flags = f"-I{PEERS}/include", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib", "-lHYPRE", "-lmpi"
-    library = python and harness.compile_c("hypre.c", "hypre", *flags)
+    library = python and harness.compile_for_peers("hypre.c", "HYPRE", "mpi")
     peers = {
         f"hypre, {name}": Contender("multigrid", "hypre", [side, library, settings, repeat], python=python)
         for name, settings in SETTINGS.items()

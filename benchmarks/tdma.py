@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import harness
-from .harness import CORES, PEERS, TRIAD, Contender, Samples, figure, launcher, once, report
+from .harness import CORES, TRIAD, Contender, Samples, figure, launcher, once, report
 
 SHAPE, TENFOLD = (384, 96, 500), (384, 960, 500)
 ROWS = 384 * 24_096
@@ -12,9 +12,7 @@ METHODS = ("a2a", "shift", "reduced")
 
 def _lapack(shape: tuple[int, ...], adi: bool = False) -> dict[str, Contender]:
     python = harness.peers_python("LAPACK")
-    library = python and harness.compile_c(
-        "lapack.c", "lapack", f"-L{PEERS}/lib", f"-Wl,-rpath,{PEERS}/lib", "-llapack"
-    )
+    library = python and harness.compile_for_peers("lapack.c", "lapack")
     return {"LAPACK": Contender("tdma", "lapack", [shape, library, adi], python=python)} if python and library else {}
 
 

@@ -141,16 +141,18 @@ def test_a_call_creates_no_plan_or_communicator(monkeypatch):
         assert np.allclose(fft.inverse(fft.forward(x), overwrite=True), x)
 
 
-def test_overwrite_needs_no_third_vector(comm, monkeypatch):
-    monkeypatch.setattr("overlapsolvers.fft.shares.TILE_BYTES", 0)
+@pytest.mark.parametrize("tuning", [{"chunk": 2**16, "tile": 4}, None])
+def test_overwrite_needs_no_third_vector(comm, tuning):
     layout, peaks = ovs.Layout(2**20), {}
     x, out = np.ones((2, *layout.local_shape), complex)
     for overwrite in (True, True, False):  # the first run loads the kernels
         tracemalloc.start()
-        ovs.FFT(layout, effort="estimate", tuning={"chunk": 2**16}).forward(x, out, overwrite)
+        ovs.FFT(layout, effort="estimate", tuning=tuning).forward(x, out, overwrite)
         peaks[overwrite] = comm.allreduce(tracemalloc.get_traced_memory()[1]) / (16 * 2**20)
         tracemalloc.stop()
-    assert peaks[True] < 1 < peaks[False]
+    assert peaks[False] - peaks[True] > 0.9
+    if tuning:  # or else the panels reserve whole huge pages, which tracemalloc counts although most stay untouched
+        assert peaks[True] < 1
 
 
 def test_twiddle_factors_past_32_bits():

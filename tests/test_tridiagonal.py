@@ -1,4 +1,5 @@
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -231,3 +232,19 @@ def test_unchecked_a_nan_is_passed_on(comm):
         solver = ovs.Tridiagonal(layout := ovs.Layout((7, 3), runtime=runtime), -1, 3, -1)
         assert np.isnan(solver.solve(np.full(layout.local_shape, 1 if comm.rank else np.nan))).all()
         assert np.isfinite(solver.solve(np.ones(layout.local_shape))).all()
+
+
+@pytest.mark.parametrize("cyclic", [False, True])
+def test_shifts_plan_follows_updates_and_keeps_no_array(comm, cyclic):
+    rng, shape = np.random.default_rng(0), (12, 40)
+    layout = ovs.Layout(shape, periodic=(cyclic, False))
+    solver = ovs.Tridiagonal(layout, -1, 3, -1, method="shift", tuning={"batch": 8})
+    for diag in (np.full((12, 1), 4.0), 3 + rng.random(shape), 3 + rng.random(shape), np.full((12, 1), 5.0)):
+        x = rng.normal(size=shape)
+        padded = np.pad(x, ((1, 1), (0, 0)), "wrap" if cyclic else "constant")
+        rhs = (diag * x - padded[:-2] - padded[2:])[layout.slices].copy()
+        solver.update(diag=diag[layout.slices[0]])
+        assert np.allclose(solver.solve(rhs, rhs), x[layout.slices], 0, 1e-13)
+        alive = weakref.ref(rhs)
+        del rhs
+        assert alive() is None

@@ -54,8 +54,7 @@ class _Array:
 
     def __init__(self, dtype: np.dtype, *, read: bool) -> None:
         self._read = read
-        self._nothing = np.empty(0, dtype)
-        self.reals, self.words = map(Variable, self._views(self._nothing))
+        self.reals, self.words = map(Variable, self._views(np.empty(0, dtype)))
 
     def _views(self, array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         flat = array.reshape(-1)
@@ -63,10 +62,14 @@ class _Array:
             flat = arrays.read_only(flat)
         return as_reals(flat), words(flat)
 
-    def set(self, array: np.ndarray | None) -> None:
-        reals, as_words = self._views(self._nothing if array is None else array)
+    def set(self, array: np.ndarray) -> None:
+        reals, as_words = self._views(array)
         self.reals.set(reals)
         self.words.set(as_words)
+
+    def reset(self) -> None:
+        self.reals.reset()
+        self.words.reset()
 
 
 class Stage:
@@ -135,8 +138,8 @@ class Stage:
         read.set(source)
         written.set(target)
         routine.run()
-        read.set(None)  # so as not to keep the caller's arrays alive
-        written.set(None)
+        read.reset()
+        written.reset()
 
     def _written_down(self, inverse: bool) -> tuple[Routine, _Array, _Array]:
         first, last = (1, 0) if inverse else (0, 1)

@@ -75,6 +75,11 @@ class Variable(_Table):
 
     def __init__(self, value: Any) -> None:
         super().__init__([value])
+        self._first = self.values, self.words[:]
+
+    def reset(self) -> None:
+        """Go back to the value that it was made with. After a run, that lets go of a caller's array."""
+        self.values, self.words[:] = self._first
 
     def set(self, value: Any) -> None:
         """Replace it."""

@@ -176,7 +176,7 @@ class DirectPoisson(FixedOptions):
             direction = directions[axis]
             transform = {None: direction.axis.length / 8, "fft": 3}.get(direction.kind, 8)
             transposes = 0 if is_whole(partition, axis) else 20
-            slow_systems = 12 if axis == partition.ndim - 1 else 0  # along the last axis they cannot use SIMD
+            slow_systems = 12 if axis == partition.ndim - 1 else 0  # systems along the last axis are slower
             return transform + transposes - slow_systems
 
         return max(allowed, key=saving)

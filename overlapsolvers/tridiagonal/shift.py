@@ -58,13 +58,6 @@ class _Plan(NamedTuple):
     x: Variable
 
 
-@functools.cache
-def _no_arrays(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """What a plan's ``rhs`` and ``x`` hold between solves."""
-    empty = np.empty((0, 0, 0), dtype)
-    return arrays.read_only(empty), empty
-
-
 def fewest_batches(ranks: int) -> int:
     """With so many batches, the pipeline over a chain of these ranks fills in a small part of its time."""
     stages_to_fill = LAG * (ranks - 1)
@@ -118,13 +111,14 @@ class Shift:
         plan.rhs.set(arrays.read_only(rhs))
         plan.x.set(x)
         plan.routine.run()
-        for variable, nothing in zip((plan.rhs, plan.x), _no_arrays(x.dtype), strict=True):
-            variable.set(nothing)  # so that the caller's arrays are not kept alive
+        plan.rhs.reset()
+        plan.x.reset()
 
     def _plan_solve(self, dtype: np.dtype, cut: list[slice]) -> _Plan:
-        """Write down steps 1 to 6 for these batches. They are so many that Python would cost more than their work."""
+        """Write down steps 1 to 6 for these batches. From Python, the many stages would add a fifth to the time."""
         thomas, routine = self.thomas, Routine(self._engine)
-        rhs, x = map(Variable, _no_arrays(dtype))
+        empty = np.empty((0, 0, 0), dtype)
+        rhs, x = Variable(arrays.read_only(empty)), Variable(empty)
         forward_carry, backward_carry = self._carries[dtype]
 
         def find_z(systems: slice) -> None:
