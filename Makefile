@@ -25,9 +25,9 @@ notebooks/%.ipynb: | .venv/.lessons
 report: .venv/.run
 	$(BIN)/python -m drivers.reproduce $(ARGS)
 
-# One rank leaves a core free, so the tests that start jobs of their own run beside it.
+# One rank leaves a core free, so the tests that start jobs of their own run beside it, and then the targets in ALSO.
 test: .venv/.test
-	$(MAKE) -j2 $(filter test-1,$(RANKS:%=test-%)) test-drivers test-jobs
+	$(MAKE) -j2 $(filter test-1,$(RANKS:%=test-%)) test-drivers test-jobs $(ALSO)
 	for n in $(filter-out 1,$(RANKS)); do $(MAKE) test-$$n || exit 1; done
 
 # `-m mpi4py` and `-x` end the whole job when one rank fails.

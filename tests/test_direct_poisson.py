@@ -32,6 +32,7 @@ def conditions(pair):
 @pytest.mark.parametrize("pair", PAIRS, ids=str)
 @pytest.mark.parametrize("axis", range(3))
 @pytest.mark.parametrize("stretched", [False, True])
+@pytest.mark.long
 def test_every_pair_of_walls_on_a_transformed_axis(pair, axis, stretched):
     """s varies along another axis, which must then be the tridiagonal one."""
     rng, shape = np.random.default_rng([PAIRS.index(pair), axis, stretched]), (5, 6, 7)
