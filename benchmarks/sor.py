@@ -49,9 +49,10 @@ def constant() -> None:
 def varying() -> None:
     """SOR, 516x204x204, full-array coefficients, 50 iterations through `solve`"""
     nbytes = {"full": 80, "symmetric": 56}
-    samples = harness.race(
-        {**{kind: Contender("sor", "ours", [SHAPE, ITERATIONS, kind]) for kind in nbytes}, "triad": TRIAD}
-    )
+    contenders = {kind: Contender("sor", "ours", [SHAPE, ITERATIONS, kind]) for kind in nbytes}
+    if python := harness.peers_python("PETSc"):  # which reads every entry, so its time does not depend on their values
+        contenders["PETSc"] = Contender("sor", "petsc", [SHAPE, PETSC_ITERATIONS], python=python)
+    samples = harness.race({**contenders, "triad": TRIAD})
     for kind, each in nbytes.items():
         report(
             f"{kind}, million updates/s",
@@ -61,6 +62,8 @@ def varying() -> None:
             f"{kind}, share of the triad at {each} bytes",
             harness.share_of_triad(samples, kind, each * POINTS * ITERATIONS),
         )
+        if "PETSc" in samples:
+            report(f"{kind}, times PETSc", harness.speed_up(samples, kind, "PETSc", ITERATIONS / PETSC_ITERATIONS))
 
 
 def hiding() -> None:
