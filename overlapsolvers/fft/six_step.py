@@ -101,10 +101,13 @@ class SixStep:
         threads = max(runtime.comm.allgather(runtime.threads))
         block_bytes = kept_rows * width * complex_dtype.itemsize // runtime.size
         bytes_per_thread = min(max(block_bytes // 32, MIN_PANEL_BYTES), MAX_PANEL_BYTES)
-        # By default, a panel is also large enough for a message of 64 KiB from each rank.
-        panel_bytes = tuning.get("chunk", max(threads * bytes_per_thread, runtime.size * 2**16))
-        share = functools.partial(Shares, ranks=runtime.size, panel_bytes=panel_bytes, tuning=tuning)
+        panel_bytes = threads * bytes_per_thread
         long_and_complex = height * width >= MIN_STRIPS_LENGTH and not self._is_real
+        if long_and_complex and all(map(butterflies.can_transform, shape)):
+            panel_bytes += bytes_per_thread  # strips are so quick that fewer chunks gain more than the cache loses
+        # By default, a panel is also large enough for a message of 64 KiB from each rank.
+        panel_bytes = tuning.get("chunk", max(panel_bytes, runtime.size * 2**16))
+        share = functools.partial(Shares, ranks=runtime.size, panel_bytes=panel_bytes, tuning=tuning)
         self._columns = share(
             width,
             line_bytes=height * dtype.itemsize,
