@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import os
 import tempfile
 import time
@@ -45,6 +46,9 @@ def start() -> None:
     release = harness.first_release()
     if not release:
         return
+    for root in (harness.ROOT, harness.BUILD / harness.RELEASE):
+        for package in ("overlapsolvers", "drivers"):
+            compileall.compile_dir(root / package, quiet=1)  # as pip does, even if Python is told to write no bytecode
     for name, shape in USUAL.items():
         cold, warm = [], []
         for _ in range(_COLD_ROUNDS):

@@ -114,6 +114,7 @@ class _SharedCache(FunctionCache):
         """The stored code for a signature. If there is none, return None with the lock held, and numba compiles it."""
         found = self._loaded(sig, target_context)
         if found is None:
+            target_context.refresh()  # imports the compiler, now that there is time: the next kernel may fall to us
             self.until_compiled.enter_context(self._locked())  # which waits for a rank that is compiling
             found = self._loaded(sig, target_context)
         return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -10,10 +11,10 @@ import numba
 
 try:
     from .cache import attach_cache
-    from .inlined import for_inlining
+    from .shortcuts import for_calling, for_inlining
 except ImportError:  # this version of numba lacks the private classes, so its own cache and compiler are used
     attach_cache = None  # type: ignore[assignment]
-    for_inlining = numba.njit
+    for_calling = for_inlining = numba.njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,6 +35,19 @@ def _jit_enabled() -> Iterator[None]:
         numba.config.DISABLE_JIT = disabled
 
 
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """numba makes so many objects that the garbage collector would search them again and again, so it is paused."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        with _jit_enabled():
+            yield
+    finally:
+        if collects:
+            gc.enable()
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
     return _cached(function, OPTIONS)
@@ -46,10 +60,10 @@ def by_address(function: Function) -> Function:
 
 def _cached(function: Function, options: dict[str, Any]) -> Function:
     with _jit_enabled():
-        compiled = numba.njit(**options)(function)
+        compiled = for_calling(function, **options)
     # Where no folder is writable, numba raises, and the kernel is compiled in every run.
     with contextlib.suppress(RuntimeError), _jit_enabled():
-        attached = attach_cache is not None and attach_cache(compiled, function, around_compiling=_jit_enabled)
+        attached = attach_cache is not None and attach_cache(compiled, function, around_compiling=_compiling)
         if not attached:
             compiled = numba.njit(cache=True, **options)(function)
     return compiled
