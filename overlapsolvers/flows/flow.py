@@ -175,7 +175,7 @@ class Flow(Stepper):
         """Write a checkpoint: a folder, which takes the place of an earlier one whole or not at all."""
         with self._call("save", path=lambda: checks.file_name(path)) as context:
             self._check_health()
-            state = {key: getattr(self, number.attribute) for key, number in self._SCHEMA.state.items()}
+            state = {key: number.read(self) for key, number in self._SCHEMA.state.items()}
             contents = {"flow": self._kind(), "options": self._options, "state": state}
             checkpoint.save(context, self._name("save"), Path(path), contents, self._checkpoint_arrays())
 
@@ -207,6 +207,10 @@ class Flow(Stepper):
             sizes = [manifest["options"].get(key) for key in ("nx", "ny", "nz")]
             if all(type(n) is int for n in sizes) and math.prod(sizes) > manifest["bytes"]:
                 raise context.agreed(ValueError(f"{damaged}, or its arrays are: they are too short for its grid"))
+            try:
+                manifest["options"] = cls._checked_saved(manifest["options"])
+            except (TypeError, ValueError) as error:
+                raise context.agreed(ValueError(f"{damaged}: {error}")) from None
 
             # Make a flow with its options, and fill in its numbers and arrays.
             with context.checking(name, agree=True):
@@ -217,7 +221,7 @@ class Flow(Stepper):
             except (TypeError, ValueError) as error:
                 raise context.agreed(ValueError(f"{name}: {error}" if changes else f"{damaged}: {error}")) from None
             for key, number in cls._SCHEMA.state.items():
-                setattr(flow, number.attribute, manifest["state"][key])
+                number.write(flow, manifest["state"][key])
             flow._read_arrays(context, folder, manifest)
             # An argument that is younger than the checkpoint had its default then.
             defaults = {key: argument.default for key, argument in parameters.items()}
@@ -244,8 +248,13 @@ class Flow(Stepper):
 
     # How a checkpoint is loaded. A flow code may refine these.
 
-    @classmethod
-    def _options_to_load(cls, folder: Path, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    @staticmethod
+    def _checked_saved(saved: dict[str, Any]) -> dict[str, Any]:
+        """A checkpoint's options, as the other steps get them. Raises if they make no sense. Not collective."""
+        return saved
+
+    @staticmethod
+    def _options_to_load(folder: Path, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         """The options of the flow that `load` makes. Not collective."""
         return saved | changes
 

@@ -44,8 +44,8 @@ from ...runtime.runtime import Runtime, context_of, runtime_or_default
 from ..flow import Flow
 from ..io import checkpoint, schema
 from . import fields as conversions
-from . import stability, statistics_files, storage
 from . import start as starts
+from . import statistics_files, storage
 from .diffusion import Diffusion
 from .forcing import Forcing
 from .grid import ChannelGrid
@@ -54,11 +54,9 @@ from .implicit import Implicit
 from .options import checked_options
 from .projection import Projection
 from .scalars import Scalar, checked_scalars
+from .stability import Stability
 from .statistics import Sums
-from .sweeps import ExplicitStep, Extremes
-
-_GROWTH = 1.2
-"""With implicit viscosity, the most that a step of the flow's own choice grows over the last."""
+from .sweeps import ExplicitStep
 
 
 class ChannelFlow(Flow):
@@ -197,18 +195,9 @@ class ChannelFlow(Flow):
             self._history_dt = 0.0  # dt_last; zero if there is no history
             self._pressure_gradient: float = options["pressure_gradient"]  # G
 
-            # Stability. A rate times dt is a Courant number, or its viscous counterpart.
-            self._viscous_rate = diffusion.fastest_decay(along_z=not implicit)
-            self._explicit_viscous_rate = diffusion.fastest_decay(along_z=True)  # where implicit steps start from
-            self._convective_rate = 0.0  # as the last step found it
-            self._last_stable_rate = 0.0  # the same, when the flow was last seen far from blowing up
-            self._blow_up_threshold = 0.0  # a speed
-            self._scalar_size = 0.0  # the largest, when a field was last set
-
-            # Statistics.
+            # What watches them.
+            self._stability = Stability(options, self._scalars, diffusion, grid.kx[-1])
             self._sums = Sums(grid, diffusion, self._scalars, budget=options["budget"])
-            self._samples = 0
-            self._total_weight = 0.0  # each sample is weighted by its dt
 
             # The initial fields.
             self._means[0] = starts.mean_profile(grid, options)[grid.own]
@@ -237,11 +226,14 @@ class ChannelFlow(Flow):
         """Steps 1 and 2: ``u += dt ((1 + r) H - r H_last)``. With no history, r is zero, which is Euler's step."""
         if self._forcing:  # first, while the flow is whole
             with self._timed("force"):
-                self._blow_up_threshold += stability.SPEED_FACTOR * dt * self._forcing.evaluate(self)
+                self._stability.allow_for_force(self._forcing.evaluate(self), dt)
         r = dt / self._history_dt / 2 if self._history_dt else 0.0
         weights = dt * (1 + r), -dt * r
         with self._timed("momentum"):
-            self._check_for_blow_up(self._explicit.advance(dt, weights), dt)
+            extremes = self._explicit.advance(dt, weights)
+            self._stability.note(extremes, self.time, self.steps)
+            if symptom := self._stability.symptom(extremes, self.time):
+                raise self._blown_up(symptom, dt)
             if self._forcing:
                 self._forcing.add(self._fields, self._explicit.history, weights[0])
 
@@ -292,64 +284,30 @@ class ChannelFlow(Flow):
                 self._engine.move(self._explicit.ghosts)
                 pressure = self._modified_pressure() if self._options["budget"] else None
                 self._sums.add(self._fields, self.last_dt, pressure)
-                self._samples += 1
-                self._total_weight += self.last_dt
 
     def _restart_integrator(self) -> None:
         """Forget the history and the pressure, after a field was set. The next step is then Euler's."""
         self._history_dt = 0.0
         self._explicit.history[...] = 0
         self._projection.potential[...] = 0
-        self._reset_blow_up_threshold()
+        self._stability.start_from(self._explicit.measure())
 
     # Stability.
 
-    def _stability_limits(self, convective_rate: float | None = None) -> dict[str, float]:
-        """The largest steps that convection, at this rate or else the latest, and viscosity allow. Not collective."""
-        convective_rate = convective_rate or self._convective_rate
-        rates = {"convective": convective_rate / self._options["cfl"], "viscous": self._viscous_rate}
-        return {name: 1 / rate if rate else math.inf for name, rate in rates.items()}
+    def _stability_limits(self) -> dict[str, float]:
+        return self._stability.limits()
 
     def _own_step(self) -> float:
-        """With implicit viscosity, the steps start at the explicit limit, and grow gradually to the stable one.
-
-        Crank-Nicolson hardly damps a wave whose decay is much faster than the step. After a sudden start such waves
-        would ring on, but growing steps pass each one's own time scale, and wipe it out. And a flow that starts from
-        rest has no convective limit yet, so it must not leap to where it has one.
-        """
-        stable = super()._own_step()
-        if not (self._implicit and self._viscosity) or math.isinf(stable):
-            return stable
-        return min(stable, max(1 / self._explicit_viscous_rate, _GROWTH * self._history_dt))
+        return self._stability.next_step(self._history_dt)
 
     def _blown_up(self, symptom: str, dt: float) -> Exception:
         """A blow-up inflates the rate, so its message compares dt with the limit from well before."""
-        return self._blow_up(symptom, dt, self._stability_limits(self._last_stable_rate))
-
-    def _check_for_blow_up(self, extremes: Extremes, dt: float) -> None:
-        """Note the convective rate, and raise if a field is too large. The comparisons also catch a NaN."""
-        self._convective_rate = stability.convective_rate(extremes, self._options, self._grid.kx[-1])
-        if not extremes.scalar <= stability.scalar_limit(self._scalar_size, self._scalars, self._viscosity, self.time):
-            raise self._blown_up(f"a scalar has reached {extremes.scalar:.3g}", dt)
-        threshold = self._blow_up_threshold + stability.gain_of_speed_limit(extremes, self._options, self.time)
-        if not extremes.speed <= threshold:
-            raise self._blown_up(f"the speed has reached {extremes.speed:.3g}", dt)
-        if self.steps % 100 == 0 and 2 * extremes.speed < threshold:
-            self._last_stable_rate = self._convective_rate
+        return self._blow_up(symptom, dt, self._stability.limits(self._stability.calm_rate))
 
     def _check_health(self) -> None:
         """Check the present fields, as a step checks only those that it starts from. Collective."""
-        rates = self._convective_rate, self._last_stable_rate
-        self._check_for_blow_up(self._explicit.measure(), self.last_dt)
-        self._convective_rate, self._last_stable_rate = rates  # saving must not change the steps that follow
-
-    def _reset_blow_up_threshold(self) -> None:
-        """Take the present fields as the start, against which a blow-up is judged. Collective."""
-        extremes = self._explicit.measure()
-        self._convective_rate = stability.convective_rate(extremes, self._options, self._grid.kx[-1])
-        self._last_stable_rate = self._convective_rate
-        self._blow_up_threshold = stability.first_speed_limit(extremes, self._options)
-        self._scalar_size = extremes.scalar
+        if symptom := self._stability.symptom(self._explicit.measure(), self.time):
+            raise self._blown_up(symptom, self.last_dt)
 
     # Fields.
 
@@ -447,45 +405,27 @@ class ChannelFlow(Flow):
         ``kinetic_energy`` is the mean over the volume, and ``turbulent_energy`` its part outside the mean profile. A
         scalar called T adds ``T_mean``, over the volume, and ``T_wall_flux``, along +z at the lower wall.
         """
-        grid = self._grid
         with self._call("diagnostics"):
             self._engine.move(self._explicit.ghosts)
-            sums = Sums(grid, self._diffusion, self._scalars, budget=False)
-            sums.add(self._fields, 1.0)
-            now = sums.averages(1.0)
-        # Half the square of the velocity, integrated over z, and divided by the channel's height of 2.
-        turbulent = float(grid.heights @ (now["uu"] + now["vv"] + now["ww"]) / 4)
-        found = {
-            "bulk_velocity": now["bulk_velocity"],
-            "wall_shear": sums.mean_shear(now["wall_shear"]),
-            "pressure_gradient": self._pressure_gradient,
-            "kinetic_energy": turbulent + float(grid.heights @ (now["U"] ** 2 + now["V"] ** 2) / 4),
-            "turbulent_energy": turbulent,
-            "cfl": self._convective_rate * self.last_dt,
-        }
-        for name in (scalar.name for scalar in self._scalars):
-            found[f"{name}_mean"] = float(grid.heights @ now[f"{name}_mean"] / 2)
-            found[f"{name}_wall_flux"] = float(now[f"{name}_wall_flux"][0])
-        return found
+            now = Sums(self._grid, self._diffusion, self._scalars, budget=False)
+            now.add(self._fields, 1.0)
+            return now.diagnostics(self._pressure_gradient, self._stability.convective_rate * self.last_dt)
 
     def statistics(self) -> dict[str, Any]:
         """The averages so far, for all of z, on every rank, in the flow's units. The manual lists the keys."""
         with self._call("statistics") as context:
-            if not self._samples:
+            if not self.samples:
                 first = self._options["statistics_from"]
                 every = self._options["statistics_every"]
                 raise context.agreed(
                     ValueError(f"there are no statistics yet: samples are taken every {every} steps from t = {first}")
                 )
-            return self._sums.averages(self._total_weight) | {
-                "samples": self._samples,
-                "time": self.time,
-            }
+            return self._sums.averages() | {"samples": self.samples, "time": self.time}
 
     @property
     def samples(self) -> int:
         """How many samples the statistics hold. Not collective."""
-        return self._samples
+        return self._sums.samples
 
     def save_statistics(self, folder: PathLike) -> None:
         """Write the statistics as text, and with the ``netcdf`` extra as ``statistics.nc``. The manual lists the files.
@@ -501,8 +441,6 @@ class ChannelFlow(Flow):
     def reset_statistics(self) -> None:
         """Forget the samples so far. Call it on every rank."""
         self._sums.clear()
-        self._samples = 0
-        self._total_weight = 0.0
 
     # Files.
 
@@ -510,41 +448,29 @@ class ChannelFlow(Flow):
         state = self._fields, self._explicit.history, self._projection.potential
         return {**storage.mode_arrays(self._grid, self._options, *state), **self._sums.arrays}
 
-    @classmethod
-    def _options_to_load(cls, folder: Path, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        try:
-            complete = storage.checked_saved(saved)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{folder / checkpoint.MANIFEST} is damaged: {error}") from None
-        if complete["force"] and "force" not in changes:
-            raise ValueError(f"{folder} was saved with a force, which it cannot hold: pass force= again, or force=None")
-        return saved | storage.implied_changes(complete, changes) | changes
+    _checked_saved = staticmethod(storage.checked_saved)
+    _options_to_load = staticmethod(storage.options_to_load)
 
     def _read_arrays(self, context: Context, folder: Path, manifest: dict[str, Any]) -> None:
         """Read all the arrays; or just the fields, if `load` has changed their grid or their terms."""
-        saved, options, name = storage.checked_saved(manifest["options"]), self._options, "ChannelFlow.load"
-        if not storage.differ(saved, options, storage.GRID + storage.HISTORY):
+        saved, name = manifest["options"], self._name("load")
+        if storage.keeps_history(saved, self._options):
             wanted = {key: array for key, array in self._checkpoint_arrays().items() if key != "budget" or saved[key]}
             checkpoint.fill(context, name, folder, manifest, self._SCHEMA, wanted)
             return
         read = functools.partial(checkpoint.read, context, name, folder, manifest, dtype=complex)
-        storage.read_fields(self._grid, self._fields, saved, options, read)
+        storage.read_fields(self._grid, self._fields, saved, self._options, read)
         self._solve_for_pressure(0.0)  # for the round-off
         self._correct_velocity()
         self._restart_integrator()
-        self.reset_statistics()
 
     def _after_load(self, saved: dict[str, Any]) -> None:
         """Drop what the checkpoint knew that no longer holds, if `load` has changed the physics or the sampling."""
-        options = self._options
-        saved = storage.checked_saved(saved)
-        if options["bulk_velocity"] is None:
-            self._pressure_gradient = options["pressure_gradient"]
-        physics_changed = storage.differ(saved, options, storage.PHYSICS)
-        if physics_changed:
-            self._reset_blow_up_threshold()
-        lacks_samples = options["statistics_from"] > saved["statistics_from"] or options["budget"] > saved["budget"]
-        if physics_changed or lacks_samples:
+        if self._options["bulk_velocity"] is None:
+            self._pressure_gradient = self._options["pressure_gradient"]
+        if not storage.keeps_physics(saved, self._options):
+            self._stability.start_from(self._explicit.measure())
+        if not storage.keeps_statistics(saved, self._options):
             self.reset_statistics()
 
     def _snapshot_fields(self) -> Iterator[tuple[str, np.ndarray]]:
@@ -554,13 +480,13 @@ class ChannelFlow(Flow):
             yield name, conversions.component(self._grid, self._fields, c)
 
     def _check_results(self, folder: Path) -> None:
-        if (self._options["statistics_every"] or self._samples) and self._viscosity:
+        if (self._options["statistics_every"] or self.samples) and self._viscosity:
             statistics_files.check_folder(folder, self._options)
 
     def _write_results(self, folder: Path) -> None:
         """Write the statistics. Without samples, or without viscosity and so wall units, remove earlier ones."""
         context = context_of(self.layout.runtime)
-        if self._samples and self._viscosity:
+        if self.samples and self._viscosity:
             averages = self.statistics()
             context.on_root("ChannelFlow.run", lambda: statistics_files.write(folder, averages, self._options))
         else:

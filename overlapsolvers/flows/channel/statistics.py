@@ -49,6 +49,9 @@ class Sums:
         self._budget = Budget(grid, diffusion.diffusivity[0]) if budget else None
         if self._budget:
             self.arrays["budget"] = self._budget.layout, self._budget.rows
+        self.samples = 0
+        self.weight = 0.0
+        """The sum of the samples' weights."""
 
     def add(
         self, fields: np.ndarray, weight: float, modified_pressure: Callable[[int], np.ndarray] | None = None
@@ -66,18 +69,22 @@ class Sums:
                 self._engine.compute(OverRange(key, kernel, arguments, len(rows) + 1, start=1, cost_each=cost))
         if self._budget and modified_pressure:
             self._budget.add(fields[:3], modified_pressure, weight)
+        self.samples += 1
+        self.weight += weight
 
     def clear(self) -> None:
         """Forget the samples. Not collective."""
         for _, rows in self.arrays.values():
             rows[...] = 0
+        self.samples = 0
+        self.weight = 0.0
 
-    def averages(self, weight: float) -> dict[str, Any]:
-        """The profiles and spectra for all of z, in the flow's units. ``weight`` is the samples' total. Collective."""
+    def averages(self) -> dict[str, Any]:
+        """The profiles and spectra for all of z, in the flow's units. Collective."""
         means = {}
         for key, (layout, rows) in self.arrays.items():
             whole = np.zeros(layout.shape)
-            whole[self._grid.own] = rows / weight
+            whole[self._grid.own] = rows / self.weight
             means[key] = self._engine.reduce(whole)  # the other ranks' rows are zero, so the sum gathers them
 
         averages = self._of_velocity(means["statistics"])
@@ -89,6 +96,27 @@ class Sums:
             averages["buoyancy_production"] = sum(of_scalars, np.zeros_like(self._grid.z))
             averages["residual"] = sum(averages[name] for name in BUDGET[:-1])
         return averages
+
+    def diagnostics(self, pressure_gradient: float, cfl: float) -> dict[str, float]:
+        """`ChannelFlow.diagnostics`, from the averages and these two numbers. Collective."""
+        profiles = self.averages()
+
+        def mean(profile: np.ndarray) -> float:
+            return float(self._grid.heights @ profile / 2)  # the channel's height is 2
+
+        turbulent_energy = mean(profiles["uu"] + profiles["vv"] + profiles["ww"]) / 2
+        found = {
+            "bulk_velocity": profiles["bulk_velocity"],
+            "wall_shear": self._mean_shear(profiles["wall_shear"]),
+            "pressure_gradient": pressure_gradient,
+            "kinetic_energy": turbulent_energy + mean(profiles["U"] ** 2 + profiles["V"] ** 2) / 2,
+            "turbulent_energy": turbulent_energy,
+            "cfl": cfl,
+        }
+        for scalar in self._scalars:
+            found[f"{scalar.name}_mean"] = mean(profiles[f"{scalar.name}_mean"])
+            found[f"{scalar.name}_wall_flux"] = float(profiles[f"{scalar.name}_wall_flux"][0])
+        return found
 
     def _of_velocity(self, means: np.ndarray) -> dict[str, Any]:
         grid = self._grid
@@ -103,12 +131,12 @@ class Sums:
             averages[f"spectra_{axis}"] = np.maximum(energy, 0)
         averages["uu"], averages["vv"], averages["ww"] = averages["spectra_x"].sum(axis=2)
         averages["wall_shear"] = self._diffusion.diffusivity[0] * self._diffusion.slopes(0, u)[[0, -1]] * [1, -1]
-        averages["u_tau"] = math.sqrt(abs(self.mean_shear(averages["wall_shear"])))
+        averages["u_tau"] = math.sqrt(abs(self._mean_shear(averages["wall_shear"])))
         averages["bulk_velocity"] = float(grid.heights @ u / 2)
         averages["centerline_velocity"] = float(np.interp(0, grid.z, u))
         return averages
 
-    def mean_shear(self, wall_shear: np.ndarray) -> float:
+    def _mean_shear(self, wall_shear: np.ndarray) -> float:
         """The mean of both walls' shears, or if a wall slides, of their sizes, as they may then have opposite signs."""
         slides = any(wall.g for wall in self._diffusion.walls[0])
         return float(np.mean(np.abs(wall_shear) if slides else wall_shear))

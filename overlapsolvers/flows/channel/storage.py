@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,19 @@ from .grid import ChannelGrid, z_faces
 from .options import checked_grid_and_scalars
 from .regrid import Regrid
 
-GRID = ("nx", "ny", "nz", "stretch", "z_faces")
-PHYSICS = ("re_tau", "pressure_gradient", "bulk_velocity", "wall_velocity", "scalars", "force")
-HISTORY = ("viscous", "force", "scalars")
-"""The options that decide which terms the integrator's history holds."""
+_GRID = ("nx", "ny", "nz", "stretch", "z_faces")
+_PHYSICS = ("re_tau", "pressure_gradient", "bulk_velocity", "wall_velocity", "scalars", "force")
+_TERMS = ("viscous", "force", "scalars")  # which decide what the integrator's history holds
+
+_BEFORE_THEY_EXISTED: dict[str, Any] = {
+    "force": None,
+    "scalars": [],
+    "wall_velocity": [0.0, 0.0],
+    "z_faces": None,
+    "viscous": "explicit",
+    "budget": False,
+}
+"""The values of the options that an older checkpoint lacks."""
 
 Options = Mapping[str, Any]
 
@@ -40,21 +50,38 @@ def mode_arrays(
     return {key: (layout, block[..., : len(grid.ky)]) for key, block in blocks.items()}
 
 
-def differ(saved: Options, options: Options, keys: tuple[str, ...]) -> bool:
-    """Whether `load` has changed any of these options."""
-    return any(saved[key] != options[key] for key in keys)
+def keeps_history(saved: Options, options: Options) -> bool:
+    """Whether a flow with these ``options`` can go on from the integrator's history in a checkpoint."""
+    return all(saved[key] == options[key] for key in _GRID + _TERMS)
+
+
+def keeps_physics(saved: Options, options: Options) -> bool:
+    """Whether such a flow is driven as the checkpoint's was."""
+    return all(saved[key] == options[key] for key in _PHYSICS)
+
+
+def keeps_statistics(saved: Options, options: Options) -> bool:
+    """Whether such a flow can add its samples to the checkpoint's."""
+    wants_other_samples = options["statistics_from"] > saved["statistics_from"] or options["budget"] > saved["budget"]
+    return keeps_history(saved, options) and keeps_physics(saved, options) and not wants_other_samples
 
 
 def checked_saved(saved: Options) -> dict[str, Any]:
-    """A checkpoint's options, with defaults for those that are younger than it. Raises if its grid makes no sense."""
-    younger = {"force": None, "scalars": [], "wall_velocity": [0.0, 0.0], "z_faces": None, "viscous": "explicit"}
-    options: dict[str, Any] = younger | {"budget": False} | dict(saved)
+    """A checkpoint's options, with those that are younger than it. Raises if its grid makes no sense."""
+    options = {**_BEFORE_THEY_EXISTED, **saved}
     options |= checked_grid_and_scalars(options)
     options["wall_velocity"] = list(options["wall_velocity"])
     return options
 
 
-def implied_changes(saved: Options, changes: Options) -> dict[str, Any]:
+def options_to_load(folder: Path, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The options of the flow that `ChannelFlow.load` makes."""
+    if saved["force"] and "force" not in changes:
+        raise ValueError(f"{folder} was saved with a force, which it cannot hold: pass force= again, or force=None")
+    return saved | _implied_changes(saved, changes) | changes
+
+
+def _implied_changes(saved: Options, changes: Options) -> dict[str, Any]:
     """If a checkpoint has its own z faces, a new ``stretch`` replaces them, and a new ``nz`` divides them anew."""
     if saved["z_faces"] is None or "z_faces" in changes:
         return {}

@@ -10,6 +10,7 @@ format grows without a new version by giving each addition a default, which stan
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -19,9 +20,19 @@ class Number:
     """An entry of the manifest's ``state``, and the attribute of the flow that holds it."""
 
     attribute: str
+    """Such as ``"time"``; or for that of a part of the flow, ``"_sums.weight"``."""
     kind: type[int] | type[float] = float
     default: float | None = None
     """None if every checkpoint has this number."""
+
+    def read(self, flow: object) -> float:
+        """Its value in a flow."""
+        return operator.attrgetter(self.attribute)(flow)
+
+    def write(self, flow: object, value: float) -> None:
+        """Set it in a flow."""
+        part, _, name = self.attribute.rpartition(".")
+        setattr(getattr(flow, part) if part else flow, name, value)
 
 
 @dataclass(frozen=True)
@@ -50,12 +61,12 @@ CHANNEL = Schema(
         **_CLOCK,
         "history_dt": Number("_history_dt"),  # the step that the history arrays are from; zero if there is none
         "gradient": Number("_pressure_gradient"),  # the pressure gradient that drove the last step
-        "rate": Number("_convective_rate"),  # the Courant number of a step of unit length
-        "calm_rate": Number("_last_stable_rate"),  # the same, when the flow was last seen far from blowing up
-        "ceiling": Number("_blow_up_threshold"),  # the speed that counts as a blow-up
-        "scalar_size": Number("_scalar_size", default=0.0),  # the largest |scalar| when one was last set
-        "samples": Number("_samples", int),  # in the statistics
-        "weight": Number("_total_weight"),  # the sum of the samples' steps
+        "rate": Number("_stability.convective_rate"),  # the Courant number of a step of unit length
+        "calm_rate": Number("_stability.calm_rate"),  # the same, when the flow was last seen far from blowing up
+        "ceiling": Number("_stability.speed_limit"),  # the speed that counts as a blow-up
+        "scalar_size": Number("_stability.scalar_size", default=0.0),  # the largest |scalar| when one was last set
+        "samples": Number("_sums.samples", int),  # in the statistics
+        "weight": Number("_sums.weight"),  # the sum of the samples' steps
     },
     arrays=("u", "v", "w", "u_history", "v_history", "w_history", "potential", "statistics"),
 )
