@@ -19,7 +19,7 @@ import numpy as np
 
 from .. import boxes
 from ..boxes import Box
-from ..layout.all_to_all import TILE, Copies, Piece, words
+from ..layout.all_to_all import TILE, BoxCopies, Piece, words
 from ..runtime.engine import Engine
 from ..runtime.transport.transfers import Exchange
 from ..runtime.work import Work
@@ -88,7 +88,7 @@ class Crossing:
 
     def copy(self, chunk: int, far_block: Any, *, pull: bool) -> Work:
         """The work at the far end: packing the other ranks' chunk from this rank's block, or unpacking it into that."""
-        copies = Copies("pack" if pull else "transpose", TILE)
+        copies = BoxCopies("pack" if pull else "transpose", TILE)
         block = self._far_block
         for _, box, start in self._far[chunk]:
             for field in range(self._fields):

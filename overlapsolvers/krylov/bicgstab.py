@@ -115,12 +115,17 @@ class StabilisedBiCG(KrylovMethod):
     def refresh(self, context: Context) -> None:
         self.M.refresh()
         if self.A.space is not self._space:
-            self._p, self._v, self._t, self._shadow, *more = self._allocate(4 if self.M.scales else 6)
+            if self.M.scales:  # the passes apply a diagonal M as they go
+                self._p, self._v, self._t, self._shadow = self._allocate(4)
+                self._m_p, self._m_s = self._p, self.r
+                self._precondition_p = self._precondition_s = None
+            else:
+                self._p, self._v, self._t, self._shadow, self._m_p, self._m_s = self._allocate(6)
+                self._precondition_p = self.M.bind(self._p, self._m_p)
+                self._precondition_s = self.M.bind(self.r, self._m_s)
             (self._best_x,) = self.A.space.stack(1, untouched=True).vectors
-            self._m_p, self._m_s = more or (self._p, self.r)
             self._multiply_p = self.A.bind(self._m_p, self._v)
             self._multiply_s = self.A.bind(self._m_s, self._t)
-            self._precondition = [self.M.bind(self._p, self._m_p), self.M.bind(self.r, self._m_s)] if more else []
             self._space = self.A.space
         self._write_routines()
 
@@ -133,8 +138,8 @@ class StabilisedBiCG(KrylovMethod):
 
         self._find_v = routine = Routine(engine, sums=1)
         """Step 1. It returns ``f . v``."""
-        for precondition in self._precondition[:1]:
-            routine.call(precondition)
+        if self._precondition_p:
+            routine.call(self._precondition_p)
         routine.call(self._multiply_p, counts=False)
         routine.compute(flat_work("dot", dot, f, v))
         routine.sum_over_ranks()
@@ -142,8 +147,8 @@ class StabilisedBiCG(KrylovMethod):
         self._find_t = routine = Routine(engine, sums=5)
         """Steps 2 and 3. It returns ``t . s``, ``t . t``, ``s . s``, ``f . s`` and ``f . t``."""
         routine.compute(flat_work("half step", kernels.half_step, r, v, *scales, self._alpha))
-        for precondition in self._precondition[1:]:
-            routine.call(precondition)
+        if self._precondition_s:
+            routine.call(self._precondition_s)
         routine.call(self._multiply_s, counts=False)
         routine.compute(flat_work("dot", kernels.five_sums, r, t, f, *scales))
         routine.sum_over_ranks()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -35,11 +35,6 @@ def positive(culprit: str, value: float) -> float:
     if not 0 < value < math.inf:
         raise Breakdown(culprit, value)
     return value
-
-
-def summed(parts: Sequence[Sequence[float]], count: int) -> list[float]:
-    """Add up the ``count`` sums that each part of a pass has returned."""
-    return [sum((part[n] for part in parts), 0.0) for n in range(count)]
 
 
 class DefiniteMethod(KrylovMethod):
@@ -98,7 +93,7 @@ class DefiniteMethod(KrylovMethod):
     def _center_residual(self) -> None:
         """In a sealed region, round-off gives r a constant part, which no step can take away."""
         if self._constant is not None:
-            self._minus_part.value[0] = -self._sum(sum(self._engine.compute(self._find_constant_part)))
+            self._minus_part.value[0] = -self._engine.sum(sum(self._engine.compute(self._find_constant_part)))
             self._engine.compute(self._add_constant)
         elif sealed := self.A.connectivity.sealed:
             r = self.A.space.copy_out(self.r.stored)
@@ -110,9 +105,6 @@ class DefiniteMethod(KrylovMethod):
 
     def lowers_energy(self) -> bool:
         return True
-
-    def _sum(self, mine: float) -> float:
-        return self._engine.sum(mine)
 
     def steps(self, test: StoppingTest) -> Iterator[float]:
         try:
@@ -126,7 +118,9 @@ class DefiniteMethod(KrylovMethod):
         """Whether a breakdown only means that there is nothing left that this precision can resolve."""
         if not math.isfinite(breakdown.value):
             return False
-        if estimate < _NOISE * np.finfo(self.A.space.dtype).eps or not self._sum(self.A.space.dot(self.r, self.r)):
+        if estimate < _NOISE * np.finfo(self.A.space.dtype).eps or not self._engine.sum(
+            self.A.space.dot(self.r, self.r)
+        ):
             return True
         # Our own preconditioners are definite, so M r has underflowed.
         return breakdown.value == 0 and breakdown.culprit != "A" and not self.M.calls_user_code

@@ -31,7 +31,7 @@ from ..linalg.stopping import Reason, StoppingTest
 from ..runtime.transport.transfers import Reduction
 from . import kernels
 from .classic import ClassicCG
-from .definite import positive, summed
+from .definite import positive
 
 _INTERVAL = 100  # the most steps between two replacements
 _MOST_ERROR = {8: 7e-11, 4: 1e-3}
@@ -79,7 +79,7 @@ class PipelinedCG(ClassicCG):
                 self._engine.clear(self.x.stored)
                 if self._first_guess is not None:
                     self.A.space.copy_in(self._first_guess, self.x.stored)
-            if not self._sum(self.restart()):
+            if not self._engine.sum(self.restart()):
                 return
         yield from super()._recurrence()
 
@@ -93,7 +93,7 @@ class PipelinedCG(ClassicCG):
         while True:
             alpha = positive("the preconditioner", rho) / positive("A", p_q)  # 3
             parts = flat_pass(self._engine, "update", kernels.update_all, self.x.flat, self._others, alpha, beta)  # 4
-            sums = summed(parts, 4)
+            sums = [sum((part[n] for part in parts), 0.0) for n in range(4)]
             largest_r_r = max(largest_r_r, r_r)
             age += 1
             if age == _INTERVAL or r_r < good_way * largest_r_r:

@@ -49,7 +49,7 @@ _WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex1
 
 
 def words(flat: np.ndarray) -> np.ndarray:
-    """A flat array, as `Copies` takes it."""
+    """A flat array, as `BoxCopies` takes it."""
     return flat.view(_WORDS[flat.itemsize])
 
 
@@ -175,7 +175,7 @@ class _Copy(NamedTuple):
     target: Piece
 
 
-class Copies:
+class BoxCopies:
     """Boxes to copy from one flat array to another. ``name`` is their event's in a timeline."""
 
     def __init__(self, name: str, tile: int) -> None:
@@ -211,9 +211,9 @@ class _ChunkPlan:
     """One chunk's copies, and the range of its buffers that each message takes."""
 
     def __init__(self, tile: int) -> None:
-        self.pack = Copies("pack", tile)
-        self.keep = Copies("transpose", tile)
-        self.unpack = Copies("transpose", tile)
+        self.pack = BoxCopies("pack", tile)
+        self.keep = BoxCopies("transpose", tile)
+        self.unpack = BoxCopies("transpose", tile)
         self._sends: list[tuple[int, slice]] = []
         self._receives: list[tuple[int, slice]] = []
 
