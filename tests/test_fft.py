@@ -70,7 +70,7 @@ def test_any_blocks_and_options(seed, always_threaded, monkeypatch):
 @pytest.mark.parametrize("seed", range(16))
 def test_strips_of_any_width(seed, always_threaded, monkeypatch):
     """The lengths leave every remainder of lines in a strip and in a panel. In 49 x 50 only the rows are in strips."""
-    monkeypatch.setattr("overlapsolvers.fft.six_step.MIN_STRIPS_LENGTH", 0)
+    monkeypatch.setattr("overlapsolvers.fft.shares.MIN_STRIPS_LENGTH", 0)
     rng = np.random.default_rng(seed)
     n = [75 * 81, 50 * 54, 64 * 64, 49 * 50, 125 * 135, 3001, 90 * 90, 48 * 49][seed % 8]
     dtype, order = "c8" if seed > 12 else "c16", "transposed" if seed in (1, 8) else "natural"
@@ -141,8 +141,9 @@ def test_a_call_creates_no_plan_or_communicator(monkeypatch):
         assert np.allclose(fft.inverse(fft.forward(x), overwrite=True), x)
 
 
-@pytest.mark.parametrize("tuning", [{"chunk": 2**16, "tile": 4}, None])
-def test_overwrite_needs_no_third_vector(comm, tuning):
+@pytest.mark.parametrize("tuning", [{"chunk": 2**16, "tile": 4}, {"chunk": 2**16}], ids=["tiles", "strips"])
+def test_overwrite_needs_no_third_vector(comm, tuning, monkeypatch):
+    monkeypatch.setattr("overlapsolvers.fft.panels._HUGE_PAGE", 4096)  # tracemalloc would count the untouched ones
     layout, peaks = ovs.Layout(2**20), {}
     x, out = np.ones((2, *layout.local_shape), complex)
     for overwrite in (True, True, False):  # the first run loads the kernels
@@ -150,9 +151,8 @@ def test_overwrite_needs_no_third_vector(comm, tuning):
         ovs.FFT(layout, effort="estimate", tuning=tuning).forward(x, out, overwrite)
         peaks[overwrite] = comm.allreduce(tracemalloc.get_traced_memory()[1]) / (16 * 2**20)
         tracemalloc.stop()
+    assert peaks[True] < 1 < peaks[False]
     assert peaks[False] - peaks[True] > 0.9
-    if tuning:  # or else the panels reserve whole huge pages, which tracemalloc counts although most stay untouched
-        assert peaks[True] < 1
 
 
 def test_twiddle_factors_past_32_bits():

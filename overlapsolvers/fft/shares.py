@@ -2,23 +2,60 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 
 import numpy as np
 
 from ..boxes import ceil_divide, span
-from . import strips
+from . import butterflies, strips
 from .tiles import TILE_BYTES
 
+MIN_PANEL_BYTES = 2**19
+MAX_PANEL_BYTES = 5 * 2**18
+"""The limits of a panel, for each thread. Between them, a panel is a small share of a block."""
+
+MIN_STRIPS_LENGTH = 2**16
+"""A shorter transform would gain too little from ``strips.py`` to pay for compiling it."""
+
 _MAX_TILE_LINES = 256
+
+
+def columns_and_rows(
+    shape: tuple[int, int], dtype: np.dtype, ranks: int, threads: int, tuning: dict[str, int]
+) -> tuple[Shares, Shares]:
+    """The shares of the matrix's columns, and those of the rows that are kept after step 2."""
+    height, width = shape
+    is_real = dtype.kind == "f"
+    complex_bytes = np.result_type(dtype, np.complex64).itemsize
+    kept_rows = height // 2 + 1 if is_real else height
+
+    may_use_strips = height * width >= MIN_STRIPS_LENGTH and not is_real and "tile" not in tuning
+    enough_lines = ranks * strips.STRIP_LINES
+    columns_in_strips = may_use_strips and butterflies.can_transform(height) and width >= enough_lines
+    rows_in_strips = may_use_strips and butterflies.can_transform(width) and kept_rows >= enough_lines
+
+    block_bytes = kept_rows * width * complex_bytes // ranks
+    bytes_per_thread = min(max(block_bytes // 32, MIN_PANEL_BYTES), MAX_PANEL_BYTES)
+    panel_bytes = threads * bytes_per_thread
+    if columns_in_strips and rows_in_strips:
+        panel_bytes += bytes_per_thread  # strips are so quick that fewer chunks gain more than the cache loses
+    # By default, a panel is also large enough for a message of 64 KiB from each rank.
+    panel_bytes = tuning.get("chunk", max(panel_bytes, ranks * 2**16))
+
+    share = functools.partial(Shares, ranks=ranks, panel_bytes=panel_bytes, tuning=tuning)
+    return (
+        share(width, line_bytes=height * dtype.itemsize, lanes=8 if is_real else 4, in_strips=columns_in_strips),
+        share(kept_rows, line_bytes=width * complex_bytes, lanes=4, in_strips=rows_in_strips),
+    )
 
 
 class Shares:
     """The shares of ``count`` lines. They are the same on every rank, and nothing communicates.
 
     Rank i has the lines from ``edges[i]`` up to ``edges[i + 1]``. A tile has a multiple of ``lanes`` lines, which is
-    how many numbers a kernel's vector holds. ``tuning["tile"]`` takes the place of `TILE_BYTES`. Without it, the lines
-    go ``in_strips`` instead of tiles, if they ``may_use_strips`` and every rank has enough for one.
+    how many numbers a kernel's vector holds. ``tuning["tile"]`` takes the place of `TILE_BYTES`. If the lines go
+    ``in_strips`` instead of tiles, every rank must have enough for one.
     """
 
     def __init__(
@@ -27,7 +64,7 @@ class Shares:
         *,
         line_bytes: int,
         lanes: int,
-        may_use_strips: bool,
+        in_strips: bool,
         ranks: int,
         panel_bytes: int,
         tuning: dict[str, int],
@@ -37,7 +74,7 @@ class Shares:
 
         wanted = tuning.get("tile", max(TILE_BYTES // line_bytes, 1))
         self.per_tile = lanes * ceil_divide(min(wanted, largest_share, _MAX_TILE_LINES), lanes)
-        self.in_strips = may_use_strips and count >= ranks * strips.STRIP_LINES and "tile" not in tuning
+        self.in_strips = in_strips
 
         # A panel is whole tiles. With strips it is whole SIMD vectors, and has one to spare for `strips.cut`.
         unit, fewest_units = (lanes, 2) if self.in_strips else (self.per_tile, 1)

@@ -38,21 +38,14 @@ from ..layout.layout import Layout, partition_of
 from ..runtime.runtime import Runtime, context_of
 from ..runtime.verbs import Chunk
 from ..runtime.work import Work
-from . import butterflies, kernels
+from . import kernels
 from .kernels import LOAD, STORE, TO_PANEL, TO_TILE
 from .panels import BufferPool, Panels
 from .plans import Planner
 from .row_buffer import RowBuffer
-from .shares import Shares
+from .shares import Shares, columns_and_rows
 from .strips import Strips
 from .tiles import Tile, Tiles
-
-MIN_PANEL_BYTES = 2**19
-MAX_PANEL_BYTES = 5 * 2**18
-"""The limits of a panel, for each thread. Between them, a panel is a small share of a block."""
-
-MIN_STRIPS_LENGTH = 2**16
-"""A shorter transform would gain too little from ``strips.py`` to pay for compiling it."""
 
 # The names of the pool's panel buffers. Only a real transform needs the second.
 _MAIN = "main"
@@ -97,29 +90,8 @@ class SixStep:
         complex_dtype = np.result_type(dtype, np.complex64)
         kept_rows = height // 2 + 1 if self._is_real else height
 
-        # The sizes of panels and tiles, which must be the same on all ranks.
-        threads = max(runtime.comm.allgather(runtime.threads))
-        block_bytes = kept_rows * width * complex_dtype.itemsize // runtime.size
-        bytes_per_thread = min(max(block_bytes // 32, MIN_PANEL_BYTES), MAX_PANEL_BYTES)
-        panel_bytes = threads * bytes_per_thread
-        long_and_complex = height * width >= MIN_STRIPS_LENGTH and not self._is_real
-        if long_and_complex and all(map(butterflies.can_transform, shape)):
-            panel_bytes += bytes_per_thread  # strips are so quick that fewer chunks gain more than the cache loses
-        # By default, a panel is also large enough for a message of 64 KiB from each rank.
-        panel_bytes = tuning.get("chunk", max(panel_bytes, runtime.size * 2**16))
-        share = functools.partial(Shares, ranks=runtime.size, panel_bytes=panel_bytes, tuning=tuning)
-        self._columns = share(
-            width,
-            line_bytes=height * dtype.itemsize,
-            lanes=8 if self._is_real else 4,
-            may_use_strips=long_and_complex and butterflies.can_transform(height),
-        )
-        self._rows = share(
-            kept_rows,
-            line_bytes=width * complex_dtype.itemsize,
-            lanes=4,
-            may_use_strips=long_and_complex and butterflies.can_transform(width),
-        )
+        threads = max(runtime.comm.allgather(runtime.threads))  # the shares must be the same on all ranks
+        self._columns, self._rows = columns_and_rows(shape, dtype, runtime.size, threads, tuning)
         self.row_edges = self._rows.edges
         self._first_row = int(self.row_edges[runtime.rank])
         self._row_count = int(self.row_edges[runtime.rank + 1]) - self._first_row

@@ -55,13 +55,10 @@ class Strips:
         self._tables = [butterflies.tables(length, sign, dtype) for sign in (1.0, -1.0)]
         """For the transform, and for its inverse."""
         self._pitch = pitch(2 * STRIP_LINES, dtype)
-
-        def buffers(name: str, *shape: int) -> list[np.ndarray]:
-            return [pool.buffer(f"{name} {slot}", 0, shape[0] * shape[1]).reshape(shape) for slot in range(slots)]
-
-        self._work = buffers("sweeps", length, self._pitch)
-        self._result = buffers("inverse rows", length, self._pitch)
-        self._twiddles = PerSlot(buffers("twiddles", twiddle_rows(length), 2 * STRIP_LINES))
+        self._pool = pool
+        self._slots = slots
+        self._work = self._buffers("sweeps", length, self._pitch)
+        self._twiddles = PerSlot(self._buffers("twiddles", twiddle_rows(length), 2 * STRIP_LINES))
 
     def columns(self, panel: np.ndarray, first_column: int, roots: np.ndarray, scale: Scalar, inverse: bool) -> Work:
         """Steps 2 and 3 in place on a panel, or their inverses."""
@@ -80,12 +77,17 @@ class Strips:
         if not panel.size:
             return _NO_WORK
         strips = self._cut(panel)
-        buffers = self._result if inverse else self._work
+        buffers = self._buffers("inverse rows", self._length, self._pitch) if inverse else self._work
         in_buffer = Window(PerSlot([each.reshape(-1) for each in buffers]), np.array([0, 0, 0, 0, 0, self._pitch, 2]))
         step_4 = rows.transposing(strips.firsts(first_row), strips.counts, PerSlot(buffers), to_buffer=inverse)
         if inverse:
             return self._work_of("rows", strips, [self._transform(strips, strips.in_panel, in_buffer, True), step_4])
         return self._work_of("rows", strips, [step_4, self._transform(strips, in_buffer, strips.in_panel, False)])
+
+    def _buffers(self, name: str, rows: int, columns: int) -> list[np.ndarray]:
+        """Each thread's buffer of this name. The pool makes it when it is first asked for."""
+        flat = [self._pool.buffer(f"{name} {slot}", 0, rows * columns) for slot in range(self._slots)]
+        return [buffer.reshape(rows, columns) for buffer in flat]
 
     def _cut(self, panel: np.ndarray) -> _Cut:
         reals_across = panel.shape[1]
