@@ -122,9 +122,9 @@ def main(args: argparse.Namespace) -> None:
     worst = _compare(results, judged)
     report.write_json(args.json, results)
     report.write_plot(args.plot, lambda figure: plots.turbulence(figure, results, references, streaks))
-    if judged and worst > 2:
-        raise RuntimeError("wrong answer: an error above is more than twice what is allowed")
     runs.finish(args, timeline, results["divergence"])
+    if judged and worst > 2:
+        raise RuntimeError("wrong answer: an error in the table is more than twice what is allowed")
 
 
 def _compare(results: dict[str, Any], judged: bool) -> float:
