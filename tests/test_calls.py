@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from reference import MODELS
+from helpers.reference import MODELS
 
 import overlapsolvers as ovs
 from overlapsolvers import boxes

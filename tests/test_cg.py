@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from reference import MODELS, random_layout
-from test_sparse import VARIANTS, own_rows
+from helpers.matrices import VARIANTS, from_dense, own_rows
+from helpers.reference import MODELS, random_layout
 
 import overlapsolvers as ovs
 from drivers.cg.assembly import operator
@@ -12,10 +12,6 @@ from drivers.cg.problem import Problem
 pytestmark = pytest.mark.mpi
 
 both_forms = pytest.mark.parametrize("pipelined", [False, True])
-
-
-def dense(layout, whole, **options):
-    return ovs.SparseMatrix(layout, own_rows(layout, np.asarray(whole, float)), **options)
 
 
 def line(n, **options):
@@ -43,7 +39,7 @@ def test_random_systems_equal_numpys(model, pipelined, always_threaded):
         whole = half + half.T + np.diag(np.abs(half).sum(0) + np.abs(half).sum(1) + 1)
         b, x0 = rng.standard_normal((2, *layout.shape))
         exact = np.linalg.solve(whole, b.ravel()).reshape(b.shape)[layout.slices]
-        A = dense(layout, whole, variant=rng.choice(VARIANTS), ordering="cuthill-mckee")
+        A = from_dense(layout, whole, variant=rng.choice(VARIANTS), ordering="cuthill-mckee")
         for preconditioner in ("jacobi", None):
             solver = ovs.CG(A, preconditioner, pipelined=pipelined)
             np.testing.assert_allclose(
@@ -113,7 +109,7 @@ def test_a_singular_system(kind):
     A = stencil = ovs.Stencil(layout, diagonal[layout.slices], -1.0, -1.0)
     if kind != "stencil":
         A = (
-            dense(layout, np.diag(diagonal) - np.eye(4, k=1) - np.eye(4, k=-1))
+            from_dense(layout, np.diag(diagonal) - np.eye(4, k=1) - np.eye(4, k=-1))
             if kind == "sparse"
             else lambda x, out: stencil @ x
         )
@@ -138,12 +134,12 @@ def test_a_singular_system(kind):
 def test_the_wrong_kind_of_matrix(whole, words, pipelined):
     layout = ovs.Layout(5)
     with pytest.raises(ValueError, match=words):
-        ovs.CG(dense(layout, whole), pipelined=pipelined).solve(np.arange(5.0)[layout.slices] ** 2 + 1)
+        ovs.CG(from_dense(layout, whole), pipelined=pipelined).solve(np.arange(5.0)[layout.slices] ** 2 + 1)
 
 
 def test_a_solver_follows_updates_and_outlives_bad_input(comm):
     layout = ovs.Layout(6)
-    A, ones = dense(layout, np.eye(6)), np.ones(layout.local_shape)
+    A, ones = from_dense(layout, np.eye(6)), np.ones(layout.local_shape)
     solver = ovs.CG(A)
     with pytest.raises(ValueError, match="NaN"):
         solver.solve(ones * (np.nan if comm.rank == 0 else 1), ones)

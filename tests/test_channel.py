@@ -1,19 +1,10 @@
 import numpy as np
 import pytest
+from helpers.flows import channel, stir, whole
 
 import overlapsolvers as ovs
 
 pytestmark = pytest.mark.mpi
-
-
-def channel(nx=8, ny=6, nz=12, re_tau=180, **options):
-    return ovs.ChannelFlow(nx=nx, ny=ny, nz=nz, re_tau=re_tau, effort="estimate", **options)
-
-
-def whole(flow, blocks=None):
-    """Blocks, by default the staggered velocity, as whole arrays on every rank."""
-    gathered = [flow.layout.gather(block) for block in blocks or flow.velocity(staggered=True)]
-    return np.array(flow.layout.runtime.comm.bcast(gathered))
 
 
 def rate_of_change(velocity, faces, lengths, viscosity):
@@ -51,11 +42,6 @@ def rate_of_change(velocity, faces, lengths, viscosity):
     rate[:2] -= [1j * kx * p, 1j * ky * p]
     rate[2, 1:] -= np.diff(p, axis=0) / gap[1:-1]
     return np.fft.ifft2(rate, norm="forward").real, np.fft.ifft2(p, norm="forward").real
-
-
-def stir(flow, seed=0):
-    noise = np.random.default_rng(seed).standard_normal((3, *flow.layout.shape))
-    flow.set_velocity(*noise[:, *flow.layout.slices], staggered=True)
 
 
 @pytest.mark.parametrize(

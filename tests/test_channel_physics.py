@@ -2,25 +2,13 @@
 
 import numpy as np
 import pytest
-from test_channel import channel, stir, whole
+from helpers.flows import channel, dye, scalar_of, stir, stir_scalar, whole
 
 import overlapsolvers as ovs
 from overlapsolvers import Dirichlet, Neumann
 
 pytestmark = pytest.mark.mpi
 BOTH = pytest.mark.parametrize("viscous", ["explicit", "implicit"])
-
-
-def dye(name="c", prandtl=1.0, lower=None, upper=None, **more):
-    return ovs.Scalar(name, prandtl=prandtl, lower=lower or Neumann(), upper=upper or Neumann(), **more)
-
-
-def scalar_of(flow, name="c"):
-    return whole(flow, [flow.scalar(name)])[0]
-
-
-def stir_scalar(flow, name="c", seed=1):
-    flow.set_scalar(name, np.random.default_rng(seed).standard_normal(flow.layout.shape)[flow.layout.slices])
 
 
 def orders(errors):

@@ -5,8 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from test_channel import channel, stir, whole
-from test_channel_physics import dye, scalar_of, stir_scalar
+from helpers.flows import channel, dye, scalar_of, stir, stir_scalar, whole
 
 import overlapsolvers as ovs
 from overlapsolvers import Dirichlet

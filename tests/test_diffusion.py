@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from reference import random_layout
+from helpers.reference import everywhere, random_layout
 
 import overlapsolvers as ovs
 
@@ -42,7 +42,7 @@ def test_second_order(comm, kind, s, stretch):
         # Flat at the walls, where a cell's k stands for the wall's.
         k, dk = 2 + np.cos(np.pi * y) + 0 * x, -np.pi * np.sin(np.pi * y)
         problem.update(k=k)
-        error = comm.bcast(layout.gather(solved(problem, (3 * k - dk + s) * exact(y, x)) - exact(y, x)))
+        error = everywhere(layout, solved(problem, (3 * k - dk + s) * exact(y, x)) - exact(y, x))
         errors.append(np.abs(error - error.mean() * problem.operator.singular).max())
     assert errors[1] < 0.02 and errors[0] / errors[1] > 3.4
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from reference import MODELS, as_users_hold, everywhere, local, random_layout, whole_matrix
+from helpers.reference import MODELS, as_users_hold, everywhere, local, random_layout, whole_matrix
 
 import overlapsolvers as ovs
 

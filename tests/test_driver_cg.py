@@ -3,21 +3,18 @@ import gzip
 import json
 import lzma
 import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.io
+from helpers.data import DATA, needs_data
 
 from drivers.cg import course_files, market
 from drivers.cg.problem import Problem
 
-DATA = Path(__file__).parents[2] / "shared/data"
 CG = ["-m", "drivers.cg"]
 MATRIX = "%%MatrixMarket matrix coordinate real symmetric\n% note\n3 3 4\n1 1 2.5e+00\n2 1 -1\n2 2 2\n3 3 4\n"
 INPUT = "4 6 8    NX NY NZ\n1.0e-0 0.5 0    DX/DY/DZ\n1.0e-08   EPS\n48\n"
-
-needs_data = pytest.mark.skipif(not DATA.exists(), reason="../shared/data is absent")
 
 
 def saved_by_people(text):

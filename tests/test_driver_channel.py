@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers.data import DATA, needs_data
 
 import overlapsolvers as ovs
 from drivers.channel import case_file, reference
 
-DATA = Path(__file__).parents[2] / "shared/data/channel"
 CASES = Path(case_file.__file__).with_name("cases")
 CHANNEL = ["-m", "drivers.channel"]
 PROFILE = "# Their header\n#  y  y+  Umean  dUmean/dy\n0 0 0 180\n1.0e-01 1.8e+01 1.2e+01 40\n"
@@ -102,16 +102,16 @@ def test_a_published_budget_is_read_by_its_columns_names(tmp_path):
     assert columns == {"z+": 1, "dissipation": 2, "production": 3} | transports
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="../shared/data is absent")
+@needs_data
 def test_the_published_profiles():
     names = "chan180.means", "chan180.reystress", "LM_Channel_0550_mean_prof.dat", "LM_Channel_0550_vel_fluc_prof.dat"
-    means, stresses, higher, more = (reference.read(DATA / name).columns for name in names)
+    means, stresses, higher, more = (reference.read(DATA / "channel" / name).columns for name in names)
     assert means["U"][-1] == pytest.approx(18.30, abs=0.005) and len(higher["U"]) == len(more["uw"]) == 192
     assert [np.sqrt(stresses[c].max()) for c in ("uu", "vv", "ww")] == pytest.approx([2.66, 1.09, 0.84], abs=0.005)
 
     # Two more simulations of that flow, whose files hold root mean squares.
     for name, stresses in (("Re180.prof", ("uu", "vv", "ww")), ("Chan180_FD2_basic_u.txt", ("uu",))):
-        columns = reference.read(DATA / name).columns
+        columns = reference.read(DATA / "channel" / name).columns
         assert columns["U"][-1] == pytest.approx(18.30, abs=0.03)
         assert [np.sqrt(columns[c].max()) for c in stresses] == pytest.approx([2.66, 1.09, 0.84][: len(stresses)], 0.02)
 

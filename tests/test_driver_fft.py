@@ -1,8 +1,8 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
+from helpers.data import DATA, needs_data
 
 from drivers.fft import hpccinf
 
@@ -101,8 +101,6 @@ def test_bad_hpccinf(tmp_path, old, new, message):
         hpccinf.read(tmp_path / "in", 2)
 
 
+@needs_data
 def test_hpc_challenges_own_input():
-    path = Path(__file__).parents[2] / "shared/data/hpcc/hpccinf.txt"
-    if not path.exists():
-        pytest.skip("../shared/data is absent")
-    assert hpccinf.read(path, 4) == (65536, 16.0)
+    assert hpccinf.read(DATA / "hpcc/hpccinf.txt", 4) == (65536, 16.0)

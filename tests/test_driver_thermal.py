@@ -1,11 +1,11 @@
 import json
-from pathlib import Path
 
 import pytest
+from helpers.data import DATA
 
 from drivers.thermal import ghia
 
-TABLE = Path(__file__).parents[2] / "shared/data/cavity/ghia_et_al_1982_lid_driven_cavity.dat"
+TABLE = DATA / "cavity/ghia_et_al_1982_lid_driven_cavity.dat"
 
 
 @pytest.fixture

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 import scipy.sparse.linalg
-from reference import everywhere, upwind, whole_matrix
-from test_cg import dense
-from test_obstacles import centers, every_solver
+from helpers.matrices import centers, direct, every_solver, from_dense
+from helpers.reference import everywhere, upwind
 
 import overlapsolvers as ovs
 
@@ -18,11 +17,6 @@ def failed(solver, b, x0=None, **options):
         result = solver.solve(b, x0, **options)
     assert len(caught) == 1 and not result.converged
     return result, str(caught[0].message)
-
-
-def direct(A, b):
-    x = scipy.sparse.linalg.spsolve(whole_matrix(A).tocsc().astype(float), everywhere(A.layout, b).ravel())
-    return x.reshape(A.layout.shape)[A.layout.slices]
 
 
 @every_solver
@@ -88,7 +82,7 @@ def test_the_remedy_for_central_convection_works():
 def test_zeros_on_the_diagonal_are_named():
     """A cyclic shift, on which GMRES gains nothing until its cycle is as long as the matrix."""
     layout = ovs.Layout(100)
-    A, b = dense(layout, np.roll(np.eye(100), 1, axis=0)), np.eye(100)[0][layout.slices]
+    A, b = from_dense(layout, np.roll(np.eye(100), 1, axis=0)), np.eye(100)[0][layout.slices]
     assert ovs.GMRES(A, restart=100).solve(b).iterations == 100
     result, message = failed(ovs.GMRES(A), b)
     assert result.residual <= 1 and "zero on its diagonal in 100 of its 100 rows" in message
@@ -97,7 +91,7 @@ def test_zeros_on_the_diagonal_are_named():
 @pytest.mark.parametrize("kind", [ovs.GMRES, ovs.BiCGStab])
 def test_a_singular_matrix_whose_rows_do_not_sum_to_zero(kind):
     layout, whole = ovs.Layout(4), [[1, 2, 0, 0], [2, 4, 0, 0], [0, 1, 3, 1], [0, 0, 1, 2]]
-    result, message = failed(kind(dense(layout, whole)), np.ones(layout.local_shape))
+    result, message = failed(kind(from_dense(layout, whole)), np.ones(layout.local_shape))
     assert result.residual <= 1 and "singular" in message and "round-off" not in message
 
 

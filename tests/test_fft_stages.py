@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.fft
-from reference import MODELS, as_users_hold, random_layout
+from helpers.reference import MODELS, as_users_hold, random_layout
 
 import overlapsolvers as ovs
 from overlapsolvers.fft.kinds import KINDS, Harmonic

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from test_channel import channel, whole
+from helpers.flows import channel, whole
 
 import overlapsolvers as ovs
 

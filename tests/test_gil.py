@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pytest
-from reference import MODELS
+from helpers.reference import MODELS
 
 import overlapsolvers as ovs
 from overlapsolvers.runtime.network_kernels import DONE

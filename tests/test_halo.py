@@ -1,7 +1,7 @@
 import numba
 import numpy as np
 import pytest
-from reference import MODELS, random_layout
+from helpers.reference import MODELS, random_layout
 
 import overlapsolvers as ovs
 

@@ -2,23 +2,30 @@
 
 import math
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
 import scipy.sparse.linalg
-from reference import MODELS, everywhere, local, matrix, random_layout, random_stencil, recirculating_wind, whole_matrix
-from test_cg import dense
-from test_sparse import VARIANTS
+from helpers.data import DATA, needs_data
+from helpers.matrices import VARIANTS, from_dense
+from helpers.reference import (
+    MODELS,
+    everywhere,
+    local,
+    matrix,
+    random_layout,
+    random_stencil,
+    recirculating_wind,
+    whole_matrix,
+)
 
 import overlapsolvers as ovs
 from overlapsolvers.runtime.runtime import context_of
 
 pytestmark = pytest.mark.mpi
 
-MATRICES = Path(__file__).parents[2] / "shared/data/matrices"
 both = pytest.mark.parametrize("kind", [ovs.GMRES, ovs.BiCGStab])
 
 
@@ -32,7 +39,7 @@ def test_random_systems_equal_numpys(kind, model, always_threaded):
         layout, coefficients = random_layout(rng, shape, runtime, periodic), random_stencil(rng, shape)
         entries = rng.standard_normal((n, n)) * (rng.random((n, n)) < 4 / n)
         entries += np.diag((np.abs(entries).sum(axis=1) + 1) * rng.choice([-1, 1], n))
-        sparse = dense(layout, entries, variant=rng.choice(VARIANTS), ordering="cuthill-mckee")
+        sparse = from_dense(layout, entries, variant=rng.choice(VARIANTS), ordering="cuthill-mckee")
         stencil = ovs.Stencil(layout, *local(layout, list(coefficients)))
         b, x0 = rng.standard_normal((2, *shape))
         for A, whole, preconditioners in (
@@ -88,13 +95,13 @@ def test_multigrid_on_a_wind_in_three_dimensions():
     np.testing.assert_allclose(result.x, x, atol=1e-7)
 
 
-@pytest.mark.skipif(not MATRICES.exists(), reason="../shared/data is absent")
+@needs_data
 @pytest.mark.parametrize(
     ("name", "preconditioner"), [("orsirr_1", "jacobi"), ("hor_131", "jacobi"), ("hor_131", "ilu")]
 )
 @both
 def test_public_matrices(kind, name, preconditioner):
-    whole = scipy.sparse.csr_array(scipy.io.mmread(MATRICES / f"{name}.mtx"))
+    whole = scipy.sparse.csr_array(scipy.io.mmread(DATA / f"matrices/{name}.mtx"))
     layout, b = ovs.Layout(whole.shape[0]), whole @ np.linspace(1, 2, whole.shape[0])
     result = kind(ovs.SparseMatrix(layout, whole[layout.slices[0]]), preconditioner).solve(b[layout.slices])
     assert np.linalg.norm(b - whole @ everywhere(layout, result.x)) <= 1.01e-8 * np.linalg.norm(b)
@@ -140,7 +147,7 @@ def test_tiny_systems_and_fixed_counts_past_the_solution(kind, dtype, size):
 )
 def test_bicgstab_goes_on_after_a_breakdown(whole):
     layout = ovs.Layout(3)
-    A, b = dense(layout, whole), np.array([1.0, 0, 0])
+    A, b = from_dense(layout, whole), np.array([1.0, 0, 0])
     solver = ovs.BiCGStab(lambda x, out: A @ x, layout=layout)
     np.testing.assert_allclose(solver.solve(b[layout.slices]).x, np.linalg.solve(whole, b)[layout.slices], atol=1e-7)
 
@@ -149,7 +156,7 @@ def test_a_long_cycle_stays_orthogonal():
     """Plain classical Gram-Schmidt stalls far above this on a matrix of condition 1e10."""
     n = 60
     layout, whole = ovs.Layout(n), np.diag(np.geomspace(1, 1e10, n)) + np.eye(n, k=1) + np.eye(n, k=-2)
-    A = dense(layout, whole)
+    A = from_dense(layout, whole)
     result = ovs.GMRES(lambda x, out: A @ x, layout=layout, restart=10**6).solve(np.ones(layout.local_shape), rtol=1e-5)
     assert result.iterations <= n
 
@@ -159,7 +166,7 @@ def test_round_off_does_not_build_up_from_group_to_group():
     rng, layout = np.random.default_rng(0), ovs.Layout(300)
     k = 10 ** rng.uniform(0, 4, 301)
     whole, b = np.diag(k[1:] + k[:-1]) - np.diag(k[1:-1], 1) - np.diag(k[1:-1], -1), rng.random(300)
-    assert ovs.GMRES(dense(layout, whole), None, restart=300).solve(b[layout.slices], rtol=1e-4).iterations <= 300
+    assert ovs.GMRES(from_dense(layout, whole), None, restart=300).solve(b[layout.slices], rtol=1e-4).iterations <= 300
 
 
 @both
@@ -191,7 +198,7 @@ def test_the_axisymmetric_laplacian_between_insulated_walls(kind, form, precondi
 @both
 def test_a_solver_follows_updates_and_outlives_a_failure(kind):
     layout = ovs.Layout(40)
-    A, ones, broken = dense(layout, 2 * np.eye(40) - np.eye(40, k=1)), np.ones(layout.local_shape), [True]
+    A, ones, broken = from_dense(layout, 2 * np.eye(40) - np.eye(40, k=1)), np.ones(layout.local_shape), [True]
     solver = kind(A, lambda r, out: r * (np.nan if broken[0] else 1.0))
     with pytest.warns(ovs.ConvergenceWarning, match="diverged.*NaN"):
         assert not solver.solve(ones).x.any()

@@ -2,7 +2,7 @@ import resource
 
 import numpy as np
 import pytest
-from reference import as_users_hold, random_layout
+from helpers.reference import as_users_hold, everywhere, random_layout
 
 import overlapsolvers as ovs
 from overlapsolvers.layout import parallel_io
@@ -81,7 +81,7 @@ def test_arrays_as_users_hold_them(comm, folder):
     layout = ovs.Layout(whole.shape)
     for held, block in zip(as_users_hold(whole), as_users_hold(whole[layout.slices]), strict=True):
         assert np.array_equal(layout.scatter(held), whole[layout.slices])
-        assert np.array_equal(comm.bcast(layout.gather(block)), whole)
+        assert np.array_equal(everywhere(layout, block), whole)
         layout.save(folder / "a.npy", block)
         assert np.array_equal(np.load(folder / "a.npy"), whole)
 

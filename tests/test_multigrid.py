@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from reference import MODELS, local, matrix, random_layout, random_stencil
+from helpers.reference import MODELS, local, matrix, random_layout, random_stencil
 
 import overlapsolvers as ovs
 from drivers.cg.assembly import operator

@@ -1,35 +1,17 @@
 """Solid cells, uncoupled rows and sealed regions."""
 
-import functools
 import itertools
 
 import numpy as np
 import pytest
 import scipy.ndimage
 import scipy.sparse
-from reference import everywhere, local, random_layout, whole_matrix
-from test_cg import dense
-from test_sparse import VARIANTS
+from helpers.matrices import VARIANTS, centers, every_solver, from_dense
+from helpers.reference import everywhere, local, random_layout, whole_matrix
 
 import overlapsolvers as ovs
 
 pytestmark = pytest.mark.mpi
-
-SOLVERS = {
-    "cg": ovs.CG,
-    "cg with multigrid": functools.partial(ovs.CG, preconditioner="multigrid"),
-    "cg with ilu": functools.partial(ovs.CG, preconditioner="ilu"),
-    "pipelined": functools.partial(ovs.CG, pipelined=True),
-    "multigrid": ovs.Multigrid,
-    "sor": ovs.SOR,
-    "gmres": ovs.GMRES,
-    "bicgstab": ovs.BiCGStab,
-}
-every_solver = pytest.mark.parametrize("make", SOLVERS.values(), ids=SOLVERS)
-
-
-def centers(layout):
-    return [(i + 0.5) / n for i, n in zip(layout.indices(), layout.shape, strict=True)]
 
 
 def by_loops(faces, k, solid, periodic, a, b, g):
@@ -180,7 +162,7 @@ def test_a_graph_with_several_parts_and_an_isolated_node(variant):
     edges = np.triu(rng.random((30, 30)) < 0.05, 1) * 1.0
     laplacian = scipy.sparse.csgraph.laplacian(edges + edges.T)
     layout, x = ovs.Layout(30), np.linalg.pinv(laplacian) @ rng.random(30)
-    A = dense(layout, laplacian, variant=variant, ordering="cuthill-mckee")
+    A = from_dense(layout, laplacian, variant=variant, ordering="cuthill-mckee")
     assert not laplacian.diagonal().all()
     for preconditioner in (None, "jacobi", "ilu"):
         result = ovs.CG(A, preconditioner).solve((laplacian @ x)[layout.slices], rtol=1e-12)

@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from reference import MODELS, random_layout
+from helpers.reference import MODELS, everywhere, random_layout
 
 import overlapsolvers as ovs
 from overlapsolvers.runtime.cores import affinity
@@ -100,7 +100,7 @@ def test_the_grid_and_the_neighbours_are_those_of_a_cartesian_communicator(comm,
 def test_owner(comm, seed):
     with ovs.Runtime(threads=1) as runtime:
         layout = random_layout(np.random.default_rng(seed), (5, 4), runtime, (True, False))
-        owners = comm.bcast(layout.gather(np.full(layout.local_shape, comm.rank)))
+        owners = everywhere(layout, np.full(layout.local_shape, comm.rank))
     assert [layout.owner(index) for index in np.ndindex(5, 4)] == owners.ravel().tolist()
     assert layout.owner((-1, 3)) == owners[4, 3]
 

@@ -3,7 +3,7 @@ import warnings
 
 import numpy as np
 import pytest
-from reference import MODELS, random_layout
+from helpers.reference import MODELS, random_layout
 
 import overlapsolvers as ovs
 

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from reference import MODELS, as_users_hold, random_layout
+from helpers.reference import MODELS, as_users_hold, random_layout
 
 import overlapsolvers as ovs
 

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 import pytest
+from helpers.reference import MODELS
 
 import overlapsolvers as ovs
 
 pytestmark = pytest.mark.mpi
 
 NZ, NY, NX = 8, 50, 60
-MODELS = ("original", "nonblocking", "schedule", "manual", "dynamic")
 
 
 def machine(**changes):

@@ -9,7 +9,7 @@ import types
 
 import numpy as np
 import pytest
-from reference import MODELS
+from helpers.reference import MODELS
 
 import overlapsolvers as ovs
 from overlapsolvers.runtime import link_kernels, steps

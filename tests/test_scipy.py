@@ -7,10 +7,8 @@ import pyamg
 import pytest
 import scipy.sparse
 import scipy.sparse.linalg
-from reference import as_users_hold, local, matrix, random_layout, random_stencil
-from test_cg import dense
-from test_failures import direct
-from test_sparse import VARIANTS
+from helpers.matrices import VARIANTS, direct, from_dense
+from helpers.reference import as_users_hold, local, matrix, random_layout, random_stencil
 
 import overlapsolvers as ovs
 
@@ -30,8 +28,8 @@ def test_an_operator_shows_its_entries(seed):
     options = {"variant": VARIANTS[seed % 5], "ordering": ("natural", "cuthill-mckee")[seed % 2], "dtype": dtype}
     for A, whole in (
         (ovs.Stencil(layout, *local(layout, list(coefficients)), dtype=dtype), banded),
-        (dense(layout, entries, **options), entries),
-        (dense(layout, banded, dtype=dtype), banded),
+        (from_dense(layout, entries, **options), entries),
+        (from_dense(layout, banded, dtype=dtype), banded),
     ):
         rows, block = A.tocsr(), A.diagonal_block()
         assert (A.shape, A.dtype, rows.dtype, rows.format, block.format) == ((n, n), dtype, dtype, "csr", "csr")
@@ -92,7 +90,7 @@ def test_a_linear_operator_of_the_wrong_size():
 def test_ilu_of_a_singular_block():
     layout = ovs.Layout(8)
     with pytest.raises(ValueError, match="pivot of zero"):
-        ovs.GMRES(dense(layout, np.eye(8)[[0] * 8] + np.eye(8)[[7] * 8]), "ilu")
+        ovs.GMRES(from_dense(layout, np.eye(8)[[0] * 8] + np.eye(8)[[7] * 8]), "ilu")
 
 
 def test_a_cycle_is_linear_and_follows_updates():
@@ -112,5 +110,5 @@ def test_a_cycle_is_linear_and_follows_updates():
 
 def test_ilu_of_a_singular_matrix_that_is_not_symmetric():
     layout = ovs.Layout(2)
-    result = ovs.GMRES(dense(layout, [[1, -1], [-2, 2]]), "ilu").solve(np.array([1, -2])[layout.slices])
+    result = ovs.GMRES(from_dense(layout, [[1, -1], [-2, 2]]), "ilu").solve(np.array([1, -2])[layout.slices])
     np.testing.assert_allclose(result.x, np.array([0.5, -0.5])[layout.slices])

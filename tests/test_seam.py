@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference import MODELS
+from helpers.reference import MODELS
 
 import overlapsolvers as ovs
 from overlapsolvers.boxes import span

@@ -4,10 +4,9 @@ import dataclasses
 import math
 
 import pytest
+from helpers.reference import MODELS
 
 import overlapsolvers as ovs
-
-MODELS = ("original", "nonblocking", "schedule", "manual", "dynamic")
 
 
 def machine(**changes):

@@ -2,7 +2,17 @@ import math
 
 import numpy as np
 import pytest
-from reference import MODELS, as_users_hold, local, matrix, product, random_layout, random_stencil, red_black
+from helpers.reference import (
+    MODELS,
+    as_users_hold,
+    everywhere,
+    local,
+    matrix,
+    product,
+    random_layout,
+    random_stencil,
+    red_black,
+)
 
 import overlapsolvers as ovs
 
@@ -264,7 +274,7 @@ def test_a_large_block_converges_in_deep_passes(comm):
     solver, layout = laplacian((128 * comm.size, 48, 96))
     b = np.ones(layout.shape)
     result = solver.solve(b[layout.slices], rtol=1e-5)
-    x = comm.bcast(layout.gather(result.x))
+    x = everywhere(layout, result.x)
     true = np.linalg.norm(b - product(6, [-1] * 3, [-1] * 3, x, [False] * 3)) / np.linalg.norm(b)
     assert solver._sor.sweeps.most_iterations > 1 and result.residual == pytest.approx(true) and 3e-6 < true <= 1e-5
     assert np.array_equal(

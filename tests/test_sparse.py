@@ -4,17 +4,12 @@ import types
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from reference import MODELS, as_users_hold, random_layout
+from helpers.matrices import VARIANTS, own_rows
+from helpers.reference import MODELS, as_users_hold, random_layout
 
 import overlapsolvers as ovs
 
 pytestmark = pytest.mark.mpi
-
-VARIANTS = ["auto", "original", "contiguous", "branch", "reordered"]
-
-
-def own_rows(layout, whole):
-    return sp.csr_array(whole)[np.arange(whole.shape[0]).reshape(layout.shape)[layout.slices].ravel()]
 
 
 def random_matrix(rng, n):

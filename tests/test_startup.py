@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from test_jobs import ANSWER, SOLVE
+from helpers.jobs import ANSWER, SOLVE
 
 from overlapsolvers.runtime import cgroups, launcher
 

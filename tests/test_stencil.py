@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from reference import as_users_hold, local, product, random_layout, random_stencil
+from helpers.reference import as_users_hold, local, product, random_layout, random_stencil
 
 import overlapsolvers as ovs
 

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from test_channel import whole
+from helpers.flows import whole
 
 import overlapsolvers as ovs
 from drivers.thermal import nozzle

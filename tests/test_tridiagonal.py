@@ -4,19 +4,12 @@ import weakref
 import numpy as np
 import pytest
 import scipy.linalg
-from reference import MODELS, as_users_hold, local, random_layout
+from helpers.reference import MODELS, as_users_hold, local
+from helpers.tridiagonal import dense, methods, some_layout
 
 import overlapsolvers as ovs
 
 pytestmark = pytest.mark.mpi
-
-methods = pytest.mark.parametrize("method", ["a2a", "shift", "reduced"])
-
-
-def dense(lower, diag, upper, cyclic):
-    n = len(diag)
-    before, after = (np.roll(np.eye(n), step, 1) if cyclic else np.eye(n, k=step) for step in (-1, 1))
-    return lower[:, None] * before + np.diag(diag) + upper[:, None] * after
 
 
 def by_scipy(coefficients, rhs, axis, cyclic):
@@ -53,15 +46,6 @@ def random_system(rng, shape, axis, dtype):
         2 + draw(rng, on, dtype),
         -draw(rng, kinds[rng.integers(4)] if rng.random() < 0.2 else off, dtype),
     ]
-
-
-def some_layout(rng, shape, runtime, periodic):
-    if rng.random() < 0.5:
-        return random_layout(rng, shape, runtime, periodic)
-    procs = np.ones(len(shape), int)
-    for factor in {4: (2, 2)}.get(runtime.size, (runtime.size,)):
-        procs[rng.integers(len(shape))] *= factor
-    return ovs.Layout(shape, procs=procs, periodic=periodic, runtime=runtime)
 
 
 @methods

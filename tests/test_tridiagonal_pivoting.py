@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from reference import local
-from test_tridiagonal import dense, methods, some_layout
+from helpers.reference import everywhere, local
+from helpers.tridiagonal import dense, methods, some_layout
 
 import overlapsolvers as ovs
 
@@ -87,7 +87,7 @@ def test_any_system_is_solved_as_well_as_by_lapack_or_is_singular_and_raises(com
             assert "singular" in str(error) and worst * eps > 0.1 / n  # the 2-norm's may be n times smaller
             return
         assert kind not in ("singular", "columns sum to zero")
-        x = along_axis(comm.bcast(layout.gather(solver.solve(along_axis(rhs)[layout.slices]))))
+        x = along_axis(everywhere(layout, solver.solve(along_axis(rhs)[layout.slices])))
     for system, A, ours, b in zip(systems, matrices, x, rhs, strict=True):
         lapacks = backward_error(A, by_lapack(system, A, b, cyclic), b)
         assert backward_error(A, ours, b) <= 8 * max(eps, lapacks)  # entries may grow 8 times before it pivots
@@ -97,7 +97,7 @@ def solved(method, lower, diag, upper, b, periodic=False, **options):
     layout = ovs.Layout(len(b), periodic=periodic)
     coefficients = (np.broadcast_to(c, len(b))[layout.slices] for c in (lower, diag, upper))
     x = ovs.Tridiagonal(layout, *coefficients, method=method, **options).solve(np.array(b)[layout.slices])
-    return layout.runtime.comm.bcast(layout.gather(x))
+    return everywhere(layout, x)
 
 
 @methods

@@ -1,0 +1,1 @@
+"""What several files of tests share. No file of tests imports another."""
