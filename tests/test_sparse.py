@@ -58,6 +58,15 @@ def test_rows_as_users_hold_them(variant):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+def test_the_callers_entries_are_copied(variant):
+    layout = ovs.Layout(12)
+    rows = own_rows(layout, 2 * np.eye(12))
+    A = ovs.SparseMatrix(layout, rows, variant=variant)
+    rows.data[:] = 0
+    np.testing.assert_array_equal(A @ np.ones(layout.local_shape), 2)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_each_variant_does_what_it_says(variant, comm):
     with ovs.Runtime(overlap="nonblocking", threads=1) as runtime:
         layout = ovs.Layout(100, runtime=runtime)

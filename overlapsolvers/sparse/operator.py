@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import checks
+from ..layout import arrays
 from ..layout.partition import Partition
 from ..linalg.connectivity import Connectivity, RowFlags, find_connectivity
 from ..linalg.connectivity_kernels import join_rows
@@ -47,7 +48,8 @@ class SparseOperator:
     def store(self, context: Context, call: str, given: CsrRows) -> None:
         """Replace all the entries. ``given`` has global columns, and ``call`` is the name for messages."""
         with context.checking(call):
-            values = checks.coefficient(given.values, "rows.data", given.values.shape, self._dtype).copy()
+            values = checks.coefficient(given.values, "rows.data", given.values.shape, self._dtype)
+        values = arrays.read_only(np.require(values, requirements=["C", "A"]))  # which may still be the caller's
 
         # 1. Number the columns: this rank's own first, and then its ghosts.
         space = Numbering(

@@ -23,12 +23,13 @@ class CsrRows(NamedTuple):
     starts: np.ndarray
     columns: np.ndarray
     values: np.ndarray
+    """Read-only wherever a kernel gets them, so that each is compiled once."""
 
     def reordered(self, order: np.ndarray, new_index: np.ndarray) -> CsrRows:
         """A copy whose row i is row ``order[i]``, and in which column j has become ``new_index[j]``."""
         new = CsrRows(*(np.empty(array.shape, array.dtype) for array in self))
         kernels.renumber(*self, order, new_index, tuple(new))
-        return new
+        return new._replace(values=arrays.read_only(new.values))
 
 
 class _Given(NamedTuple):

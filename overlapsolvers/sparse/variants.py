@@ -18,6 +18,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..jit.simd import LANES
+from ..layout import arrays
 from ..linalg.scipy_forms import Entries
 from ..linalg.space import distinct_vectors
 from ..runtime.engine import Engine
@@ -33,7 +34,7 @@ class AllAtOnce:
     """The variants "original" and "contiguous", which hide nothing. They differ in their `Numbering`."""
 
     def __init__(self, engine: Engine, rows: CsrRows, boundary: np.ndarray) -> None:
-        self._rows = rows
+        self._rows = rows._replace(values=arrays.read_only(rows.values.copy()))  # they may be the caller's
         self._boundary = boundary
         self._count = len(boundary)
         entries_per_row = len(rows.values) / max(self._count, 1)
