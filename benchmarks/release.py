@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import compileall
+import math
 import os
 import tempfile
 import time
 
 from . import harness
-from .growth import CALLS, USUAL
+from .growth import CALLS, SIZES, USUAL
 from .harness import CORES, Contender, figure, launcher, once, report
 
 _COLD_ROUNDS = min(harness.ROUNDS, 3)
@@ -41,6 +42,19 @@ def large() -> None:
                 report(f"{name}, {ranks} rank(s)", harness.speed_up(samples, "ours", "release"))
 
 
+def memory() -> None:
+    """The peak memory of a job on 2 ranks that sets a solver up and calls it once: MB, and over the first release's"""
+    release = harness.first_release()
+    if not release:
+        return
+    for name, usual in USUAL.items():
+        for env in ({}, release):
+            _first_use(name, usual, env)  # so that neither has anything left to compile
+        for shape in SIZES.get(name, [usual]):
+            ours, theirs = (_first_use(name, shape, env)["peak"] for env in ({}, release))
+            report(f"{name}, {math.prod(shape):,} points", f"{ours / 1e6:.0f}; {ours / theirs:.2f}")
+
+
 def start() -> None:
     """A job that sets a solver up and calls it once, on 2 ranks: its seconds, and those over the first release's"""
     release = harness.first_release()
@@ -64,11 +78,14 @@ def start() -> None:
 def _seconds(name: str, shape: tuple[int, ...], env: dict[str, str], cache: str) -> float:
     """The wall time of one job, which keeps its compiled kernels and FFTW's wisdom in a folder of ``cache``."""
     folder = os.path.join(cache, "release" if env else "ours")
-    settings = {**env, "NUMBA_CACHE_DIR": folder, "XDG_CACHE_HOME": folder}
-    launch = ["env", *(f"{key}={value}" for key, value in settings.items()), *launcher(CORES)]
     began = time.perf_counter()
-    once(launch, "release", "first_use", name, shape)
+    _first_use(name, shape, {**env, "NUMBA_CACHE_DIR": folder, "XDG_CACHE_HOME": folder})
     return time.perf_counter() - began
 
 
-BENCHMARKS = [tuned, large, start]
+def _first_use(name: str, shape: tuple[int, ...], env: dict[str, str]) -> dict[str, float]:
+    launch = ["env", *(f"{key}={value}" for key, value in env.items()), *launcher(CORES)]
+    return once(launch, "release", "first_use", name, shape)
+
+
+BENCHMARKS = [tuned, large, memory, start]

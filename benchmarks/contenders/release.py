@@ -13,6 +13,7 @@ from drivers.thermal import cavity
 
 from .cg import checksum
 from .growth import work_of
+from .measure import peak_bytes
 
 _STEADY_TIME = 15.83  # at which the driver finds the lid cavity at Re 100 steady
 
@@ -41,4 +42,5 @@ def lid() -> Callable[[], Any]:
 
 def first_use(name: str, shape: list[int]) -> dict[str, float]:
     """Set a solver up, and call it once."""
-    return checksum(work_of(name, tuple(shape), 1, ovs.Runtime())()())()
+    answer = work_of(name, tuple(shape), 1, ovs.Runtime())()
+    return {"peak": peak_bytes()} | checksum(answer())()
