@@ -24,7 +24,7 @@ def solver(name: str, shape: list[int], calls: int, repeat: int) -> Callable[[],
     def run() -> Any:
         for _ in range(repeat):
             answer = work()
-        return checksum(answer())
+        return lambda: checksum(answer())()
 
     return run
 
