@@ -28,7 +28,7 @@ from ...runtime.work import CompiledWork, Items, Work, equal_edges, range_edges
 from . import integrator_kernels, term_kernels
 from .diffusion import Diffusion
 from .grid import ChannelGrid
-from .transforms import Products, product_calls, stack_depth
+from .transforms import Products, band_call, product_calls, stack_depth
 
 Planes = tuple[int, int]
 """The start and the stop of a range of planes."""
@@ -205,9 +205,11 @@ class _Sweeps:
                     half = self._data, self._diffusive_flux, self.diffusion_weights, *cells
                     calls.append(Call(integrator_kernels.add_half_of_diffusion, *half, when=stepping))
                 arguments = self._data, self._terms, ends, self.weights, first_cell, *cells
-                calls.append(Call(term_kernels.advance_velocity, *arguments, when=stepping))
-                if len(self._fields) > 3:
-                    calls.append(Call(term_kernels.advance_scalars, *arguments, when=stepping))
+                for n, band in enumerate(self._products[0].bands):
+                    calls.append(band_call(self._products, n, stepping))  # the end of 1
+                    calls.append(Call(term_kernels.advance_velocity, *arguments, band, when=stepping))
+                    if len(self._fields) > 3:
+                        calls.append(Call(term_kernels.advance_scalars, *arguments, band, when=stepping))
             return Items(calls, edges)
 
         planes = sum(stop - start for start, stop in ranges)

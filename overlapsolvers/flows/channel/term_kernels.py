@@ -4,7 +4,8 @@ Each H goes straight to the integrator (``integrator_kernels.py``), which overwr
 each plane works out what lies on its upper face while it has the old values, and leaves that in ``face`` for the next.
 The plane below the ``sweep``, which is a start and a stop, does only that.
 
-Both kernels take the planes from ``start`` to ``stop``, and ``products[0]`` belongs to plane ``first``.
+Both kernels take the planes from ``start`` to ``stop``, and the kx in a ``band``, which is a start and a stop too.
+``products`` begins with plane ``first``, and with the band's first kx.
 ``kernels.py`` says how a SIMD kernel sees the modes.
 """
 
@@ -57,6 +58,7 @@ def advance_velocity(
     start: int,
     stop: int,
     sweep: tuple[int, int],
+    band: tuple[int, int],
 ) -> None:
     """With ``decay = -nu (kx^2 + ky^2)``, and on each face ``shear_u = nu du/dz`` and ``flux_u = uw - shear_u``::
 
@@ -81,11 +83,11 @@ def advance_velocity(
         inverse_height = load(metric[k].inverse_height, 0)
         not_wall = load(metric[k + 1].not_wall, 0)
         nu_over_gap = load(terms.explicit_along_z * terms.diffusivity[0] * metric[k + 1].inverse_gap, 0)
-        for j in range(fields.shape[2]):
+        for j in range(band[0], band[1]):
             here = reals(row(fields, (0, k, j, 0)))
             above = reals(row(fields, (0, k + 1, j, 0)))
             face = reals(row(terms.face, (0, j, 0)))
-            products = reals(row(terms.products, (k - first, 0, j, terms.ky_offset)))
+            products = reals(row(terms.products, (k - first, 0, j - band[0], terms.ky_offset)))
             history_u = reals(row(data.history, (k - 1, 0, j, 0)))
             history_v = reals(row(data.history, (k - 1, 1, j, 0)))
             history_w = reals(row(data.history, (k - 1, 2, j, 0)))
@@ -144,6 +146,7 @@ def advance_scalars(
     start: int,
     stop: int,
     sweep: tuple[int, int],
+    band: tuple[int, int],
 ) -> None:
     """With ``decay = -kappa (kx^2 + ky^2)``, and on each face ``flux = ws - kappa ds/dz``::
 
@@ -157,11 +160,11 @@ def advance_scalars(
         for field in range(3, len(fields)):
             kappa = load(terms.diffusivity[field], 0)
             conductance = load(terms.explicit_along_z * data.conductance[field, k + 1], 0)
-            for j in range(fields.shape[2]):
+            for j in range(band[0], band[1]):
                 here = reals(row(fields, (field, k, j, 0)))
                 above = reals(row(fields, (field, k + 1, j, 0)))
                 face = reals(row(terms.face, (field, j, 0)))
-                products = reals(row(terms.products, (k - first, 5 + 3 * (field - 3), j, terms.ky_offset)))
+                products = reals(row(terms.products, (k - first, 5 + 3 * (field - 3), j - band[0], terms.ky_offset)))
                 history = reals(row(data.history, (k - 1, field, j, 0)))
                 new = destination(fields, end_planes, field, k, j, sweep)
                 kx = terms.wavenumbers[0][j]

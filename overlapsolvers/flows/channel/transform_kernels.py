@@ -8,7 +8,8 @@
 1e. Transform the products to modes along x, and split each line into its two again.
 1f. Transform to modes along y.
 
-Steps 1c to 1e take a block of a few lines at a time, which stays in cache.
+Steps 1c to 1e take a *block* of a few y at a time, and the others a *band* of a few kx. So each step finds in cache
+what the one before has left, and only the lines between steps 1b and 1c, and 1e and 1f, are kept for a whole plane.
 
 The modes sit in the middle of their padded line, and not at its ends, so they are contiguous. That flips the sign of
 every other point in y. A product of two fields loses the sign, and `multiply` puts it back.
@@ -38,13 +39,13 @@ from ...jit.simd import LANES, absolute, fma, largest, load, maximum, pair, pref
 
 
 @kernel
-def pad(fields: np.ndarray, first: int, count: int, padded: np.ndarray, offset: int) -> None:
-    """Step 1a: copy the modes of ``count`` planes, from ``first`` on, to ``offset`` in the zero lines of ``padded``."""
+def pad(fields: np.ndarray, first: int, count: int, band: tuple[int, int], padded: np.ndarray, offset: int) -> None:
+    """Step 1a: copy a band of ``count`` planes, from ``first`` on, to ``offset`` in the zero lines of ``padded``."""
     for n in range(count):
         for c in range(len(fields)):
-            for i in range(fields.shape[2]):
+            for i in range(band[0], band[1]):
                 source = reals(row(fields, (c, first + n, i, 0)))
-                target = reals(row(padded, (n, c, i, offset)))
+                target = reals(row(padded, (n, c, i - band[0], offset)))
                 for j in range(0, 2 * fields.shape[3], LANES):
                     store(target, j, load(source, j), LANES)
 

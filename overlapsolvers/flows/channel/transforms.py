@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ...boxes import span
 from ...fft.plans import Planner, execute
 from ...jit.calls import Call, PerItem, PerSlot
 from ...layout.layout import partition_of
@@ -14,6 +15,7 @@ from . import transform_kernels as kernels
 from .grid import ChannelGrid
 
 _BLOCK_POINTS = 3200  # of a padded plane, whose fields and products then stay in the second-level cache
+_BAND_POINTS = 800  # of the lines along y that are transformed at a time
 
 
 def stack_depth(grid: ChannelGrid) -> int:
@@ -52,12 +54,20 @@ class Products:
             return engine.zeros((depth, count, lines, pitch), complex)
 
         # Along y: a line for each kx.
-        self._padded = buffer(fields, kx_count, ny)
+        band_count = min(math.ceil(depth * kx_count * ny / _BAND_POINTS), kx_count)
+        self.bands = [span(kx_count, n, band_count) for n in range(band_count)]
+        """The start and the stop of each band's kx."""
+        widest = max(stop - start for start, stop in self.bands)
+        self._padded = buffer(fields, widest, ny)
         self._columns = buffer(products, kx_count, ny)
-        self.modes = buffer(products, kx_count, ny)
-        """The result, indexed by plane of the stack, product, kx and padded ky."""
-        self._inverse_y = planner.along_last(self._padded, self._columns[:, :fields], ny, "backward")
-        self._forward_y = planner.along_last(self._columns, self.modes, ny, "forward")
+        self.modes = buffer(products, widest, ny)
+        """The result for one band, indexed by plane of the stack, product, kx and padded ky."""
+        self._inverse_y, self._forward_y = [], []
+        for start, stop in self.bands:
+            padded, modes = self._padded[:, :, : stop - start], self.modes[:, :, : stop - start]
+            columns = self._columns[:, :, start:stop]
+            self._inverse_y.append(planner.along_last(padded, columns[:, :fields], ny, "backward"))
+            self._forward_y.append(planner.along_last(columns, modes, ny, "forward"))
 
         # Along x: a line for each pair of y in a block. The blocks are as large as fit in cache and divide the plane.
         all_pairs = ny // 2
@@ -82,9 +92,9 @@ def product_calls(
     lowest: PerItem,
     transform_back: PerItem,
 ) -> list[Call]:
-    """The calls that take ``count`` planes from ``first`` on, update ``extremes``, and maybe fill ``modes``.
+    """The calls that take ``count`` planes from ``first`` on through steps 1a to 1e, and update ``extremes``.
 
-    ``lowest`` is the first plane that their sweep takes.
+    ``lowest`` is the first plane that their sweep takes. Unless they ``transform_back``, they stop after step 1d.
     """
     one = by_slot[0]
     padded = PerSlot([own._padded for own in by_slot])
@@ -98,10 +108,10 @@ def product_calls(
     forward_x = execute([own._forward_x for own in by_slot], when=transform_back)
     planes = one._metric, first, count, one._scale
 
-    calls = [
-        Call(kernels.pad, fields, first, count, padded, one.ky_offset),  # 1a
-        execute([own._inverse_y for own in by_slot]),  # 1b
-    ]
+    calls = []
+    for n, band in enumerate(one.bands):
+        calls.append(Call(kernels.pad, fields, first, count, band, padded, one.ky_offset))  # 1a
+        calls.append(execute([own._inverse_y[n] for own in by_slot]))  # 1b
     for n, (y, _) in enumerate(one._blocks):
         below = PerSlot([own._blocks[n][1] for own in by_slot])
         calls += [Call(kernels.join_pairs, columns, y, lines_in, one._nx), inverse_x]  # 1c
@@ -114,5 +124,9 @@ def product_calls(
             forward_x,  # 1e
             Call(kernels.split_pairs, lines_out, one._nx, columns, y, when=transform_back),
         ]
-    calls.append(execute([own._forward_y for own in by_slot], when=transform_back))  # 1f
     return calls
+
+
+def band_call(by_slot: list[Products], band: int, when: PerItem) -> Call:
+    """Step 1f, after `product_calls`: the call that fills ``modes`` for the band with this number."""
+    return execute([own._forward_y[band] for own in by_slot], when=when)
