@@ -31,11 +31,27 @@ In the kernels, n counts the planes of a stack, c the fields, i the kx, and m th
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from ...jit.compiling import kernel
+from ...jit.compiling import inline, kernel
 from ...jit.intrinsics import row
-from ...jit.simd import LANES, absolute, fma, largest, load, maximum, pair, prefetch, reals, store
+from ...jit.simd import (
+    LANES,
+    absolute,
+    fma,
+    gather_pairs,
+    largest,
+    load,
+    maximum,
+    pair,
+    prefetch,
+    reals,
+    scatter_pairs,
+    store,
+    swap_pairs,
+)
 
 
 @kernel
@@ -50,6 +66,20 @@ def pad(fields: np.ndarray, first: int, count: int, band: tuple[int, int], padde
                     store(target, j, load(source, j), LANES)
 
 
+@inline
+def _next_kx(i: int, kx_count: int) -> tuple[int, int]:
+    """How many kx to take in a SIMD vector from ``i`` on, and the step between them. A lone one fills all the lanes."""
+    return (LANES // 2, 1) if i + LANES // 2 <= kx_count else (1, 0)
+
+
+@inline
+def _prefetch_next_kx(columns: Any, m: int, pitch: int) -> None:
+    """Ask for pair m in the next four kx. Two pairs share a cache line, so each asks for two of the kx."""
+    kx = 4 + 2 * (m & 1)
+    prefetch(columns, 4 * m + kx * pitch)
+    prefetch(columns, 4 * m + (kx + 1) * pitch)
+
+
 @kernel
 def join_pairs(columns: np.ndarray, y: int, lines: np.ndarray, length: int) -> None:
     """Step 1c: make one complex line of the half spectra a and b of each pair of real lines, from ``y`` on.
@@ -58,19 +88,22 @@ def join_pairs(columns: np.ndarray, y: int, lines: np.ndarray, length: int) -> N
 
     For kx = 0 the second lands in the spare room after the line, which saves a branch.
     """
+    pitch = 2 * columns.shape[3]  # the real numbers from one kx to the next
+    conjugate = pair(1.0, -1.0)
     for n in range(len(lines)):
         for c in range(lines.shape[1]):
-            for i in range(columns.shape[2]):
+            i = 0
+            while i < columns.shape[2]:
+                count, step = _next_kx(i, columns.shape[2])
                 source = reals(row(columns, (n, c, i, y)))
                 for m in range(lines.shape[2]):
-                    prefetch(source, 4 * m + 8 * columns.shape[3])  # the same y, four kx ahead
-                    a_real = source[4 * m]
-                    a_imag = source[4 * m + 1]
-                    b_real = source[4 * m + 2]
-                    b_imag = source[4 * m + 3]
-                    line = row(lines, (n, c, m, 0))
-                    line[i] = complex(a_real - b_imag, a_imag + b_real)
-                    line[length - i] = complex(a_real + b_imag, b_real - a_imag)
+                    _prefetch_next_kx(source, m, pitch)
+                    a = gather_pairs(source, 4 * m, step * pitch)
+                    i_b = swap_pairs(gather_pairs(source, 4 * m + 2, step * pitch) * conjugate)
+                    line = reals(row(lines, (n, c, m, 0)))
+                    store(line, 2 * i, a + i_b, 2 * count)
+                    scatter_pairs(line, 2 * (length - i), -2 * step, (a - i_b) * conjugate)
+                i += count
             for m in range(lines.shape[2]):  # at kx = 0, a and b are real
                 lines[n, c, m, 0] = complex(columns[n, c, 0, y + 2 * m].real, columns[n, c, 0, y + 2 * m + 1].real)
 
@@ -81,18 +114,24 @@ def split_pairs(lines: np.ndarray, length: int, columns: np.ndarray, y: int) -> 
 
     With ``p = line[kx]`` and ``q = line[length - kx]``:  ``2 a = p + conj(q)``,  and  ``2 b = -i (p - conj(q))``
     """
+    pitch = 2 * columns.shape[3]
+    conjugate = pair(1.0, -1.0)
     for n in range(len(lines)):
         for c in range(lines.shape[1]):
-            for i in range(columns.shape[2]):
-                target = row(columns, (n, c, i, y))
-                mirror = length - i if i else 0
+            for m in range(lines.shape[2]):  # kx = 0 is its own mirror image, and there is room after the line
+                lines[n, c, m, length] = lines[n, c, m, 0]
+            i = 0
+            while i < columns.shape[2]:
+                count, step = _next_kx(i, columns.shape[2])
+                target = reals(row(columns, (n, c, i, y)))
                 for m in range(lines.shape[2]):
-                    prefetch(target, 2 * m + 4 * columns.shape[3])  # the same y, four kx ahead
-                    line = row(lines, (n, c, m, 0))
-                    p = line[i]
-                    q = line[mirror]
-                    target[2 * m] = complex(p.real + q.real, p.imag - q.imag)
-                    target[2 * m + 1] = complex(p.imag + q.imag, q.real - p.real)
+                    _prefetch_next_kx(target, m, pitch)
+                    line = reals(row(lines, (n, c, m, 0)))
+                    p = load(line, 2 * i) if step else gather_pairs(line, 2 * i, 0)
+                    conjugate_q = gather_pairs(line, 2 * (length - i), -2 * step) * conjugate
+                    scatter_pairs(target, 4 * m, step * pitch, p + conjugate_q)
+                    scatter_pairs(target, 4 * m + 2, step * pitch, swap_pairs(p - conjugate_q) * conjugate)
+                i += count
 
 
 @kernel
