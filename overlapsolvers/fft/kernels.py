@@ -16,7 +16,8 @@ from ..jit.foreign import call_c, call_python
 from ..jit.intrinsics import row
 from ..jit.simd import LANES, complex_product, gather_pairs, load, prefetch, scatter_pairs, store
 
-_ROWS_AHEAD = 4
+_ROWS_AHEAD = 2
+_BUFFER_AHEAD = 256  # numbers. A message's buffer may be in the cache of the core that last read or wrote it.
 
 TWIDDLE_SPLIT = 32
 """The twiddle factor of row p is a coarse one for p // TWIDDLE_SPLIT, times a fine one for p % TWIDDLE_SPLIT."""
@@ -34,6 +35,7 @@ def _copy(in_memory: Any, in_cache: Any, count: int, to_memory: bool, ahead: int
     whole = count - count % LANES
     for m in range(0, whole, LANES):
         prefetch(in_memory, m + ahead)
+        prefetch(in_cache, m + _BUFFER_AHEAD)
         store(target, m, load(source, m), LANES)
     for m in range(whole, count):
         target[m] = source[m]
