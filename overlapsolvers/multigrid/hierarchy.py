@@ -28,7 +28,7 @@ from ..linalg.operator import Operator, symmetry_tolerance
 from ..linalg.preconditioner import Scales
 from ..linalg.space import Vector, flat_work
 from ..runtime.routine import Routine
-from ..runtime.work import OverRange, OverTables, Work
+from ..runtime.work import Filling, OverRange, OverTables, Work
 from ..stencil.checkerboard import Checkerboard
 from ..stencil.coefficients import Coefficients
 from ..stencil.operator import StencilOperator
@@ -239,7 +239,7 @@ class VCycle:
             else:
                 smoother.smooth(routine, SWEEPS, backward=backward)
 
-        routine.clear([smoother.x])
+        routine.compute(Filling("clear", smoother.x, None))
         if set_aside:
             routine.compute(set_aside)
             smoother.fill_ghosts(routine)

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..jit.records import Record
-from .copy_kernels import fill_bytes
 from .cores import Cores
 from .models import BLOCKING, Model
 from .mpi import MPI
@@ -24,13 +23,12 @@ from .team import Team
 from .team_kernels import CALLER, WORKER
 from .transport.transfers import Reduction, Transfer
 from .verbs import Verbs
-from .work import OverRange, Parts, Work, over_range
+from .work import CACHE_LINE, Filling, Parts, Work, fill_cost, over_range
 
 HAND_OFF_COST = 100_000
 """Work below this `Work.cost`, about 0.1 ms, is done sooner than it can be handed off to another thread."""
 
 _PIECES_PER_THREAD = 4
-_CACHE_LINE = 64  # bytes
 _LONGEST_KEPT_REDUCTION = 64  # numbers
 
 
@@ -155,23 +153,23 @@ class Engine(Verbs):
         """
         itemsize = np.dtype(dtype).itemsize
         nbytes = math.prod(shape) * itemsize
-        room = nbytes + 3 * _CACHE_LINE  # to align, and to load a vector at the last entry
+        room = nbytes + 3 * CACHE_LINE  # to align, and to load a vector at the last entry
         left_to_numpy = untouched or (nbytes < HAND_OFF_COST and not self.recording)
         raw = np.zeros(room, np.uint8) if left_to_numpy else np.empty(room, np.uint8)
         address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) + aligned * itemsize
-        skip = -address % _CACHE_LINE  # the bytes from there to the start of a line
+        skip = -address % CACHE_LINE  # the bytes from there to the start of a line
         zeros = np.ndarray(shape, dtype, raw, skip)
         if not left_to_numpy:
-            self._fill("first touch", zeros, None, cost=zeros.size)
+            self._fill("first touch", zeros, None)
         return zeros
 
     def copy(self, source: np.ndarray, target: np.ndarray, name: str = "copy") -> None:
         """``target[...] = source``, shared among the threads."""
-        self._fill(name, target, source, cost=target.nbytes / 8)
+        self._fill(name, target, source)
 
     def clear(self, array: np.ndarray) -> None:
         """``array[...] = 0``, shared among the threads."""
-        self._fill("clear", array, None, cost=array.size / 2)
+        self._fill("clear", array, None)
 
     # What the models call.
 
@@ -279,26 +277,19 @@ class Engine(Verbs):
                 self.recording.add(int(thread), "compute", name, start, stop)
         return job.results()
 
-    def _fill(self, name: str, target: np.ndarray, source: np.ndarray | None, cost: float) -> None:
-        """``target[...] = source``, or zeros for None.
-
-        Large contiguous arrays go to the C library, which needs no GIL, and writes zeros a third sooner than NumPy.
-        """
-        is_large = not self.too_small(cost)
-        if not (is_large or self.recording):
+    def _fill(self, name: str, target: np.ndarray, source: np.ndarray | None) -> None:
+        """``target[...] = source``, or zeros for None."""
+        cost = fill_cost(target, source)
+        if self.too_small(cost) and not self.recording:
             began = time.perf_counter()
             target[...] = 0 if source is None else source
             self.totals.computation += time.perf_counter() - began
             return
-        alike = source is None or (source.shape, source.dtype, source.strides) == (
-            target.shape,
-            target.dtype,
-            target.strides,
+        alike = source is None or (
+            source.flags.c_contiguous and (source.shape, source.dtype) == (target.shape, target.dtype)
         )
-        if is_large and alike and target.flags.c_contiguous and target.size:
-            addresses = target.ctypes.data, 0 if source is None else source.ctypes.data
-            nbytes = target.nbytes
-            self.compute(OverRange(name, fill_bytes, addresses, nbytes, unit=_CACHE_LINE, cost_each=cost / nbytes))
+        if alike and target.flags.c_contiguous:
+            self.compute(Filling(name, target, source))
             return
         axis = next((axis for axis, length in enumerate(target.shape) if length >= self.slots), 0)
         length = target.shape[axis]

@@ -1,12 +1,12 @@
 """`Routine`: a fixed sequence of the verbs, which is written down once and run many times.
 
 On a small block a verb's kernel takes a microsecond or two, and Python as long again to call it. A routine keeps each
-verb as a *line*, and joins each *stretch* of lines that need no overlap model into one `Program`. The caller runs that
+verb as a *line*, and joins each *stretch* of lines that need no worker into one `Program`. The caller runs that
 in compiled code, and from there shares any large work with the helpers.
 
-The other lines are carried out one by one, from Python: a transfer that is worth hiding, with the work that hides it;
-Python functions; large copies; large works while the worker has a transfer; and all lines while a timeline is being
-kept or a link is emulated. The answer is the same either way, but for round-off in the sums.
+The other lines are carried out one by one, from Python: a transfer that the worker is to move, with the work that hides
+it; Python functions; large copies; large works while the worker has a transfer; and all lines while a timeline is
+being kept or a link is emulated. The answer is the same either way, but for round-off in the sums.
 
 Nothing is done while a routine is being written. What changes between runs reaches its kernels as a `Variable`.
 """
@@ -134,7 +134,8 @@ class Routine(Verbs):
             return False
         if line.verb == "compute":  # while the worker has a transfer, the model decides who computes
             return isinstance(line.subject, CompiledWork) and (engine.too_small(line.cost) or not engine.delegated)
-        if line.verb == "start" and engine.has_nothing_to_move(line.subject):
+        needs_no_worker = engine.model.for_small_work is engine.model
+        if line.verb == "start" and (needs_no_worker or engine.has_nothing_to_move(line.subject)):
             return True
         return engine.too_small(line.cost)
 
@@ -166,8 +167,6 @@ def _through_engine(engine: Engine, line: _Line, sums: np.ndarray) -> None:
         engine.finish(subject)
     elif verb == "move":
         engine.move(subject)
-    elif len(subject) == 1 and subject[0][1] is None:  # a whole field, which is worth sharing among the threads
-        engine.clear(subject[0][0])
     else:
         for target, source in subject:
             target[...] = 0 if source is None else source

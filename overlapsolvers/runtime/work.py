@@ -21,7 +21,10 @@ from .. import boxes
 from ..boxes import Box, on_three_axes, span
 from ..jit.call_kernels import MOST_RESULTS
 from ..jit.calls import LOOKED_UP, Call, PerItem
+from .copy_kernels import fill_bytes
 from .work_kernels import PartsRecord, run_alone
+
+CACHE_LINE = 64  # bytes
 
 
 class Work:
@@ -126,6 +129,27 @@ class OverRange(CompiledWork):
 
     def _items(self, parts: int) -> Items:
         return Items([Call(self._function, *self._arguments, *_shares_of_range(*self._range, parts))])
+
+
+class Filling(OverRange):
+    """``target[...] = source`` for contiguous arrays of one size and dtype. A source of None stands for zeros.
+
+    The C library does it, which needs no GIL, and writes zeros a third sooner than NumPy.
+    """
+
+    __slots__ = ("_arrays",)
+
+    def __init__(self, name: str, target: np.ndarray, source: np.ndarray | None) -> None:
+        assert target.flags.c_contiguous and (source is None or source.flags.c_contiguous)
+        self._arrays = target, source  # of which the kernel gets only the addresses
+        addresses = target.ctypes.data, 0 if source is None else source.ctypes.data
+        super().__init__(name, fill_bytes, addresses, target.nbytes, unit=CACHE_LINE)
+        self.cost = fill_cost(target, source)
+
+
+def fill_cost(target: np.ndarray, source: np.ndarray | None) -> float:
+    """The `Work.cost` of ``target[...] = source``. Zeros cost half as much, as nothing is read."""
+    return target.nbytes / (16 if source is None else 8)
 
 
 class OverTables(CompiledWork):
