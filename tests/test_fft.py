@@ -1,4 +1,5 @@
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -10,6 +11,11 @@ from overlapsolvers.fft.six_step import unit_roots
 from overlapsolvers.runtime.runtime import context_of
 
 pytestmark = pytest.mark.mpi
+
+
+@pytest.fixture(autouse=True)
+def overwrite_small_blocks_too(monkeypatch):
+    monkeypatch.setattr("overlapsolvers.fft.methods.SMALL_BLOCK_BYTES", 0)
 
 
 def signal(rng, n, dtype):
@@ -153,6 +159,18 @@ def test_overwrite_needs_no_third_vector(comm, tuning, monkeypatch):
         tracemalloc.stop()
     assert peaks[True] < 1 < peaks[False]
     assert peaks[False] - peaks[True] > 0.9
+
+
+@pytest.mark.parametrize("dtype", ["c16", "f8"])
+def test_a_plan_serves_new_arrays_and_keeps_none_alive(dtype, monkeypatch):
+    monkeypatch.undo()  # so that small blocks take the plan's own buffer, whatever `overwrite` says
+    fft = ovs.FFT(layout := ovs.Layout(3600), dtype=dtype, effort="estimate")
+    for seed, overwrite in enumerate((False, True, False)):
+        check(fft, signal(np.random.default_rng(seed), 3600, dtype), 2e-15, overwrite=overwrite)
+    x = np.ones(layout.local_shape, dtype)
+    alive = weakref.ref(x), weakref.ref(fft.forward(x))
+    del x
+    assert [array() for array in alive] == [None, None]
 
 
 def test_twiddle_factors_past_32_bits():

@@ -36,6 +36,9 @@ SHORT = 256
 """Up to this length, any factors will do."""
 
 # How many entries NumPy is given at a time, to keep its temporaries small.
+SMALL_BLOCK_BYTES = 2**21
+"""A block this small is not overwritten. That would save little memory, and cost new messages' plans in each call."""
+
 _CHIRP_PIECE = 2**16
 _PRODUCT_PIECE = 2**14
 
@@ -142,7 +145,7 @@ class Direct:
         ``out``, and that is copied to the source, which the pass has finished with.
         """
         steps = self._steps
-        if not overwrite:
+        if not overwrite or out.nbytes <= SMALL_BLOCK_BYTES:
             return steps.row_buffer, steps.row_buffer
         out_reals = _writable_reals(out)
         source_reals = _writable_reals(source)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..boxes import ceil_divide
+from ..jit.calls import Variable
 from ..layout.partition import Partition
 from ..runtime.transport.transfers import Exchange, Message
-from ..runtime.work import OverRange, Work
+from ..runtime.work import Filling, OverRange, Work
 from . import kernels
 
 IN_FLIGHT = 3
@@ -37,6 +38,7 @@ class BufferPool:
 
     def __init__(self, dtype: np.dtype) -> None:
         self._buffers: dict[tuple[str, int], np.ndarray] = {}
+        self.dtype = dtype
         self._free = np.empty(0, dtype)
 
     def buffer(self, name: str, chunk: int, size: int) -> np.ndarray:
@@ -54,7 +56,7 @@ class BufferPool:
 
     def _allocate(self, size: int) -> np.ndarray:
         """At least ``size`` zeros. Unless they are few, they fill whole huge pages, with some left for later."""
-        dtype = self._free.dtype
+        dtype = self.dtype
         nbytes = size * dtype.itemsize
         if nbytes < _HUGE_PAGE // 16:
             return np.zeros(size, dtype)
@@ -69,12 +71,12 @@ class _Chunk(NamedTuple):
 
     first_column: int
     panel: np.ndarray
-    padding_start: int
-    """The panel's flat entries from here on lie past the end of the vector."""
-    staging: np.ndarray
-    """What this rank's block holds of the other ranks' panels, packed for the messages."""
-    table: np.ndarray
-    """For `kernels.pack`: where in the panel or in the staging buffer each rank's columns go."""
+    clear_padding: Work
+    """Zeroes what lies past the end of the vector, in the panel."""
+    pack: Work
+    """Copies the block into this rank's panel, and into the messages ``to_panels``."""
+    unpack: Work
+    """The reverse, after the messages ``to_blocks``."""
     to_panels: Exchange
     to_blocks: Exchange
 
@@ -109,6 +111,8 @@ class Panels:
         self._first_row = self._start // self._width
         self._last_row = ceil_divide(int(stops[me]), self._width)
 
+        self.block = Variable(np.empty(0, pool.dtype))
+        """This rank's block of the vector, which must be set while the chunks' works run."""
         self.chunks: list[_Chunk] = []
         for n in range(chunks):
             first_columns, last_columns = columns(n)
@@ -137,13 +141,15 @@ class Panels:
             # This rank's own columns go straight into its panel.
             which = np.where(remote, _STAGING, _PANEL)
             origins = np.where(remote, offsets - low, 0)
-            table = np.stack([first, last, which, origins], axis=1)
+            table = np.stack([first, last, which, origins], axis=1)[high > low]
+            cost = 2 * int(stops[me] - starts[me]) / chunks if len(table) else 0
+            padding = panel[self._position(length, first[me], last[me]) :]
             chunk = _Chunk(
                 first_column=int(first_columns[me]),
                 panel=panel.reshape(height, panel_width),
-                padding_start=int(self._position(length, first[me], last[me])),
-                staging=staging,
-                table=table[high > low],
+                clear_padding=Filling("pack", padding, None),
+                pack=self._copying("pack", panel, staging, table, cost),
+                unpack=self._copying("unpack", panel, staging, table, cost),
                 to_panels=Exchange(in_staging, in_panel),
                 to_blocks=Exchange(in_panel, in_staging),
             )
@@ -156,20 +162,8 @@ class Panels:
         in_its_row = np.clip(index % self._width - first, 0, panel_width)
         return rows_above * panel_width + in_its_row
 
-    def pack(self, block: np.ndarray, n: int) -> Work:
-        """Zero the padding of chunk ``n``, and return the work that packs the block for its exchange ``to_panels``."""
-        chunk = self.chunks[n]
-        chunk.panel.reshape(-1)[chunk.padding_start :] = 0
-        return self._copying("pack", block, chunk, to_block=False)
-
-    def unpack(self, block: np.ndarray, n: int) -> Work:
-        """The work that copies chunk ``n`` into the block, after its exchange ``to_blocks``."""
-        return self._copying("unpack", block, self.chunks[n], to_block=True)
-
-    def _copying(self, name: str, block: np.ndarray, chunk: _Chunk, *, to_block: bool) -> Work:
-        """`kernels.pack` as work, in which each thread has a share of the block's rows."""
-        buffers = chunk.panel.reshape(-1), chunk.staging
-        arguments = block, self._start, self._width, chunk.table, buffers, to_block
+    def _copying(self, name: str, panel: np.ndarray, staging: np.ndarray, table: np.ndarray, cost: float) -> Work:
+        """`kernels.pack` as the work of this name, in which each thread has a share of the block's rows."""
+        arguments = self.block, self._start, self._width, table, (panel, staging), name == "unpack"
         first, stop = self._first_row, self._last_row
-        cost = 2 * len(block) / len(self.chunks) if len(chunk.table) else 0
         return OverRange(name, kernels.pack, arguments, stop, start=first, cost_each=cost / max(stop - first, 1))

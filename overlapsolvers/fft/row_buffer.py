@@ -9,6 +9,7 @@ import numpy as np
 from ..jit.calls import Call, PerItem, PerSlot
 from ..runtime.engine import Engine
 from ..runtime.transport.transfers import Exchange, Message
+from ..runtime.work import Filling, Work
 from . import kernels
 from .panels import ColumnRanges
 
@@ -24,10 +25,12 @@ class RowBuffer:
     spent on unpacking. `to_tile` joins the blocks of a few rows just before they are transformed.
 
     ``panels`` has this rank's panel for each chunk, and rank i gets the rows from ``row_edges[i]`` up to
-    ``row_edges[i + 1]``. The blocks stand in ``storage`` as far as they fit, and the rest in an array of their own.
+    ``row_edges[i + 1]``. The blocks stand in any ``storage`` as far as they fit, and the rest in an array of their own.
 
     Attributes
     ----------
+    is_borrowed : bool
+        Whether there is a ``storage``. It is one of the caller's arrays, and so serves for just one call.
     to_rows, to_columns : list of Exchange
         For each chunk, the messages of step 4 and those of its inverse.
     """
@@ -38,13 +41,17 @@ class RowBuffer:
         panels: Sequence[np.ndarray],
         columns: ColumnRanges,
         row_edges: np.ndarray,
-        storage: np.ndarray,
+        storage: np.ndarray | None,
     ) -> None:
         me = engine.rank
         self._engine = engine
         self._panels = panels
         self._own_rows = slice(row_edges[me], row_edges[me + 1])
         height = int(row_edges[me + 1] - row_edges[me])
+
+        self.is_borrowed = storage is not None
+        if storage is None:
+            storage = np.empty(0, panels[0].dtype)
 
         # These arrays have an entry for each block, indexed by (chunk, rank). They count reals, two to a column.
         ranges = np.array([columns(n) for n in range(len(panels))])
@@ -79,15 +86,13 @@ class RowBuffer:
             self.to_rows.append(Exchange(in_panel, in_buffer))
             self.to_columns.append(Exchange(in_buffer, in_panel))
 
-    def copy_from_panel(self, n: int) -> None:
-        """Copy this rank's own rows of panel ``n`` into the buffer: the part of step 4 that needs no message."""
-        in_panel = self._panels[n][self._own_rows].reshape(-1)
-        self._engine.copy(in_panel, self._own_blocks[n], "keep")
+    def from_panel(self, n: int) -> Work:
+        """The work that copies this rank's own rows of panel ``n`` into the buffer. They need no message."""
+        return Filling("keep", self._own_blocks[n], self._panels[n][self._own_rows])
 
-    def copy_to_panel(self, n: int) -> None:
-        """Copy this rank's own rows from the buffer into panel ``n``, for the inverse of step 4."""
-        in_panel = self._panels[n][self._own_rows].reshape(-1)
-        self._engine.copy(self._own_blocks[n], in_panel, "keep")
+    def to_panel(self, n: int) -> Work:
+        """The work that copies them back, for the inverse of step 4."""
+        return Filling("keep", self._panels[n][self._own_rows], self._own_blocks[n])
 
     def to_tile(self, first: PerItem, count: PerItem, tile: PerSlot) -> Call:
         """The call that fills a tile with ``count`` whole rows from ``first`` on. This rank's first row is number 0."""

@@ -29,14 +29,16 @@ from __future__ import annotations
 import functools
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..jit.calls import Call, Scalar
 from ..layout.layout import Layout, partition_of
+from ..runtime.routine import Routine
 from ..runtime.runtime import Runtime, context_of
-from ..runtime.verbs import Chunk
+from ..runtime.verbs import Chunk, Verbs
 from ..runtime.work import Work
 from . import kernels
 from .kernels import LOAD, STORE, TO_PANEL, TO_TILE
@@ -50,6 +52,9 @@ from .tiles import Tile, Tiles
 # The names of the pool's panel buffers. Only a real transform needs the second.
 _MAIN = "main"
 _SECOND = "second"
+
+_Steps = Callable[[Verbs, int], Chunk]
+"""What a pass does to chunk n."""
 
 
 def unit_roots(powers: np.ndarray, n: int) -> np.ndarray:
@@ -108,8 +113,9 @@ class SixStep:
         self._column_tiles, self._row_tiles = planner.plan(context, make_all_tiles)
         self._scale = Scalar()
         """What step 3 also multiplies by."""
-        self._works: weakref.WeakKeyDictionary[Panels | RowBuffer, dict[Any, Work]] = weakref.WeakKeyDictionary()
-        """The transforms of the chunks, which are kept for as long as the buffers that they work on."""
+        # These are kept for as long as the panels that they work on.
+        self._routines: weakref.WeakKeyDictionary[Panels, dict[str, Routine]] = weakref.WeakKeyDictionary()
+        self._column_works: weakref.WeakKeyDictionary[Panels, dict[Any, Work]] = weakref.WeakKeyDictionary()
         self._roots = _root_tables(height * width)
 
         # Each chunk's panel after step 3. A complex panel is transformed in place, and a real one changes its shape.
@@ -129,9 +135,9 @@ class SixStep:
     @functools.cached_property
     def row_buffer(self) -> RowBuffer:
         """The plan's own buffer for step 4. It is made at first use: a caller who always overwrites never needs it."""
-        return self.row_buffer_in(np.empty(2 * self.shape[1] * self._row_count, self._real_dtype))
+        return self.row_buffer_in(None)
 
-    def row_buffer_in(self, storage: np.ndarray) -> RowBuffer:
+    def row_buffer_in(self, storage: np.ndarray | None) -> RowBuffer:
         """A buffer for step 4 that uses the memory of ``storage``, as far as it goes. Not collective."""
         return RowBuffer(self._engine, self._twiddled_panels, self._columns.of_chunk, self.row_edges, storage)
 
@@ -164,59 +170,85 @@ class SixStep:
             panel_sets.append(Panels(partition, transposed_shape, 2, mirror_images, rows.chunks, self._pool, _SECOND))
         return panel_sets
 
-    # In the passes, each ``yield`` starts exchanges, and lets other chunks compute until they are done.
+    # The passes. Each ``yield`` starts exchanges, and lets other chunks compute until they are done.
 
     def columns_forward(self, x: np.ndarray, panels: Panels, rows: RowBuffer, scale: float) -> None:
         """Steps 1 to 4, from this rank's block ``x`` into ``rows``, times ``scale``. Collective."""
-        self._scale.value[0] = scale
-        compute = self._engine.compute
 
-        def chunk(n: int) -> Chunk:
-            compute(panels.pack(x, n))  # 1
+        def chunk(verbs: Verbs, n: int) -> Chunk:
+            verbs.compute(panels.chunks[n].clear_padding)
+            verbs.compute(panels.chunks[n].pack)  # 1
             yield [panels.chunks[n].to_panels]  # 1
-            compute(self._transform_columns(panels, n, inverse=False))  # 2, 3
-            rows.copy_from_panel(n)  # 4
+            verbs.compute(self._transform_columns(panels, n, inverse=False))  # 2, 3
+            verbs.compute(rows.from_panel(n))  # 4
             yield [rows.to_rows[n]]  # 4
 
-        self._engine.pipeline(map(chunk, range(self._columns.chunks)), self._chunk_cost)
+        self._scale.value[0] = scale
+        self._take_pass("columns forward", chunk, x, [panels], rows)
 
     def rows_forward(self, spectrum: np.ndarray, panel_sets: list[Panels], rows: RowBuffer) -> None:
         """Steps 5 and 6, from ``rows`` into this rank's block of the spectrum. Collective."""
-        compute = self._engine.compute
 
-        def chunk(n: int) -> Chunk:
-            compute(self._transform_rows(panel_sets, n, rows, inverse=False))  # 5
+        def chunk(verbs: Verbs, n: int) -> Chunk:
+            verbs.compute(self._transform_rows(panel_sets, n, rows, inverse=False))  # 5
             yield [panels.chunks[n].to_blocks for panels in panel_sets]  # 6
             for panels in panel_sets:
-                compute(panels.unpack(spectrum, n))  # 6
+                verbs.compute(panels.chunks[n].unpack)  # 6
 
-        self._engine.pipeline(map(chunk, range(self._rows.chunks)), self._chunk_cost)
+        self._take_pass("rows forward", chunk, spectrum, panel_sets, rows)
 
     def rows_inverse(self, spectrum: np.ndarray, panel_sets: list[Panels], rows: RowBuffer) -> None:
         """Undo steps 6 and 5, from this rank's block of the spectrum into ``rows``. Collective."""
-        compute = self._engine.compute
 
-        def chunk(n: int) -> Chunk:
+        def chunk(verbs: Verbs, n: int) -> Chunk:
             for panels in panel_sets:
-                compute(panels.pack(spectrum, n))  # 6
+                verbs.compute(panels.chunks[n].clear_padding)
+                verbs.compute(panels.chunks[n].pack)  # 6
             yield [panels.chunks[n].to_panels for panels in panel_sets]  # 6
-            compute(self._transform_rows(panel_sets, n, rows, inverse=True))  # 5
+            verbs.compute(self._transform_rows(panel_sets, n, rows, inverse=True))  # 5
 
-        self._engine.pipeline(map(chunk, range(self._rows.chunks)), self._chunk_cost)
+        self._take_pass("rows inverse", chunk, spectrum, panel_sets, rows)
 
     def columns_inverse(self, x: np.ndarray, panels: Panels, rows: RowBuffer, scale: float) -> None:
         """Undo steps 4 to 1, from ``rows`` into this rank's block ``x``, times ``scale``. Collective."""
-        self._scale.value[0] = scale
-        compute = self._engine.compute
 
-        def chunk(n: int) -> Chunk:
+        def chunk(verbs: Verbs, n: int) -> Chunk:
             yield [rows.to_columns[n]]  # 4
-            rows.copy_to_panel(n)  # 4
-            compute(self._transform_columns(panels, n, inverse=True))  # 3, 2
+            verbs.compute(rows.to_panel(n))  # 4
+            verbs.compute(self._transform_columns(panels, n, inverse=True))  # 3, 2
             yield [panels.chunks[n].to_blocks]  # 1
-            compute(panels.unpack(x, n))  # 1
+            verbs.compute(panels.chunks[n].unpack)  # 1
 
-        self._engine.pipeline(map(chunk, range(self._columns.chunks)), self._chunk_cost)
+        self._scale.value[0] = scale
+        self._take_pass("columns inverse", chunk, x, [panels], rows)
+
+    def _take_pass(
+        self, name: str, chunk: _Steps, block: np.ndarray, panel_sets: list[Panels], rows: RowBuffer
+    ) -> None:
+        """Run the pipeline of a pass's chunks on the caller's block.
+
+        Between chunks that fill the cache, Python would take a tenth of the time. So a pass is written down once, as a
+        routine, unless its ``rows`` are the caller's memory too, and so are new in every call.
+        """
+
+        def pipeline(verbs: Verbs) -> None:
+            verbs.pipeline((chunk(verbs, n) for n in range(len(panel_sets[0].chunks))), self._chunk_cost)
+
+        routines = self._routines.setdefault(panel_sets[0], {})
+        if not rows.is_borrowed and name not in routines:
+            routine = Routine(self._engine)
+            pipeline(routine)
+            routines[name] = routine
+        try:
+            for panels in panel_sets:
+                panels.block.set(block)
+            if rows.is_borrowed:
+                pipeline(self._engine)
+            else:
+                routines[name].run()
+        finally:
+            for panels in panel_sets:
+                panels.block.reset()
 
     def rows_in_place(self, rows: RowBuffer, action: int, other: np.ndarray) -> None:
         """Step 5 or its inverse or both, without step 6, so that the spectrum stays transposed. Not collective.
@@ -236,7 +268,7 @@ class SixStep:
 
     def _transform_columns(self, panels: Panels, n: int, *, inverse: bool) -> Work:
         """Steps 2 and 3 on the panel of chunk ``n``, or their inverses, with the local transposes around them."""
-        kept = self._works.setdefault(panels, {})
+        kept = self._column_works.setdefault(panels, {})
         if (n, inverse) in kept:
             return kept[n, inverse]
         tiles = self._column_tiles
@@ -270,18 +302,13 @@ class SixStep:
 
     def _transform_rows(self, panel_sets: list[Panels], n: int, rows: RowBuffer, *, inverse: bool) -> Work:
         """Step 5 on the rows of chunk ``n``, or its inverse, with the local copies around it."""
-        kept = self._works.setdefault(rows, {})
-        key = panel_sets[0], n, inverse
-        if key in kept:
-            return kept[key]
         tiles = self._row_tiles
         chunk = panel_sets[0].chunks[n]
         lines = chunk.panel.shape[1] // 2
         first, count = tiles.firsts(lines), tiles.counts(lines)
         first_row = chunk.first_column  # the panels of step 6 are those of the transposed matrix
         if self._rows.in_strips:
-            kept[key] = self._strips[self.shape[1]].rows(chunk.panel, rows, first_row - self._first_row, inverse)
-            return kept[key]
+            return self._strips[self.shape[1]].rows(chunk.panel, rows, first_row - self._first_row, inverse)
         local_row = tiles.firsts(lines, first_row - self._first_row)
 
         to_panel = TO_TILE if inverse else TO_PANEL
@@ -296,5 +323,4 @@ class SixStep:
             calls = [*step_6, tiles.backward, rows.from_tile(local_row, count, tiles.signal)]  # 6, 5, 4
         else:
             calls = [rows.to_tile(local_row, count, tiles.signal), tiles.forward, *step_6]  # 4, 5, 6
-        kept[key] = tiles.work("rows", lines, calls)
-        return kept[key]
+        return tiles.work("rows", lines, calls)
