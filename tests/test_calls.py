@@ -11,6 +11,7 @@ import overlapsolvers as ovs
 from overlapsolvers import boxes
 from overlapsolvers.jit.calls import Call, PerItem, PerSlot, Scalar, Variable
 from overlapsolvers.jit.compiling import kernel
+from overlapsolvers.jit.foreign import call_named
 from overlapsolvers.runtime.routine import Routine
 from overlapsolvers.runtime.runtime import context_of
 from overlapsolvers.runtime.transport.transfers import Exchange
@@ -113,6 +114,23 @@ def test_a_routine_gives_the_same_whichever_lines_it_joins(comm, overlap, hand_o
             assert of_source == sum(13 + 27 + 8 * rank for rank in range(comm.size))
             assert of_target == factor * of_source + 2 * comm.size
         assert runtime.totals["transfers"] - transfers == 2 * (1 + (comm.size > 1))
+
+
+@kernel
+def nap(first, last):
+    call_named("usleep", (60_000,))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_long_routine_returns_to_python_so_that_ctrl_c_is_noticed(threads, always_threaded, monkeypatch):
+    with ovs.Runtime(threads=threads, overlap="original") as runtime, context_of(runtime):
+        engine, returns = context_of(runtime).engine, []
+        routine = Routine(engine)
+        for _ in range(3):
+            routine.compute(OverRange("nap", nap, (), 2))
+        monkeypatch.setattr(engine.team, "check", lambda: returns.append(True))
+        routine.run()
+    assert len(returns) >= 2
 
 
 @pytest.mark.parametrize("shape", [(128, 128, 128), (3, 50, 7), (1, 1, 40), (2, 2, 2), (5, 33), (17,), (0, 4)])

@@ -43,6 +43,8 @@ NEW, QUEUED, FLYING, DONE = range(4)
 WAKE_EARLY = 200e-6
 """Seconds. A sleep overruns, so a thread wakes this long before a link's delay ends, and spins for the rest."""
 
+CALLERS_PATIENCE = 0.05
+"""Seconds, after which the caller returns to Python, to notice Ctrl-C."""
 _FINISHED = -1.0  # in place of the seconds that a program must wait
 _TURNS_BEFORE_YIELDING = 16  # a neighbour on the same host has usually answered by then
 
@@ -91,22 +93,23 @@ def poll(address: int, program: int, until_done: int, turns: int) -> int:
     """Poll the network at ``address`` once; or with ``until_done``, until ``program`` is done.
 
     ``program`` is an address, or 0, and is queued first if it is NEW. There are at most ``turns`` tries, and one that
-    finds the lock taken counts. It returns early if nothing can happen for a while, so that Python can sleep. The
-    result is 1 if any program has changed its state, and otherwise 0.
+    finds the lock taken counts. It returns early if nothing can happen for a while, so that Python can sleep, and
+    after `CALLERS_PATIENCE`. The result is 1 if any program has changed its state, and otherwise 0.
     """
     network = network_at(address)
     if program and program_at(program).state == NEW:
         queue(network, program)
     changed = 0
+    deadline = clock() + CALLERS_PATIENCE
     for turn in range(turns):
         if not atomic_swap(network, "locked", 1):  # 1
             _tick(network)
             _take_queued(network)  # 2
-            changed |= _advance_all(network)  # 3
+            changed |= _advance_all(network, deadline)  # 3
             still_awaited = until_done != 0 and program_at(program).state != DONE
             network.attended = still_awaited or atomic_load(network, "delegated") > 0
             atomic_swap(network, "locked", 0)
-            if not still_awaited or network.quiet_for > 2 * WAKE_EARLY:
+            if not still_awaited or network.quiet_for > 2 * WAKE_EARLY or clock() > deadline:
                 break
         if turn >= _TURNS_BEFORE_YIELDING:
             call_named("sched_yield", ())
@@ -155,7 +158,7 @@ def _take_queued(network: Any) -> None:
 
 
 @inline
-def _advance_all(network: Any) -> int:
+def _advance_all(network: Any, deadline: float) -> int:
     """Step 3. Return 1 if any program has changed its state."""
     changed = 0
     quiet_for = math.inf
@@ -167,7 +170,7 @@ def _advance_all(network: Any) -> int:
         if program.state == QUEUED:
             program.began = program.booked = network.ticked
             changed = 1
-        wait = _advance(network, program)
+        wait = _advance(network, program, deadline)
         if wait == _FINISHED:
             if previous:
                 program_at(previous).next = following
@@ -187,8 +190,11 @@ def _advance_all(network: Any) -> int:
 
 
 @inline
-def _advance(network: Any, program: Any) -> float:
-    """Take a program's steps until one has to wait. Return for how many seconds (0 if unknown), or `_FINISHED`."""
+def _advance(network: Any, program: Any, deadline: float) -> float:
+    """Take a program's steps until one has to wait. Return for how many seconds (0 if unknown), or `_FINISHED`.
+
+    After the ``deadline``, a work waits for the next poll.
+    """
     scratch = network.scratch
     while program.position < program.length and not program.given_up:
         step = integers_at(program.steps + program.position * STEP_WORDS * WORD)
@@ -212,8 +218,12 @@ def _advance(network: Any, program: Any) -> float:
             if call_python(step[1], ()):
                 return 0.0
         elif kind == COMPUTE:
+            if clock() > deadline:
+                return 0.0
             run_part(step[1], 0, 0)
         elif kind == HAND_OUT:
+            if clock() > deadline:
+                return 0.0
             call_kernel(step[1], (step[2], step[3], step[4], step[5], 0, 0))
         elif kind == JOIN:
             if not call_kernel(step[1], (step[2], step[3], step[4])):

@@ -12,7 +12,7 @@ from typing import Any
 from ..jit.compiling import inline, kernel
 from ..jit.foreign import call_kernel, call_named, clock
 from ..jit.records import Record, atomic_add, atomic_load, atomic_swap, doubles_at, integers_at, viewer
-from .network_kernels import WAKE_EARLY, network_at, queue
+from .network_kernels import CALLERS_PATIENCE, WAKE_EARLY, network_at, queue
 from .work_kernels import parts_at, run_part
 
 CALLER, WORKER = 0, 1
@@ -22,7 +22,6 @@ NO_PART = -1
 
 _FOR_EVER = -1.0
 _SPIN_TURNS = 1000  # of under a microsecond each, after which a thread looks whether it should still spin
-_CALLERS_PATIENCE = 0.05  # seconds, after which it returns to Python, to notice Ctrl-C
 _SHORTEST_NAP = 50e-6  # seconds between the polls of a worker on a shared core
 _LONGEST_NAP = 2e-3
 
@@ -243,7 +242,7 @@ def wait(address: int, counter: int, least: int) -> int:
     """
     team = _team_at(address)
     me = _thread(team, CALLER)
-    deadline = clock() + _CALLERS_PATIENCE
+    deadline = clock() + CALLERS_PATIENCE
     while True:
         seen = atomic_load(me, "signals")
         if atomic_load(team, "giving_up"):
@@ -255,4 +254,4 @@ def wait(address: int, counter: int, least: int) -> int:
         if team.spins or me.lingers:
             _spin(me, seen, _SPIN_TURNS)
         if not team.spins:
-            _sleep(me, seen, _CALLERS_PATIENCE)
+            _sleep(me, seen, CALLERS_PATIENCE)
