@@ -69,9 +69,7 @@ def keeps_statistics(saved: Options, options: Options) -> bool:
 def checked_saved(saved: Options) -> dict[str, Any]:
     """A checkpoint's options, with those that are younger than it. Raises if its grid makes no sense."""
     options = {**_BEFORE_THEY_EXISTED, **saved}
-    options |= checked_grid_and_scalars(options)
-    options["wall_velocity"] = list(options["wall_velocity"])
-    return options
+    return options | checked_grid_and_scalars(options)
 
 
 def options_to_load(folder: Path, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
