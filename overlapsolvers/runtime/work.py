@@ -275,9 +275,10 @@ class _CompiledParts(Parts):
 
 def _are_plain(arguments: Sequence[Any]) -> bool:
     """Whether Python can pass these to a kernel as they are: none is a `Variable` or the like, which needs a `Call`."""
-    if not LOOKED_UP.isdisjoint(map(type, arguments)):
-        return False
-    return all(_are_plain(argument) for argument in arguments if isinstance(argument, tuple))
+    for argument in arguments:  # all() of a generator would add a tenth to a small solve
+        if type(argument) in LOOKED_UP or (isinstance(argument, tuple) and not _are_plain(argument)):
+            return False
+    return True
 
 
 @functools.lru_cache(maxsize=4096)
