@@ -89,6 +89,14 @@ def test_strips_of_any_width(seed, always_threaded, monkeypatch):
             check(fft, signal(rng, n, dtype), 9 * np.finfo(dtype).eps, "ortho", overwrite)
 
 
+def test_ranks_whose_caches_differ_cut_the_same_panels(comm, monkeypatch):
+    monkeypatch.setattr("overlapsolvers.fft.six_step.own_cache_bytes", lambda: 2**21 if comm.rank else 2**20)
+    with ovs.Runtime(threads=1) as runtime:
+        fft = ovs.FFT(ovs.Layout(2**18, runtime=runtime), effort="estimate")
+        assert len(set(comm.allgather(fft._method._steps._columns.per_panel))) == 1
+        check(fft, signal(np.random.default_rng(0), 2**18, "c16"), 2e-15)
+
+
 @pytest.mark.parametrize("dtype", ["c16", "f8"])
 @pytest.mark.parametrize(("n", "tolerance"), [(2**18, 2e-15), (2**4 * 3**4 * 5**3, 2e-15), (100_003, 1e-14)])
 def test_long_vectors(n, tolerance, dtype):

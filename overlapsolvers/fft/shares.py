@@ -8,12 +8,19 @@ import itertools
 import numpy as np
 
 from ..boxes import ceil_divide, span
+from ..runtime.cores import LARGE_CACHE
 from . import butterflies, strips
 from .tiles import TILE_BYTES
 
 MIN_PANEL_BYTES = 2**19
 MAX_PANEL_BYTES = 5 * 2**18
 """The limits of a panel, for each thread. Between them, a panel is a small share of a block."""
+
+SMALL_CACHE_PANEL_BYTES = 3 * 2**18
+"""The limit for each thread, if panels travel and a core's own cache is not large.
+
+MPI's copy of a larger panel leaves that cache, and then takes twice as long.
+"""
 
 MIN_STRIPS_LENGTH = 2**16
 """A shorter transform would gain too little from ``strips.py`` to pay for compiling it."""
@@ -22,9 +29,12 @@ _MAX_TILE_LINES = 256
 
 
 def columns_and_rows(
-    shape: tuple[int, int], dtype: np.dtype, ranks: int, threads: int, tuning: dict[str, int]
+    shape: tuple[int, int], dtype: np.dtype, ranks: int, threads: int, cache_bytes: int, tuning: dict[str, int]
 ) -> tuple[Shares, Shares]:
-    """The shares of the matrix's columns, and those of the rows that are kept after step 2."""
+    """The shares of the matrix's columns, and those of the rows that are kept after step 2.
+
+    ``cache_bytes`` is the size of a core's own cache, or 0 if that is not known.
+    """
     height, width = shape
     is_real = dtype.kind == "f"
     complex_bytes = np.result_type(dtype, np.complex64).itemsize
@@ -40,6 +50,8 @@ def columns_and_rows(
     panel_bytes = threads * bytes_per_thread
     if columns_in_strips and rows_in_strips:
         panel_bytes += bytes_per_thread  # strips are so quick that fewer chunks gain more than the cache loses
+    if ranks > 1 and 0 < cache_bytes < LARGE_CACHE:
+        panel_bytes = min(panel_bytes, threads * SMALL_CACHE_PANEL_BYTES)
     # By default, a panel is also large enough for a message of 64 KiB from each rank.
     panel_bytes = tuning.get("chunk", max(panel_bytes, ranks * 2**16))
 

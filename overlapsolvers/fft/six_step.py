@@ -36,6 +36,7 @@ import numpy as np
 
 from ..jit.calls import Call, Scalar
 from ..layout.layout import Layout, partition_of
+from ..runtime.cores import own_cache_bytes
 from ..runtime.routine import Routine
 from ..runtime.runtime import Runtime, context_of
 from ..runtime.verbs import Chunk, Verbs
@@ -95,8 +96,9 @@ class SixStep:
         complex_dtype = np.result_type(dtype, np.complex64)
         kept_rows = height // 2 + 1 if self._is_real else height
 
-        threads = max(runtime.comm.allgather(runtime.threads))  # the shares must be the same on all ranks
-        self._columns, self._rows = columns_and_rows(shape, dtype, runtime.size, threads, tuning)
+        # The shares must be the same on all ranks, even if their machines differ.
+        threads, caches = zip(*runtime.comm.allgather((runtime.threads, own_cache_bytes())), strict=True)
+        self._columns, self._rows = columns_and_rows(shape, dtype, runtime.size, max(threads), min(caches), tuning)
         self.row_edges = self._rows.edges
         self._first_row = int(self.row_edges[runtime.rank])
         self._row_count = int(self.row_edges[runtime.rank + 1]) - self._first_row

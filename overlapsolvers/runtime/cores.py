@@ -20,6 +20,9 @@ from .mpi import MPI
 
 CAN_PIN = hasattr(os, "sched_setaffinity")
 
+LARGE_CACHE = 2**21
+"""From so many bytes on, a core's second-level cache is large, and the kernels cut their work differently."""
+
 
 def affinity() -> frozenset[int]:
     """The logical CPUs that the calling thread may run on."""

@@ -46,7 +46,7 @@ from .. import boxes
 from ..boxes import Box, on_three_axes, span
 from ..jit.calls import Call, PerItem, Scalar
 from ..layout.ghosts import open_sides
-from ..runtime.cores import own_cache_bytes
+from ..runtime.cores import LARGE_CACHE, own_cache_bytes
 from ..runtime.work import CompiledWork, Items, Work
 from . import kernels
 from .checkerboard import RED, Checkerboard
@@ -58,7 +58,6 @@ MOST_ITERATIONS = 4
 # The most of a plane that the wavefront takes at once, so that the few planes in use stay in cache.
 _TILE_BYTES = 2**17
 _TILE_ROWS = 32
-_LARGE_CACHE = 2**21  # bytes
 
 _THICK_PIECE = 8  # planes
 
@@ -83,7 +82,7 @@ def _tile_rows(row_bytes: int) -> np.ndarray:
     rows = np.full(3, min(max(_TILE_BYTES // row_bytes, 2), _TILE_ROWS))
     planes = 2 * MOST_ITERATIONS + 1
     fitting = own_cache_bytes() // (planes * 8 * row_bytes)
-    if own_cache_bytes() >= _LARGE_CACHE and fitting >= 4:  # thinner tiles would read too many rows twice
+    if own_cache_bytes() >= LARGE_CACHE and fitting >= 4:  # thinner tiles would read too many rows twice
         rows[kernels.VARYING] = min(fitting, rows[kernels.VARYING])
     return rows
 
