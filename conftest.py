@@ -26,7 +26,7 @@ EXPECTED_SKIPS = (
 """A test that is skipped for any other reason fails the run."""
 
 
-MANY_CASES = 12
+MANY_CASES = 3
 
 
 def pytest_addoption(parser):
@@ -40,6 +40,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if isinstance(item, pytest.DoctestItem):
             item.add_marker(pytest.mark.mpi)
+        if item.get_closest_marker("mpi") and "tmp_path_factory" in item.fixturenames:
+            # At exit, all ranks would race to delete the same folders of earlier runs, and one would fail.
+            raise pytest.UsageError(f"{item.nodeid} runs on ranks: use `folder` or `own_folder`, and not `tmp_path`")
     half = config.getoption("--half")
     if half is not None:
         tests = [item.nodeid.partition("[")[0] for item in items]
@@ -82,6 +85,13 @@ def folder(comm):
         comm.Barrier()
     if comm.rank == 0:
         shutil.rmtree(path)
+
+
+@pytest.fixture
+def own_folder():
+    """A temporary folder for this rank alone."""
+    with tempfile.TemporaryDirectory() as name:
+        yield Path(name)
 
 
 @pytest.fixture

@@ -63,10 +63,10 @@ def test_a_case_file_runs_and_restarts_on_the_grid_that_it_then_has(launch, tmp_
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("name", ["heated", "couette", "rayleigh-benard"])
-def test_the_shipped_cases_make_flows_however_they_are_saved(tmp_path, name):
+def test_the_shipped_cases_make_flows_however_they_are_saved(own_folder, name):
     text = (CASES / f"{name}.toml").read_text().replace("nx", "NX").replace('"implicit"', '"Implicit"')
-    (tmp_path / "a.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    flows = [ovs.ChannelFlow(**case_file.read(path).flow) for path in (CASES / f"{name}.toml", tmp_path / "a.toml")]
+    (own_folder / "a.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    flows = [ovs.ChannelFlow(**case_file.read(path).flow) for path in (CASES / f"{name}.toml", own_folder / "a.toml")]
     assert flows[0].options == flows[1].options and flows[0].options["statistics_from"] > 0
 
 

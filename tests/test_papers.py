@@ -150,11 +150,11 @@ def test_the_lecture_has_almost_nothing_to_hide(papers, study):
         assert row["model"] != "nonblocking" or abs(row["hidden"]) < 1e-6
 
 
-def test_a_changed_machine_is_not_held_against_the_paper(papers, study, tmp_path):
+def test_a_changed_machine_is_not_held_against_the_paper(papers, study, own_folder):
     numbers = dataclasses.asdict(ovs.Machine.load("sx-ace")) | {"latency": 1e-3}
     text = "".join(f"{key} = {value}\n" for key, value in numbers.items() if isinstance(value, int | float))
-    (tmp_path / "sx-ace.toml").write_text(text)
-    assert {claim.verdict for claim in study(papers.sor, str(tmp_path / "sx-ace.toml"), [4]).claims} == {""}
+    (own_folder / "sx-ace.toml").write_text(text)
+    assert {claim.verdict for claim in study(papers.sor, str(own_folder / "sx-ace.toml"), [4]).claims} == {""}
 
 
 def test_shifts_time_is_extended_rightly_to_more_batches_and_hosts(papers, study):
@@ -166,12 +166,12 @@ def test_shifts_time_is_extended_rightly_to_more_batches_and_hosts(papers, study
 
 
 @pytest.mark.parametrize("name", ["sor", "tdma", "channel", "fft", "cg"])
-def test_five_numbers_suffice_and_twice_the_rates_halve_the_time(papers, study, tmp_path, name):
+def test_five_numbers_suffice_and_twice_the_rates_halve_the_time(papers, study, own_folder, name):
     times = []
     for rate in (1e9, 2e9):
         rates = "".join(f"{key}_bandwidth = {rate}\n" for key in ("core", "memory", "link"))
-        (tmp_path / "mine.toml").write_text(f"cores = 2\nlatency = 0\n{rates}")
-        times.append(study(getattr(papers, name), str(tmp_path / "mine.toml"), [2]).rows[0]["seconds"])
+        (own_folder / "mine.toml").write_text(f"cores = 2\nlatency = 0\n{rates}")
+        times.append(study(getattr(papers, name), str(own_folder / "mine.toml"), [2]).rows[0]["seconds"])
     assert times[0] == pytest.approx(2 * times[1]) and times[1] > 0
 
 
