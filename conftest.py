@@ -87,12 +87,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    """A test that is marked for one rank alone may need that, as when it hands whole arrays to SciPy."""
-    if (chosen := item.get_closest_marker("ranks")) and chosen.args == (1,):
+    """A test may need the numbers of ranks that it is marked for, as when it hands whole arrays to SciPy."""
+    if chosen := item.get_closest_marker("ranks"):
         from mpi4py import MPI
 
-        if MPI.COMM_WORLD.size > 1:
-            pytest.skip(f"Test allows 1 {WRONG_RANKS} that many")
+        if MPI.COMM_WORLD.size not in chosen.args:
+            pytest.skip(f"Test allows {chosen.args} {WRONG_RANKS} those")
 
 
 def pytest_report_collectionfinish(config):

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import atexit
-import functools
 import numbers
-import os
 import random
-import sys
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 from .. import checks
 from ..models import MODELS, choose
 from ..options import FixedOptions
 from ..timeline import Timeline, complete
-from . import interrupts
+from . import interrupts, lifetime
 from .comparison import Comparison
-from .context import FORKED, Context
+from .context import Context
 from .engine import Engine
 from .event_log import EventLog
 from .host import launcher
@@ -31,11 +25,6 @@ from .rounds import Cost, costed
 from .transfers import UserRequests
 
 MAX_THREADS = 1024
-
-_open: weakref.WeakSet[Runtime] = weakref.WeakSet()
-_dropped: list[Context] = []
-"""What is left of runtimes that were never closed. The garbage collector must not call MPI itself."""
-_forked_from_a_job = False
 
 
 class Runtime(FixedOptions):
@@ -74,8 +63,7 @@ class Runtime(FixedOptions):
         link: Link | None = None,
         check: bool = True,
     ) -> None:
-        if _forked_from_a_job:
-            raise RuntimeError(FORKED)
+        lifetime.refuse_in_a_fork()
         if not (isinstance(comm, MPI.Intracomm) and comm == MPI.COMM_SELF):
             launcher.check_world()
         comm = MPI.COMM_WORLD if comm is None else comm
@@ -85,18 +73,12 @@ class Runtime(FixedOptions):
         is_whole = isinstance(threads, numbers.Integral) and not isinstance(threads, bool)
         valid = threads is None or (is_whole and 1 <= threads <= MAX_THREADS)
         with interrupts.held():
-            _close_with_mpi()
-            if comm.size > 1:
-                _end_the_job_on_errors()
-            while _dropped:
-                _release(_dropped.pop())
+            lifetime.prepare(comm)
             own = comm.Dup()
             self._cores: Cores = find_cores(own, int(threads) if valid and threads else None)
             self._engine = Engine(own, self._cores)
             self._context = Context(self._engine, bool(check))
-            self._on_drop = weakref.finalize(self, _drop, self._context)
-            self._on_drop.atexit = False
-            _open.add(self)
+            lifetime.watch(self, self._context)
         try:
             with self._context as context, context.checking("Runtime", agree=True) as same:
                 if not valid:
@@ -333,10 +315,7 @@ class Runtime(FixedOptions):
         """Stop the threads and free the communicator. It never waits for another rank."""
         if self._context.depth:
             raise RuntimeError("a Runtime cannot be closed while one of its calls is running")
-        with interrupts.held(self._context):
-            if self._on_drop.detach():
-                self._engine.team.stop()
-                _release(self._context)
+        lifetime.close(self._context)
 
     def __enter__(self) -> Runtime:
         return self
@@ -363,68 +342,6 @@ def _check_link(link: object) -> None:
     if link is not None and not isinstance(link, Link):
         raise TypeError(f"link must be a Link(latency, bandwidth) or None, not {link!r}")
 
-
-def _drop(context: Context) -> None:
-    """Stop the threads of a runtime that was garbage-collected, and leave its MPI objects for `_release`."""
-    context.engine.team.stop(wait=False)
-    _dropped.append(context)
-
-
-def _release(context: Context) -> None:
-    """Mark a context as closed, and free its requests and its communicator if MPI still allows that."""
-    context.closed = True
-    if not context.broken and not MPI.Is_finalized():
-        context.engine.network.mpi.free(everything=True)
-        context.comm.Free()
-        context.engine.private_comm.Free()
-
-
-@functools.cache
-def _close_with_mpi() -> None:
-    """Close all runtimes at exit, or as ``MPI.Finalize`` begins, which deletes COMM_SELF's attributes."""
-
-    def close_all(*_: Any) -> None:
-        for runtime in list(_open):
-            if not runtime._context.depth:
-                runtime.close()
-        while _dropped:
-            _release(_dropped.pop())
-
-    atexit.register(close_all)
-    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=close_all), None)
-
-
-@functools.cache
-def _end_the_job_on_errors() -> None:
-    """Have an error that the program does not catch end all ranks as this one exits, as ``python -m mpi4py`` does.
-
-    They would otherwise wait for it for ever. After an error that all of them have raised, each ends by itself.
-    """
-    from mpi4py.run import set_abort_status
-
-    report = sys.excepthook
-
-    def report_and_abort(kind: Any, error: BaseException, traceback: Any) -> None:
-        running = not (_forked_from_a_job or MPI.Is_finalized())
-        if running and getattr(error, "_agreed", 0) != MPI.COMM_WORLD.size:
-            set_abort_status(error)
-        report(kind, error, traceback)
-
-    sys.excepthook = report_and_abort
-
-
-def _after_fork() -> None:
-    """A forked child has none of the threads. Nor may it touch MPI, if its parent shares that with other ranks."""
-    global _forked_from_a_job
-    started = "mpi4py.MPI" in sys.modules and MPI.Is_initialized() and not MPI.Is_finalized()
-    _forked_from_a_job = started and MPI.COMM_WORLD.size > 1
-    for context in (*(runtime._context for runtime in _open), *_dropped):
-        context.engine.team.forget_threads()
-        if _forked_from_a_job:
-            context.broken = FORKED
-
-
-os.register_at_fork(after_in_child=_after_fork)
 
 _default: list[Runtime] = []
 
