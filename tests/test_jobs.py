@@ -132,7 +132,7 @@ def _script_in(page):
 
 def test_the_tutorials_script(launch, tmp_path):
     (tmp_path / "plate.py").write_text(_script_in("docs/tutorial.rst"))
-    printed = launch("-m", "mpi4py", "plate.py", ranks=2).stdout
+    printed = launch("plate.py", ranks=2).stdout
     assert printed == "A block is (20, 60), and the middle is at [26.25 24.58]\n"  # 25 + 75 / 60, and 25 - 25 / 60
 
 
