@@ -1,5 +1,9 @@
 """Whatever happens to the cache of compiled kernels costs a recompile, and nothing else."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 KERNELS = """
@@ -80,3 +84,70 @@ print(type(shift).__name__, new[halo.owned].tolist(), x.round(6).tolist())
 """
     done = launch("-W", "error", "-c", code, env={"NUMBA_DISABLE_JIT": "1", "NUMBA_CACHE_DIR": str(tmp_path)})
     assert done.stdout.strip() == "function [4.0, 1.0, 2.0, 3.0] [1.0, 1.0, 1.0, 1.0]", done.stderr
+
+
+SHARED = """
+import pathlib, sys, time, numba
+from kernels import scaled
+from overlapsolvers.jit import compiling, sharing
+
+def wait_for(name):
+    while not pathlib.Path(name).exists():
+        time.sleep(0.01)
+
+def prepare(kind):
+    compiling.address_of(scaled, (kind,))
+    print(kind)
+    pathlib.Path(f"{kind} is ready").touch()
+
+if sys.argv[1] == "slow":  # it holds one lock until the other process has compiled something else
+    compile = scaled._compiler.compile
+    scaled._compiler.compile = lambda *args: (open("held", "w"), wait_for("int64 is ready"), compile(*args))[2]
+    prepare(numba.float64)
+else:
+    wait_for("held")
+    sharing.in_any_order(prepare, [numba.float64, numba.int64])
+    print(*(kind for kind, in scaled.stats.cache_misses), scaled(1.5), scaled(2))
+"""
+
+
+def test_a_kernel_that_another_rank_compiles_is_put_off_and_then_loaded(use, tmp_path):
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    with subprocess.Popen([sys.executable, "-c", SHARED, "slow"], cwd=tmp_path, env=env) as slow:
+        try:
+            quick = [sys.executable, "-c", SHARED, "quick"]
+            done = subprocess.run(quick, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60)
+        finally:
+            slow.kill()
+    assert done.stdout.splitlines() == ["int64", "float64", "int64 3.0 4"], done.stderr
+
+
+def on_a_terminal(command, folder, **streams):
+    """What a command shows on the terminal that is its stdout and stderr, unless ``streams`` says otherwise."""
+    screen, terminal = os.openpty()
+    env = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
+    streams = {"stdin": subprocess.DEVNULL, "stdout": terminal, "stderr": terminal} | streams
+    subprocess.run(command, cwd=folder, env=env, timeout=100, check=True, **streams)
+    os.write(terminal, b"end")
+    shown = b""
+    while not shown.endswith(b"end"):
+        shown += os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+    return shown.decode()
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_compiling_is_announced_once_and_only_on_a_terminal(use, tmp_path, mpiexec, ranks):
+    def job(code):
+        return [*([*mpiexec, "-n", str(ranks)] if ranks else []), sys.executable, "-c", code]
+
+    # Each rank has a kernel of its own to compile, and then one that they share.
+    own = "import os; scaled(1j if os.environ.get('PMI_RANK', os.environ.get('OMPI_COMM_WORLD_RANK')) == '1' else 1)"
+    assert on_a_terminal(job(f"{USE.format(1.5)}; {own}"), tmp_path).count("compiling") == 1
+    with open(tmp_path / "log", "w") as log:
+        assert "compiling" not in on_a_terminal(job(USE.format(True)), tmp_path, stderr=log)
+    assert "compiling" not in (tmp_path / "log").read_text()
+    if not ranks:  # nothing is said of loading, nor where Python's stderr is captured
+        code = f"{USE.format(1.5)}; import io, sys; sys.stderr = io.StringIO(); scaled(2j)"
+        assert "compiling" not in on_a_terminal(job(code), tmp_path)

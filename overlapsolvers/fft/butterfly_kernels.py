@@ -19,7 +19,8 @@ import numpy as np
 
 from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import row
-from ..jit.simd import LANES, fma, gather_pairs, load, pair, prefetch, scatter_pairs, store, swap_pairs
+from ..jit.pairs import gather_pairs, pair, scatter_pairs, swap_pairs
+from ..jit.simd import LANES, fma, load, prefetch, store
 from .line_kernels import corner_of
 
 LINES = LANES // 2

@@ -14,7 +14,8 @@ import numpy as np
 from ..jit.compiling import inline, kernel
 from ..jit.foreign import call_c, call_named, call_python
 from ..jit.intrinsics import row
-from ..jit.simd import LANES, complex_product, gather_pairs, load, prefetch, scatter_pairs, store
+from ..jit.pairs import complex_product, gather_pairs, scatter_pairs
+from ..jit.simd import LANES, load, prefetch, store
 
 _ROWS_AHEAD = 2
 _BUFFER_AHEAD = 256  # numbers. A message's buffer may be in the cache of the core that last read or wrote it.

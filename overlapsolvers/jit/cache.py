@@ -8,12 +8,11 @@ checksum of its code and of the sources. A file that does not pass is compiled a
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,8 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from ..files import write_bytes
+from .notice import announce_compiling
+from .sharing import claimed
 
 SHARED_KERNELS = ("linalg", "stencil")
 """The subpackages whose ``kernels.py`` the kernels of other subpackages may call."""
@@ -32,18 +33,18 @@ SHARED_KERNELS = ("linalg", "stencil")
 _DIGEST_BYTES = 32
 
 
-def attach_cache(compiled: Any, function: Any, around_compiling: Callable[[], Any]) -> bool:
+def attach_cache(compiled: Any, around_compiling: Callable[[], Any]) -> bool:
     """Give a numba dispatcher this cache. Returns False, and changes nothing, if numba lacks the hooks for it.
 
-    ``compiled`` is the dispatcher of ``function``. Each compilation runs inside ``with around_compiling():``.
+    Each compilation runs inside ``with around_compiling():``.
     """
     hooks = all(hasattr(FunctionCache, name) for name in ("_load_overload", "save_overload", "_index_key"))
     if not (hooks and hasattr(compiled, "_cache")):
         return False
-    cache = _SharedCache(function)
+    cache = _SharedCache(compiled.py_func)
     if not hasattr(cache, "_cache_file"):
         return False
-    cache._cache_file = _Files(Path(cache.cache_path), function)
+    cache._cache_file = _Files(Path(cache.cache_path), compiled)
     compile_or_load = compiled.compile
 
     def one_rank_at_a_time(signature: Any) -> Any:
@@ -69,16 +70,18 @@ def _sources(folder: Path) -> bytes:
 class _Files:
     """One kernel's files, with the methods of numba's ``IndexDataCacheFile``."""
 
-    def __init__(self, folder: Path, function: Any) -> None:
-        source = Path(function.__code__.co_filename)
+    def __init__(self, folder: Path, compiled: Any) -> None:
+        source = Path(compiled.py_func.__code__.co_filename)
         self._folder = folder
-        self._name = f"{source.stem}.{function.__name__}"
+        self._name = f"{source.stem}.{compiled.__name__}"
+        self._options = sorted(compiled.targetoptions.items())
         self._sources = _sources(source.parent)
 
-    def _path(self, key: Any) -> Path:
+    def path(self, key: Any) -> Path:
+        """The file for this key."""
         signature, processor, _ = key
         python = sys.version_info[:2], sys.abiflags  # a build without the GIL lays its objects out differently
-        mark = hashlib.sha256(repr((signature, processor, python)).encode())
+        mark = hashlib.sha256(repr((signature, self._options, processor, python)).encode())
         return self._folder / f"{self._name}-{mark.hexdigest()[:16]}.nbc"
 
     def _checksum(self, key: Any, code: bytes) -> bytes:
@@ -86,37 +89,32 @@ class _Files:
 
     def load(self, key: Any) -> Any:
         """The compiled code that is stored under this key, or None if it is stale or damaged."""
-        stored = self._path(key).read_bytes()
+        stored = self.path(key).read_bytes()
         code, checksum = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
         return pickle.loads(code) if checksum == self._checksum(key, code) else None
 
     def save(self, key: Any, data: Any) -> None:
         """Store compiled code under this key, followed by its checksum."""
         code = dumps(data)
-        write_bytes(self._path(key), code + self._checksum(key, code))
+        write_bytes(self.path(key), code + self._checksum(key, code))
 
     def flush(self) -> None:
         """Nothing stale is ever loaded, so there is nothing to forget."""
 
 
 class _SharedCache(FunctionCache):
-    """A rank that finds no code holds the kernel's lock until it has compiled, and the others then load that.
-
-    The lock only saves time: where it is missing, or local to a host, several ranks write the same file.
-    """
+    """A rank that finds no code holds the kernel's lock until it has compiled: see ``sharing.py``."""
 
     until_compiled: contextlib.ExitStack
-
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._lock_file = Path(self.cache_path, f"{function.__name__}.lock")
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """The stored code for a signature. If there is none, return None with the lock held, and numba compiles it."""
         found = self._loaded(sig, target_context)
         if found is None:
+            announce_compiling()
             target_context.refresh()  # imports the compiler, now that there is time: the next kernel may fall to us
-            self.until_compiled.enter_context(self._locked())  # which waits for a rank that is compiling
+            path = self._cache_file.path(self._index_key(sig, target_context.codegen()))
+            self.until_compiled.enter_context(claimed(path.with_suffix(".lock")))
             found = self._loaded(sig, target_context)
         return found
 
@@ -133,12 +131,3 @@ class _SharedCache(FunctionCache):
         """Store the code for a signature, if the disk allows."""
         with contextlib.suppress(OSError):  # a full disk only costs time
             super().save_overload(sig, data)
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Hold this kernel's file lock, or go on without it if the file system has none."""
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):
-                file = stack.enter_context(open(self._lock_file, "a+"))
-                fcntl.flock(file, fcntl.LOCK_EX)
-            yield

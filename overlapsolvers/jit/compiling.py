@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numba
+
+from .sharing import in_any_order
 
 try:
     from .cache import attach_cache
@@ -27,6 +30,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # atomic operation. There is no fastmath, which would let results depend on where a loop starts.
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 INLINE = {**OPTIONS, "forceinline": True}
+
+_kernels: set[Any] = set()
 
 
 @contextlib.contextmanager
@@ -55,7 +60,9 @@ def _compiling() -> Iterator[None]:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
-    return _cached(function, OPTIONS)
+    compiled = _cached(function, OPTIONS)
+    _kernels.add(compiled)
+    return compiled
 
 
 def by_address(function: Function) -> Function:
@@ -63,12 +70,22 @@ def by_address(function: Function) -> Function:
     return _cached(function, {**OPTIONS, "no_cpython_wrapper": True})
 
 
+@functools.cache
+def _twin(compiled: Any) -> Any:
+    return by_address(compiled.py_func)
+
+
+def without_wrapper(compiled: Any) -> Any:
+    """A `kernel` as if it were `by_address`, with no code to unpack Python's arguments. A user's stays as it is."""
+    return _twin(compiled) if compiled in _kernels else compiled
+
+
 def _cached(function: Function, options: dict[str, Any]) -> Function:
     with _jit_enabled():
         compiled = for_calling(function, **options)
     # Where no folder is writable, numba raises, and the kernel is compiled in every run.
     with contextlib.suppress(RuntimeError), _jit_enabled():
-        attached = attach_cache is not None and attach_cache(compiled, function, around_compiling=_compiling)
+        attached = attach_cache is not None and attach_cache(compiled, around_compiling=_compiling)
         if not attached:
             compiled = numba.njit(cache=True, **options)(function)
     return compiled
@@ -85,3 +102,9 @@ def address_of(compiled: Any, takes: tuple[Any, ...]) -> int:
     compiled.compile(takes)
     result = compiled.overloads[takes]
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+
+@functools.cache
+def addresses_of(*kernels: Any) -> list[int]:
+    """The `address_of` each of these kernels, which take only integers. Ranks share the compiling among them."""
+    return in_any_order(lambda each: address_of(each, (numba.int64,) * each.py_func.__code__.co_argcount), kernels)

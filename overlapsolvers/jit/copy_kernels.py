@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from .compiling import inline, kernel
+from .compiling import by_address, inline, kernel
 from .foreign import call_named
-from .records import array_at, int32s_at, integers_at
+from .records import WORD, array_at, int32s_at, integers_at
 
 
 def as_bytes(array: np.ndarray, *, read_only: bool = False) -> np.ndarray:
@@ -46,12 +46,19 @@ def copy_pieces(table: np.ndarray, array_ids: np.ndarray, unpack: bool) -> None:
         _copy(table[n, 0], target, source, table[n, 1])
 
 
-@inline
-def copy_array(target_id: int, source_id: int, itemsize: int) -> None:
-    """``target[...] = source``, for two arrays of one shape and any strides. If ``source_id`` is 0, write zeros."""
-    target = array_at(target_id)
-    source = array_at(source_id if source_id else target_id)
-    _copy(target_id, (target.data, target.strides), (source.data if source_id else 0, source.strides), itemsize)
+@by_address
+def copy_arrays(table: int, count: int) -> int:
+    """``target[...] = source``, for so many pairs of arrays of one shape and any strides. It returns 0.
+
+    ``table`` is the address of a row for each: the target's id; the source's, or 0 to write zeros; and the itemsize.
+    """
+    for n in range(count):
+        entries = integers_at(table + 3 * n * WORD)
+        target_id, source_id, itemsize = entries[0], entries[1], entries[2]
+        target = array_at(target_id)
+        source = array_at(source_id if source_id else target_id)
+        _copy(target_id, (target.data, target.strides), (source.data if source_id else 0, source.strides), itemsize)
+    return 0
 
 
 @inline

@@ -5,18 +5,41 @@ It leaves out what numba does twice, or what no kernel needs:
 - numba optimises each function alone, and then again with all that it calls. The second time is enough.
 - It makes machine code of a function that is only ever inlined, and compiles it anew for each constant that it is
   given, though inlining brings the constants in anyway.
-- It searches for closures and for expressions on whole arrays, and kernels have neither.
+- It searches for closures, ``with`` blocks and expressions on whole arrays, and kernels have none.
+- It marks where each variable dies, and links its memory manager in, though kernels count no references.
+- It compiles ``min`` and ``max`` as functions of their own, for each type, though each is two instructions.
 """
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numba
+from numba.core import ir, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.typed_passes import NopythonRewrites
-from numba.core.untyped_passes import InlineClosureLikes
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.runtime import rtsys
+from numba.cpython.builtins import do_minmax
+from numba.extending import intrinsic
+
+from .notice import announce_compiling
+
+_NEEDLESS_PASSES = (
+    untyped_passes.WithLifting,
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.MakeFunctionToJitFunction,
+    untyped_passes.InlineInlinables,
+    untyped_passes.FindLiterallyCalls,
+    untyped_passes.LiteralUnroll,
+    untyped_passes.LiteralPropagationSubPipelinePass,
+    typed_passes.NopythonRewrites,
+    typed_passes.NoPythonSupportedFeatureValidation,
+    typed_passes.IRLegalization,  # which marks where variables die
+    typed_passes.AnnotateTypes,
+    typed_passes.DumpParforDiagnostics,
+)
 
 
 def for_calling(function: Any, **options: Any) -> Any:
@@ -42,6 +65,10 @@ class _OptimisedOnce(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
+    def add_linking_library(self, library: Any) -> None:
+        if library is not rtsys.library:
+            super().add_linking_library(library)
+
 
 class _OnlyForLinking(_OptimisedOnce):
     """Holds a function's LLVM instructions just as numba has written them."""
@@ -53,19 +80,54 @@ class _OnlyForLinking(_OptimisedOnce):
         self._finalized = True
 
 
+def _extreme(beats: Any) -> Any:
+    """``min`` or ``max`` of two numbers, as an intrinsic. The second is taken if it ``beats`` the first."""
+
+    @intrinsic
+    def extreme(typing: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return do_minmax(context, builder, signature.args, args, beats)
+
+        return typing.unify_types(a, b)(a, b), emit
+
+    return extreme
+
+
+_EXTREMES = {"min": _extreme(operator.lt), "max": _extreme(operator.gt)}
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _ExtremesInPlace(FunctionPass):
+    """Makes each ``min(a, b)`` and ``max(a, b)`` call the intrinsic."""
+
+    _name = "overlapsolvers_extremes_in_place"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            for call in block.find_exprs("call"):
+                callee = getattr(block.find_variable_assignment(call.func.name), "value", None)
+                if isinstance(callee, ir.Global) and callee.value in (min, max) and len(call.args) == 2:
+                    callee.value = _EXTREMES[callee.value.__name__]
+        return True
+
+
 class _FewerPasses(Compiler):
-    """numba's own passes, but for the two searches."""
+    """numba's own passes, but for the needless ones."""
 
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
-        needless = InlineClosureLikes, NopythonRewrites
-        pipeline.passes = [(step, name) for step, name in pipeline.passes if step not in needless]
+        pipeline.passes = [(step, name) for step, name in pipeline.passes if step not in _NEEDLESS_PASSES]
+        pipeline.add_pass_after(_ExtremesInPlace, untyped_passes.IRProcessing)
         pipeline.finalize()
         return [pipeline]
 
 
 class _KernelCompiler(_FewerPasses):
     def compile_extra(self, function: Any) -> Any:
+        announce_compiling()  # as the cache has done, if there is one
         self.state.library = _OptimisedOnce(self.state.targetctx.codegen(), function.__name__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)

@@ -1,7 +1,7 @@
 """Moving a block into and out of checkerboard storage, which ``checkerboard.py`` describes.
 
-Along each row, ``even[m] = points[2 m]`` and ``odd[m] = points[2 m + 1]``. The loops go by such pairs, so that they
-need no test of a point's colour. Each row of ``boxes`` holds a start and a stop for z, for y and for x.
+Along each row, ``even[m] = points[2 m]`` and ``odd[m] = points[2 m + 1]``. The loops go by vectors of such pairs, so
+that they need no test of a point's colour. Each row of ``boxes`` holds a start and a stop for z, for y and for x.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..jit.compiling import inline, kernel
-from ..jit.intrinsics import accumulate, row
+from ..jit.intrinsics import row
+from ..jit.simd import LANES, fma, head, interleave, load, load_first, narrow, store, total, unzip, widen
 from .kernels import ghost_layers
 
 
@@ -26,7 +27,7 @@ def _halves(field: np.ndarray, parity: int, k: int, j: int, start: int) -> Any:
 
 
 @inline
-def _whole_pairs(box: np.ndarray, length: int) -> tuple[int, int]:
+def _whole_pairs(box: Any, length: int) -> tuple[int, int]:
     """A box's range along a row, with its ends moved up to even points so that no pair is cut."""
     start = box[4] + (box[4] & 1)
     stop = box[5] + (box[5] & 1)
@@ -36,38 +37,36 @@ def _whole_pairs(box: np.ndarray, length: int) -> tuple[int, int]:
 @kernel
 def copy_in(block: np.ndarray, field: np.ndarray, parity: int, boxes: np.ndarray) -> float:
     """Copy boxes of a block into a field. Return the sum of their squares."""
-    total = 0.0
+    squares = load(0.0, 0)
     for n in range(len(boxes)):
-        box = boxes[n]
+        box = row(boxes, (n, 0))
         start, stop = _whole_pairs(box, block.shape[2])
-        pairs = (stop - start) // 2
         for k in range(box[0], box[1]):
             for j in range(box[2], box[3]):
                 points = row(block, (k, j, start))
                 even, odd = _halves(field, parity, k, j, start)
-                for m in range(pairs):
-                    even[m], odd[m] = points[2 * m], points[2 * m + 1]
-                    a = np.float64(points[2 * m])
-                    b = np.float64(points[2 * m + 1])
-                    total = accumulate(total, a * a + b * b)
-                if (stop - start) & 1:  # a row of odd length ends in half a pair
-                    even[pairs] = points[2 * pairs]
-                    total += np.float64(points[2 * pairs]) ** 2
-    return total
+                for i in range(0, stop - start, 2 * LANES):
+                    left = stop - start - i
+                    low = widen(head(load_first(points, i, left), left))
+                    high = widen(head(load_first(points, i + LANES, left - LANES), left - LANES))
+                    evens, odds = unzip(narrow(low, field), narrow(high, field))
+                    store(even, i >> 1, evens, (left + 1) >> 1)  # a row of odd length ends in half a pair
+                    store(odd, i >> 1, odds, left >> 1)
+                    squares = squares + fma(low, low, high * high)
+    return total(squares)
 
 
 @kernel
 def copy_out(block: np.ndarray, field: np.ndarray, parity: int, boxes: np.ndarray) -> None:
     """Copy boxes of a field into a block."""
     for n in range(len(boxes)):
-        box = boxes[n]
+        box = row(boxes, (n, 0))
         start, stop = _whole_pairs(box, block.shape[2])
-        pairs = (stop - start) // 2
         for k in range(box[0], box[1]):
             for j in range(box[2], box[3]):
                 points = row(block, (k, j, start))
                 even, odd = _halves(field, parity, k, j, start)
-                for m in range(pairs):
-                    points[2 * m], points[2 * m + 1] = even[m], odd[m]
-                if (stop - start) & 1:
-                    points[2 * pairs] = even[pairs]
+                for i in range(0, stop - start, 2 * LANES):
+                    low, high = interleave(load(even, i >> 1), load(odd, i >> 1))
+                    store(points, i, low, stop - start - i)
+                    store(points, i + LANES, high, stop - start - i - LANES)

@@ -32,7 +32,8 @@ from numba.extending import overload
 
 from ..jit.compiling import INLINE, inline, kernel
 from ..jit.intrinsics import row
-from ..jit.simd import LANES, absolute, fma, load, load_first, maximum, prefetch, reals, store, where_greater
+from ..jit.pairs import reals
+from ..jit.simd import LANES, absolute, fma, load, load_first, maximum, prefetch, store, where_greater
 from .kernels import parts_of, tile_at
 
 # The fields of ``carry``, which hold for each system what row k hands to the next.

@@ -30,7 +30,8 @@ from numba.extending import overload
 
 from ..jit.compiling import INLINE, inline, kernel
 from ..jit.intrinsics import row
-from ..jit.simd import LANES, complex_product, load, load_doubled, narrow, pair, prefetch, reals, store, widen
+from ..jit.pairs import complex_product, load_doubled, pair, reals
+from ..jit.simd import LANES, load, narrow, prefetch, store, widen
 
 _WIDE_TILE = 8192
 """Systems in a tile, where they lie side by side in memory."""

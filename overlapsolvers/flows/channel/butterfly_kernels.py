@@ -24,7 +24,8 @@ import numpy as np
 
 from ...jit.compiling import inline, kernel
 from ...jit.intrinsics import row
-from ...jit.simd import fma, full, full_pair, load_full, reals, store, swap_pairs
+from ...jit.pairs import full_pair, reals, swap_pairs
+from ...jit.simd import fma, full, load_full, store
 
 PAIRS = 8
 """The complex lines of a block."""

@@ -16,7 +16,8 @@ import numpy as np
 
 from ...jit.compiling import inline, kernel
 from ...jit.intrinsics import row
-from ...jit.simd import fma, full, full_lanes, head, load_full, reals, store
+from ...jit.pairs import reals
+from ...jit.simd import fma, full, full_lanes, head, load_full, store
 
 
 class SweepData(NamedTuple):

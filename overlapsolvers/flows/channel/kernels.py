@@ -15,7 +15,8 @@ import numpy as np
 
 from ...jit.compiling import inline, kernel
 from ...jit.intrinsics import accumulate, row
-from ...jit.simd import complex_product, full, full_lanes, full_pair, load_full, reals, store
+from ...jit.pairs import complex_product, full_pair, reals
+from ...jit.simd import full, full_lanes, load_full, store
 
 METRIC = np.dtype(
     [

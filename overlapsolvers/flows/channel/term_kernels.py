@@ -17,7 +17,8 @@ import numpy as np
 
 from ...jit.compiling import inline, kernel
 from ...jit.intrinsics import row
-from ...jit.simd import complex_product, fma, full, full_lanes, full_pair, load_full, reals, store
+from ...jit.pairs import complex_product, full_pair, reals
+from ...jit.simd import fma, full, full_lanes, load_full, store
 from .integrator_kernels import SweepData, add_stage, destination
 from .kernels import stride_of
 

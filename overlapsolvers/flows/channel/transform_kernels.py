@@ -42,23 +42,8 @@ import numpy as np
 
 from ...jit.compiling import inline, kernel
 from ...jit.intrinsics import FLUSH_SUBNORMALS, row, swap_subnormal_mode
-from ...jit.simd import (
-    absolute,
-    fma,
-    full,
-    full_lanes,
-    full_pair,
-    largest,
-    load_columns,
-    load_full,
-    maximum,
-    prefetch,
-    reals,
-    reverse_pairs,
-    store,
-    store_columns,
-    swap_pairs,
-)
+from ...jit.pairs import full_pair, load_columns, reals, reverse_pairs, store_columns, swap_pairs
+from ...jit.simd import absolute, fma, full, full_lanes, largest, load_full, maximum, prefetch, store
 
 SPEED, SCALAR, STRATIFICATION, RATES = range(4)
 """The entries of a thread's ``extremes``. From `RATES` on there is one for each plane, ghosts included."""

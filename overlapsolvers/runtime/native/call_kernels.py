@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 from ...jit.compiling import by_address, inline
 from ...jit.foreign import call_kernel, emit_kernel_call
@@ -31,7 +31,7 @@ def run_call(block: int, item: int, slot: int, results: int) -> None:
 
 @by_address
 def enter(block: int, item: int, slot: int, results: int, signature: Any) -> int:
-    """`run_call`, for one ``signature``: the types that a kernel takes and returns.
+    """`run_call`, for one ``signature``: the types that a kernel takes.
 
     Only the compiler reads ``signature``, so `run_call` passes 0 in its place.
     """
@@ -41,39 +41,40 @@ def enter(block: int, item: int, slot: int, results: int, signature: Any) -> int
 
 @intrinsic
 def _load_and_call(_: Any, block: Any, item: Any, slot: Any, results: Any, signature: Any) -> Any:
-    takes, returns = signature.instance_type
+    takes = signature.instance_type
+    returns = types.UniTuple(types.float64, MOST_RESULTS)  # the room for them: a kernel fills only what it returns
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         block, item, slot, results, _ = args
+        block = _words_at(builder, block)
 
         def word_of(n: int) -> Any:
             """The value of the block's n-th (source, word), as a word. The condition is number 0."""
-            place = builder.add(block, _WORD(WORD * (2 + 2 * n)))
-            source = _load(builder, place)
-            own_word = builder.add(place, _WORD(WORD))
+            source = _load(builder, block, 2 + 2 * n)
+            own_word = builder.gep(block, [_WORD(3 + 2 * n)])
 
             def source_is(which: int) -> Any:
                 return builder.icmp_signed("==", source, _WORD(which))
 
             index = builder.select(source_is(PER_ITEM), item, builder.select(source_is(PER_SLOT), slot, _WORD(0)))
-            in_table = builder.add(_load(builder, own_word), builder.mul(index, _WORD(WORD)))
-            return _load(builder, builder.select(source_is(GIVEN), own_word, in_table))
+            in_table = builder.gep(_words_at(builder, builder.load(own_word)), [index])
+            return builder.load(builder.select(source_is(GIVEN), own_word, in_table))
 
         with builder.if_then(cgutils.is_not_null(builder, word_of(0))):
             values = [_decoded(context, builder, kind, word_of(1 + n)) for n, kind in enumerate(takes)]
-            function = _load(builder, block, WORD)
-            returned = emit_kernel_call(
-                context, builder, function, returns if len(returns) else types.none, takes, values
-            )
-            if len(returns):
-                builder.store(returned, builder.inttoptr(results, returned.type.as_pointer()))
+            returned = emit_kernel_call(context, builder, _load(builder, block, 1), returns, takes, values)
+            builder.store(returned, builder.inttoptr(results, returned.type.as_pointer()))
         return context.get_dummy_value()
 
     return types.none(block, item, slot, results, signature), emit
 
 
-def _load(builder: Any, address: Any, offset: int = 0) -> Any:
-    return builder.load(builder.inttoptr(builder.add(address, _WORD(offset)), _WORD.as_pointer()))
+def _words_at(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, _WORD.as_pointer())
+
+
+def _load(builder: Any, words: Any, n: int) -> Any:
+    return builder.load(builder.gep(words, [_WORD(n)]))
 
 
 def _decoded(context: Any, builder: Any, kind: Any, word: Any) -> Any:
@@ -82,15 +83,22 @@ def _decoded(context: Any, builder: Any, kind: Any, word: Any) -> Any:
         return builder.bitcast(word, ir.DoubleType())
     if not isinstance(kind, types.Array):
         return context.cast(builder, word, types.int64, kind)
-    array = context.make_array(kind)(context, builder)
-    shape = _load(builder, word, ArrayObject.shape.offset)
-    strides = _load(builder, word, ArrayObject.strides.offset)
-    populate_array(
-        array,
-        data=builder.inttoptr(_load(builder, word, ArrayObject.data.offset), array.data.type),
-        shape=[_load(builder, shape, WORD * axis) for axis in range(kind.ndim)],
-        strides=[_load(builder, strides, WORD * axis) for axis in range(kind.ndim)],
-        itemsize=context.get_abi_sizeof(context.get_data_type(kind.dtype)),
-        meminfo=None,
+    data, shape, strides = (
+        _load(builder, _words_at(builder, word), field.offset // WORD)
+        for field in (ArrayObject.data, ArrayObject.shape, ArrayObject.strides)
     )
-    return array._getvalue()
+    shape, strides = (
+        [_load(builder, _words_at(builder, table), axis) for axis in range(kind.ndim)] for table in (shape, strides)
+    )
+    entry = context.get_data_type(kind.dtype)
+    fields = {
+        "nitems": functools.reduce(builder.mul, shape, _WORD(1)),
+        "itemsize": _WORD(context.get_abi_sizeof(entry)),
+        "data": builder.inttoptr(data, entry.as_pointer()),
+        "shape": cgutils.pack_array(builder, shape, _WORD),
+        "strides": cgutils.pack_array(builder, strides, _WORD),
+    }
+    array = context.get_constant_null(kind)
+    for name, value in fields.items():
+        array = context.data_model_manager[kind].set(builder, array, value, name)
+    return array

@@ -13,7 +13,6 @@ value, or of a table with one for each item or each slot. So one call serves all
 
 from __future__ import annotations
 
-import functools
 from array import array
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -21,7 +20,8 @@ from typing import Any
 import numba
 from numba import types
 
-from ...jit.compiling import address_of
+from ...jit.compiling import address_of, without_wrapper
+from ...jit.sharing import in_any_order
 from ..arguments import Cell, PerItem, PerSlot, Task, encoded
 from .call_kernels import GIVEN, IN_CELL, MOST_RESULTS, PER_ITEM, PER_SLOT, enter
 
@@ -37,7 +37,7 @@ class Call:
         self._append((task.when, task.args))
         key = tuple(self._kinds)
         if key not in _compiled:
-            _compiled[key] = _compile(task.kernel, self._example(task.args))
+            _compiled[key] = _compile(without_wrapper(task.kernel), self._example(task.args))
         self._block[0], self._block[1], self.results = _compiled[key]
         """``results`` is how many floats it returns."""
         self.address, _ = self._block.buffer_info()
@@ -105,7 +105,8 @@ def _leaves(value: Any) -> Iterator[Any]:
 def _compile(kernel: Any, arguments: tuple[Any, ...]) -> tuple[int, int, int]:
     """An entry of `_compiled`."""
     takes = tuple(map(numba.typeof, arguments))
-    function = address_of(kernel, takes)
+    for_enter = *[types.int64] * 4, types.TypeRef(types.Tuple(tuple(_leaves(takes))))
+    function, entry = in_any_order(lambda pair: address_of(*pair), [(kernel, takes), (enter, for_enter)])
     returns = kernel.overloads[takes].signature.return_type
     results = [] if returns == types.none else list(_leaves(returns))
     if len(results) > MOST_RESULTS or any(result != types.float64 for result in results):
@@ -113,11 +114,4 @@ def _compile(kernel: Any, arguments: tuple[Any, ...]) -> tuple[int, int, int]:
             f"{kernel.__name__} returns {returns}, but a work's kernel must return nothing, or up to {MOST_RESULTS} "
             "floats in double precision: convert its results with np.float64()"
         )
-    return _entry(tuple(_leaves(takes)), len(results)), function, len(results)
-
-
-@functools.cache
-def _entry(takes: tuple[Any, ...], results: int) -> int:
-    """The address of `enter`, for a kernel that takes these types and returns so many floats."""
-    signature = types.Tuple([types.Tuple(takes), types.UniTuple(types.float64, results)])
-    return address_of(enter, (*[types.int64] * 4, types.TypeRef(signature)))
+    return entry, function, len(results)

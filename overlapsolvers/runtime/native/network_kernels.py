@@ -15,7 +15,6 @@ import math
 from typing import Any
 
 from ...jit.compiling import inline, kernel
-from ...jit.copy_kernels import copy_array
 from ...jit.foreign import call_c, call_kernel, call_named, call_python, clock
 from ...jit.records import (
     WORD,
@@ -212,9 +211,7 @@ def _advance(network: Any, program: Any, deadline: float) -> float:
         kind = step[0]
         error = 0
         if kind == COPY:
-            table = integers_at(step[1])
-            for n in range(step[2]):
-                copy_array(table[3 * n], table[3 * n + 1], table[3 * n + 2])
+            call_kernel(step[1], (step[2], step[3]))
         elif kind == START:
             error = call_c(step[1], (step[2],))
         elif kind == REDUCE:

@@ -8,6 +8,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...jit.sharing import in_any_order
 from ..arguments import Task, present_values
 from .call_kernels import MOST_RESULTS
 from .calls import Call
@@ -41,7 +42,7 @@ class CompiledParts:
 
     def __init__(self, tasks: Sequence[Task], items_by_part: Sequence[Sequence[Any]]) -> None:
         items = [item for own in items_by_part for item in own]
-        self._calls = [Call(task, items) for task in tasks] if items else []
+        self._calls = in_any_order(lambda task: Call(task, items), tasks) if items else []
         self._edges = array("q", [0, *itertools.accumulate(map(len, items_by_part))])
         self._addresses = array("q", [call.address for call in self._calls])
         self._results = (ctypes.c_double * (len(items_by_part) * MOST_RESULTS))()

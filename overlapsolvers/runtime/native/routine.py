@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...jit.sharing import in_any_order
 from ...models import BLOCKING
 from .. import engine as engine_module
 from ..arguments import FLOATS, Cell, Pairs, assign, present_values
@@ -62,6 +63,9 @@ class Routine(Verbs):
         body(owner, self, *[cells.get(n, each) for n, each in enumerate(args)])
         if sums and over_ranks:
             self.move(Reduction(np.asarray(self._sums)))
+        # Cutting a work compiles its kernel. With all of them known, the ranks can each take another.
+        works = [line.subject for line in self._lines if line.verb == "compute" and not line.subject.needs_python]
+        in_any_order(lambda work: work.cut(len(self._engine.threads_for(work.cost))), works)
 
     def compute(self, work: Work) -> None:
         if work.cost:

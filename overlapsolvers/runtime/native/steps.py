@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...jit.compiling import addresses_of
+from ...jit.copy_kernels import copy_arrays
 from ..arguments import Pairs, Task, assign, is_compiled
 from . import network_kernels as kernels
 from .calls import Call
@@ -34,6 +36,7 @@ class Program:
     """
 
     def __init__(self, steps: Sequence[Step], requests: Sequence[Any]) -> None:
+        _compile_kernels()
         self.requests = requests
         self._steps = steps
         table: list[int] = []
@@ -49,6 +52,11 @@ class Program:
         return kernels.read_flag(self.state_address) == kernels.DONE
 
 
+def _compile_kernels() -> int:
+    """Compile what runs any program, all at once so that ranks can share that. Return the address of `copy_arrays`."""
+    return addresses_of(kernels.poll, copy_arrays, kernels.read_flag)[1]
+
+
 def copies(pairs: Pairs) -> Step:
     """`assign`. If any pair changes the dtype, as for the byte order, NumPy copies them all."""
     if any(source is not None and source.dtype != target.dtype for target, source in pairs):
@@ -56,7 +64,7 @@ def copies(pairs: Pairs) -> Step:
     table = array("q")
     for target, source in pairs:
         table.extend((id(target), 0 if source is None else id(source), target.itemsize))
-    return Step((kernels.COPY, table.buffer_info()[0], len(pairs)), (table, pairs))
+    return Step((kernels.COPY, _compile_kernels(), table.buffer_info()[0], len(pairs)), (table, pairs))
 
 
 def packing(what: Task | Pairs) -> Step:

@@ -13,10 +13,8 @@ import time
 import weakref
 from array import array
 
-from numba import types
-
 from ...events import CALLER, WORKER
-from ...jit.compiling import address_of
+from ...jit.compiling import addresses_of
 from .. import interrupts
 from ..host.cores import Cores, affinity, pin, wait_for_turn, wake_promptly
 from . import team_kernels as kernels
@@ -85,8 +83,7 @@ class Team:
         The caller holds the network's lock during these steps. So the worker must have no transfer: it would wait for
         the lock, and never come to its part.
         """
-        run_job = address_of(kernels.run_job, (types.int64,) * 6)
-        wait = address_of(kernels.wait, (types.int64,) * 3)
+        run_job, wait = addresses_of(kernels.run_job, kernels.wait)
         return [
             Step((HAND_OUT, run_job, self.address, job.record.address, *_as_table(threads).buffer_info()), job),
             Step((JOIN, wait, self.address, self._parts_done, job.record.count)),
@@ -125,10 +122,7 @@ class Team:
             if not self._threads:
                 self._start_threads()
             # Compile here what other threads and the garbage collector will call.
-            self._shared.poll = address_of(poll, (types.int64,) * 4)
-            address_of(kernels.serve, (types.int64,) * 2)
-            address_of(kernels.wake, (types.int64,) * 3)
-            address_of(read_flag, (types.int64,))
+            self._shared.poll, *_ = addresses_of(poll, kernels.serve, kernels.wake, read_flag, kernels.wait)
             self._needed.set()
         self._callers_mask = affinity()
         self._pin(CALLER)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
+import numpy as np
+
 from ...events import CALLER, WORKER
 from ...jit.compiling import inline, kernel
 from ...jit.foreign import call_kernel, call_named, clock
@@ -87,7 +89,7 @@ def _sleep(me: Any, seen: int, seconds: float) -> None:
     """
     atomic_swap(me, "asleep", 1)
     no_news = atomic_load(me, "signals") == seen
-    microseconds = -1 if seconds == _FOR_EVER else int(1e6 * seconds)
+    microseconds = -1 if seconds == _FOR_EVER else np.int64(1e6 * seconds)
     woken = no_news and call_named("PyThread_acquire_lock_timed", (me.lock, microseconds, 0)) == 1
     if not woken and not atomic_swap(me, "asleep", 0):  # a signal has just found us asleep, and releases the lock
         call_named("PyThread_acquire_lock_timed", (me.lock, -1, 0))
