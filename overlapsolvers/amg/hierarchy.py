@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..linalg.cycle import v_cycle
+from ..linalg.cycle import Coarsest, pseudo_inverse, v_cycle
 from ..linalg.operator import Operator
 from ..linalg.preconditioner import Preconditioner
 from ..linalg.space import Vector, largest
@@ -133,8 +133,7 @@ class AlgebraicCycle(Recorder, Preconditioner):
         first, last, rows = self._levels[0], self._levels[-1], range(len(self._places))
         args = source, self._places, self._scales_in, first.b[self._rows]
         verbs.compute(Work("scale", kernels.take_scaled, args, over=rows))
-        size, dense = len(self._inverse), (self._inverse, last.coarse_b, last.coarse_x)
-        v_cycle(verbs, self._levels, Work("coarsest", kernels.multiply_dense, dense, over=range(size), cost_each=size))
+        v_cycle(verbs, self._levels, Coarsest(self._inverse, last.coarse_b, last.coarse_x))
         args = target, self._places, self._scales_out, first.x[self._rows]
         verbs.compute(Work("scale", kernels.put_scaled, args, over=rows))
 
@@ -164,10 +163,8 @@ def _inverse(equations: Equations, noise: float, symmetric: bool) -> tuple[np.nd
     dense = blocks.transpose(0, 2, 1, 3).reshape(mass.size, mass.size)
     G = 1 / np.sqrt(np.where(mass > 0, mass, np.inf))
     g = G.ravel()
-    if symmetric:  # with the eigenvalues' magnitudes, so that the cycle is definite even if A is not
-        values, vectors = np.linalg.eigh(g[:, None] * dense * g)
-        inverse = vectors / np.where(abs(values) > noise, abs(values), np.inf) @ vectors.T
+    if symmetric:  # the cycle is then definite, even if A is not
+        inverse = pseudo_inverse(g[:, None] * dense * g, noise, definite=True)
     else:  # the rows may be in different units, so they alone are divided
-        left, values, right = np.linalg.svd(g[:, None] ** 2 * dense)
-        inverse = np.sqrt(mass).reshape(-1, 1) * (right.T / np.where(values > noise, values, np.inf) @ left.T) * g
+        inverse = np.sqrt(mass).reshape(-1, 1) * pseudo_inverse(g[:, None] ** 2 * dense, noise) * g
     return np.ascontiguousarray(inverse), G[:, :, None] * np.eye(size)

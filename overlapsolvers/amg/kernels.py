@@ -118,16 +118,6 @@ def put_scaled(
 
 
 @kernel
-def multiply_dense(matrix: np.ndarray, b: np.ndarray, x: np.ndarray, first: int, last: int) -> None:
-    """``x = matrix b``."""
-    for i in range(first, last):
-        result = 0.0
-        for j in range(matrix.shape[1]):
-            result += row(matrix, (i, j))[0] * row(b, j)[0]
-        x[i] = result
-
-
-@kernel
 def scale(
     A: Pattern,
     a: np.ndarray,

@@ -5,7 +5,7 @@
 
 Then:
 
-3. Solve the coarsest level.
+3. Solve the coarsest level, by a dense inverse on the one rank that has it.
 
 And going up:
 
@@ -16,10 +16,14 @@ And going up:
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from ..runtime.arguments import Cell
 from ..runtime.verbs import Verbs
 from ..runtime.work import Work
+from .cycle_kernels import multiply_dense
 
 
 class Level(Protocol):
@@ -38,12 +42,33 @@ class Level(Protocol):
         """Step 5."""
 
 
-def v_cycle(verbs: Verbs, levels: Sequence[Level], solve_coarsest: Work) -> None:
+class Coarsest(NamedTuple):
+    """The last level, on which ``x = inverse b``. On the ranks that do not have it, the inverse is empty."""
+
+    inverse: np.ndarray | Cell
+    b: np.ndarray
+    x: np.ndarray
+
+
+def v_cycle(verbs: Verbs, levels: Sequence[Level], coarsest: Coarsest) -> None:
     """One cycle, which sets the first level's x from its b. Collective."""
     for level in levels:
         level.smooth_from_zero(verbs)  # 1
         level.restrict(verbs)  # 2
-    verbs.compute(solve_coarsest)  # 3
+    size = len(coarsest.inverse)
+    verbs.compute(Work("coarsest", multiply_dense, coarsest, over=range(size), cost_each=size))  # 3
     for level in reversed(levels):
         level.prolong(verbs)  # 4
         level.smooth_backward(verbs)  # 5
+
+
+def pseudo_inverse(matrix: np.ndarray, noise: float, *, definite: bool = False) -> np.ndarray:
+    """The inverse of a coarsest level that may be singular: singular values up to ``noise`` count as zero.
+
+    If it is to be ``definite``, the matrix must be symmetric, and its eigenvalues are taken by their magnitudes.
+    """
+    if definite:
+        values, vectors = np.linalg.eigh(matrix)
+        return vectors / np.where(abs(values) > noise, abs(values), np.inf) @ vectors.T
+    left, values, right = np.linalg.svd(matrix)
+    return right.T / np.where(values > noise, values, np.inf) @ left.T

@@ -19,7 +19,7 @@ from ..layout import arrays
 from ..runtime.verbs import Verbs
 from ..runtime.work import Work
 from ..stencil.coefficients import Coefficients
-from ..stencil.sweeps import Sweeps
+from ..stencil.sweeps import RedBlackSweeps
 from .conductances import Conductances
 from .downstream_kernels import sweep
 
@@ -48,8 +48,8 @@ def flow_dominates(operator: Conductances) -> bool:
     return bool(flow > _LEAST_PECLET * diffusion)
 
 
-def smooth(verbs: Verbs, coefficients: Coefficients, on: Sweeps, *, backward: bool) -> None:
-    """The sweeps, on the x and b of some red-black ones. As `Sweeps.smooth`, it leaves the ghosts filled."""
+def smooth(verbs: Verbs, coefficients: Coefficients, on: RedBlackSweeps, *, backward: bool) -> None:
+    """The sweeps, on the x and b of some red-black ones. As `RedBlackSweeps.smooth`, it leaves the ghosts filled."""
     board = on.board
     directions = _DIRECTIONS[board.partition.ndim]
     if backward:

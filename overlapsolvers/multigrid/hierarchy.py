@@ -12,18 +12,17 @@ from collections.abc import Callable
 import numpy as np
 
 from ..linalg import preconditioner
-from ..linalg.cycle import v_cycle
+from ..linalg.cycle import Coarsest, pseudo_inverse, v_cycle
 from ..linalg.operator import Operator, symmetry_tolerance
 from ..linalg.preconditioner import Preconditioner, Scales
 from ..linalg.space import Vector, vector_work
 from ..runtime.arguments import Cell
 from ..runtime.recorded import Recorder, recorded
 from ..runtime.verbs import Verbs
-from ..runtime.work import Work
 from ..stencil.checkerboard import Checkerboard
 from ..stencil.coefficients import Coefficients
 from ..stencil.operator import StencilOperator
-from ..stencil.sweeps import Sweeps
+from ..stencil.sweeps import RedBlackSweeps
 from . import conductances, downstream, kernels, plan
 from .levels import FineGrid, GridLevel
 
@@ -45,7 +44,7 @@ class VCycle(Recorder, Preconditioner):
         self._layers: list[plan.Layers] = []
         self._levels: list[FineGrid] = []
         """From the finest down, without the coarsest, which is only a dense inverse."""
-        self._smoothers: list[Sweeps] = []
+        self._smoothers: list[RedBlackSweeps] = []
         """For the levels from the second on. The finest level's is made by `bind`, on the caller's vectors."""
         self._omega = Cell(0.0)
         self._inverse = Cell(np.zeros((0, 0)))
@@ -119,28 +118,29 @@ class VCycle(Recorder, Preconditioner):
                 board = Checkerboard(A.engine, levels[-1].step.coarse, A.space.dtype)
                 coefficients = Coefficients(board)
                 x, b = board.vectors(2)
-                self._smoothers.append(Sweeps(board, coefficients, x.stored, b.stored, self._omega))
+                self._smoothers.append(RedBlackSweeps(board, coefficients, x.stored, b.stored, self._omega))
             levels.append(FineGrid(board, coefficients, step))
         self._levels = levels
 
     def bind(self, source: Vector, target: Vector) -> Callable[[], None]:
         """A function that sets ``target`` to one V-cycle's solution of ``A x = source``. Both calls are collective."""
-        finest = Sweeps(self._A.space, self._A.coefficients, target.stored, source.stored, self._omega)
+        finest = RedBlackSweeps(self._A.space, self._A.coefficients, target.stored, source.stored, self._omega)
         return functools.partial(self._cycle, finest, target.flat, source.flat)
 
     @recorded()
-    def _cycle(self, verbs: Verbs, finest: Sweeps, x: np.ndarray, b: np.ndarray) -> None:
+    def _cycle(self, verbs: Verbs, finest: RedBlackSweeps, x: np.ndarray, b: np.ndarray) -> None:
         solve_uncoupled = None
         if self._uncoupled:
             solve_uncoupled = vector_work("uncoupled", kernels.solve_uncoupled, x, b, tuple(self._uncoupled))
-        own, below = [finest, *self._smoothers], [*self._smoothers, None]
+        last = self._levels[-1].coarse.reshape(-1)
+        coarsest = Coarsest(self._inverse, b=np.zeros_like(last), x=last)
+        own = [finest, *self._smoothers]
+        below: list[RedBlackSweeps | Coarsest] = [*self._smoothers, coarsest]
         levels = [
             GridLevel(grid, own[n], below[n], self._have_flow[n], None if n else solve_uncoupled)
             for n, grid in enumerate(self._levels)
         ]
-        coarsest = self._levels[-1].coarse.reshape(-1)
-        args = self._inverse, coarsest, np.zeros(len(coarsest))
-        v_cycle(verbs, levels, Work("coarsest", kernels.multiply_dense, args, over=range(min(len(coarsest), 1))))
+        v_cycle(verbs, levels, coarsest)
         verbs.assign([(ghosts, None) for ghosts in self._A.space.ghosts(finest.x)])  # the rule of `VectorSpace`
 
 
@@ -157,6 +157,6 @@ def _inverse(matrix: np.ndarray, A: StencilOperator) -> np.ndarray:
     if A.is_one_sealed_region:
         scaled += scales / (roots @ roots)
     elif A.connectivity.sealed or A.columns_sum_to_zero:
-        return np.linalg.pinv(scaled, 1e-12) / scales
+        return pseudo_inverse(scaled, noise=2e-12) / scales
     scaled += 1e-15 * np.eye(len(roots))  # against a pivot that is exactly zero
     return np.linalg.inv(scaled) / scales

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from ..jit.compiling import inline, kernel
-from ..jit.intrinsics import accumulate, row
+from ..jit.intrinsics import row
 from ..jit.simd import LANES, absolute, load, prefetch, store, where_greater
 from ..stencil.kernels import (
     AHEAD,
@@ -152,17 +152,3 @@ def solve_uncoupled(
         factor = load(row(table, (row(rows, n)[0], 0)), 0)
         old, solved = load(row(x, 0), LANES * n), factor * load(row(b, 0), LANES * n)
         store(row(x, 0), LANES * n, where_greater(absolute(factor), zero, solved, old), LANES)
-
-
-@kernel
-def multiply_dense(matrix: np.ndarray, vector: np.ndarray, scratch: np.ndarray, start: int, stop: int) -> None:
-    """``vector = matrix @ vector``. It cannot be shared, so the part whose range is not empty does it all."""
-    if start == stop:
-        return
-    for i in range(len(vector)):
-        total = 0.0
-        for j in range(len(vector)):
-            total = accumulate(total, matrix[i, j] * vector[j])
-        scratch[i] = total
-    for i in range(len(vector)):
-        vector[i] = scratch[i]

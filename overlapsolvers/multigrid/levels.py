@@ -17,13 +17,14 @@ from .. import boxes
 from ..boxes import on_three_axes
 from ..layout import arrays
 from ..layout.all_to_all import between_blocks
+from ..linalg.cycle import Coarsest
 from ..runtime.arguments import PerSlot
 from ..runtime.verbs import Verbs
 from ..runtime.work import Work
 from ..stencil.checkerboard import Checkerboard
 from ..stencil.checkerboard_kernels import copy_in, copy_out
 from ..stencil.coefficients import Coefficients
-from ..stencil.sweeps import Sweeps
+from ..stencil.sweeps import RedBlackSweeps
 from . import downstream, kernels, plan
 from .coarsening import Merge, Move
 from .conductances import Conductances
@@ -94,9 +95,9 @@ class GridLevel(NamedTuple):
     """A `Level`: a grid, with the x and b of some sweeps."""
 
     grid: FineGrid
-    sweeps: Sweeps
-    below: Sweeps | None
-    """The next level's, unless that is the coarsest, which is solved in the grid's ``coarse``."""
+    sweeps: RedBlackSweeps
+    below: RedBlackSweeps | Coarsest
+    """The next level's. The x of the coarsest is the grid's ``coarse`` itself."""
     flow_dominates: bool
     solve_uncoupled: Work | None
 
@@ -109,13 +110,15 @@ class GridLevel(NamedTuple):
 
     def restrict(self, verbs: Verbs) -> None:
         self.grid.restrict(verbs, self.sweeps.x, self.sweeps.b)
-        if self.below:
+        if isinstance(self.below, RedBlackSweeps):
             board = self.below.board
             block = arrays.read_only(self.grid.coarse).reshape(board.block_shape)
             verbs.call(board.copy_block, copy_in, block, self.below.b)
+        else:
+            verbs.assign([(self.below.b, self.below.x)])
 
     def prolong(self, verbs: Verbs) -> None:
-        if self.below:
+        if isinstance(self.below, RedBlackSweeps):
             board = self.below.board
             verbs.call(board.copy_block, copy_out, self.grid.coarse.reshape(board.block_shape), self.below.x)
         self.grid.prolong(verbs, self.sweeps.x)

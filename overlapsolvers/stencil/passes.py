@@ -143,7 +143,7 @@ def stack_table(stacks: Sequence[Stack]) -> np.ndarray:
 
 
 class Pass:
-    """The work of one pass of ``depth`` half-sweeps, which `Sweeps` runs. Nothing here communicates.
+    """The work of one pass of ``depth`` half-sweeps, which `RedBlackSweeps` runs. Nothing here communicates.
 
     What the first boundary leaves of the block is cut into *pieces* for the threads, with a trapezoid on each. The
     overlap model decides how many parts the first stage has. The later ones keep to its pieces, however shared.

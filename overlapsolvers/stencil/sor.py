@@ -8,7 +8,7 @@ neighbours of a red point are black, and all red points can be relaxed at once. 
 3. Relax its interior, while they travel.
 4. Wait for the neighbours' points.
 
-Steps 1 to 4 are the loop of `Sweeps._half_sweeps`, and the overlap model says which thread takes step 2. Then:
+Steps 1 to 4 are the loop of `RedBlackSweeps._half_sweeps`, and the overlap model says which thread takes step 2. Then:
 
 5. Sum the squares of the residuals over the ranks. The sum travels during the next iteration.
 6. So the stopping test, and the correction of omega, come one iteration late (``stopping.py``).
@@ -35,7 +35,7 @@ from .omega import OmegaTuner, first_omega
 from .operator import StencilOperator
 from .stencil import Stencil, checked_stencil
 from .stopping import LateStoppingTest
-from .sweeps import Sweeps
+from .sweeps import RedBlackSweeps
 
 _REMEDY = "SOR needs an operator that is definite or diagonally dominant: lower omega, or use GMRES"
 
@@ -109,7 +109,7 @@ class RedBlackSOR(Method):
         self.A = A
         self._given_omega = omega
         self.x, self.b = A.space.vectors(2)
-        self.sweeps = Sweeps(A.space, A.coefficients, self.x.stored, self.b.stored, Cell(0.0))
+        self.sweeps = RedBlackSweeps(A.space, A.coefficients, self.x.stored, self.b.stored, Cell(0.0))
         self._sums = {count: Reduction(np.zeros((2, count))) for count in range(1, self.sweeps.most_iterations + 1)}
         """Step 5, for each number of iterations that are taken at once."""
 

@@ -38,7 +38,7 @@ PLANES_PER_ITERATION = 10
 """A pass takes one iteration for so many planes of a thread's piece, so that the seams stay small."""
 
 
-class Sweeps(Recorder):
+class RedBlackSweeps(Recorder):
     """Relaxes the field ``x`` towards the solution of ``A x = b``. The constructor is collective.
 
     ``omega`` may be shared with other sweeps. Only `iterate` and `residual` set it.
