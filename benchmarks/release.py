@@ -20,6 +20,7 @@ _TUNED = {
     "FFT of 2^24 points": Contender("fft", "ours", [2**24]),
     "tridiagonal systems by shift": Contender("tdma", "ours", [(384, 96, 500), "shift"]),
     "CG with multigrid at 128^3, with set-up": Contender("multigrid", "ours", [128, 3]),
+    "the same, periodic in x": Contender("multigrid", "ours", [128, 3, "x"]),
     "the channel flow at 128^3": Contender("release", "solver", ["channel", (128, 128, 128), 4, 2]),
 }
 

@@ -32,6 +32,7 @@ def norm(comm, block):
 @pytest.mark.parametrize("name", HARD)
 def test_hard_cases_take_few_iterations(comm, name, monkeypatch):
     monkeypatch.setattr("overlapsolvers.multigrid.plan.POINTS_PER_RANK", 300)
+    monkeypatch.setattr("overlapsolvers.multigrid.hierarchy.SINGLE_POINTS", 0)
     options, rng = dict(HARD[name]), np.random.default_rng(list(HARD).index(name))
     shape = options.pop("shape", (24, 24, 24))
     with ovs.Runtime(threads=1) as runtime:
@@ -70,8 +71,26 @@ def test_the_cycle_is_symmetric(comm, periodic, fused, monkeypatch):
     assert products[0] == pytest.approx(products[1], rel=1e-10)
 
 
+@pytest.mark.parametrize("walls", [ovs.Dirichlet(), ovs.Neumann()])
+def test_cg_rounds_the_cycle_only_where_that_costs_nothing(comm, walls, monkeypatch):
+    monkeypatch.setattr("overlapsolvers.multigrid.hierarchy.SINGLE_POINTS", 0)
+    layout = ovs.Layout((24, 26), periodic=(False, True))
+    j, i = layout.indices()
+    problem = ovs.Diffusion(layout, solid=np.hypot(j - 17, i - 9) < 3, bc=walls)
+    A, stripe = problem.operator, (abs(j - 7.5) < 4) + 0 * i
+    solver = ovs.CG(A, "multigrid")
+    cases = [(1.0, 1.0, True), (1e10, 1e-60, True), (1e-10, 1e60, True), (1e40, 1.0, False), (1e-40, 1.0, False)]
+    for k, size_of_b, rounded in [*cases, (1e7**stripe, 1.0, False), (10.0**stripe, 1.0, True)]:
+        problem.update(k=k)
+        b = problem.rhs(size_of_b * np.cos(j / 5 + i), balance=True)
+        result, exact = solver.solve(b), ovs.CG(A, ovs.Multigrid(A)).solve(b)
+        assert bool(solver._M.rounded) == rounded and result.iterations <= exact.iterations
+        np.testing.assert_allclose(result.x, exact.x, atol=1e-6 * comm.allreduce(abs(exact.x).mean()))
+
+
 @pytest.mark.parametrize("pipelined", [False, True])
-def test_the_courses_problem(comm, pipelined):
+def test_the_courses_problem(comm, pipelined, monkeypatch):
+    monkeypatch.setattr("overlapsolvers.multigrid.hierarchy.SINGLE_POINTS", 0)
     problem, layout = Problem((32, 32, 32)), ovs.Layout((32, 32, 32))
     result = ovs.CG(operator(problem, layout, "stencil"), "multigrid", pipelined=pipelined).solve(
         problem.rhs(layout.indices())

@@ -14,12 +14,17 @@ from .cg import checksum
 from .measure import COMM
 
 
-def ours(side: int, repeat: int = 1) -> Callable[[], Any]:
+def ours(side: int, repeat: int = 1, periodic: str = "") -> Callable[[], Any]:
+    """``periodic`` names the axes, of y and x, whose ends are joined."""
     import overlapsolvers as ovs
     from drivers.cg.assembly import operator
 
     problem, layout = Problem((side,) * 3), ovs.Layout((side,) * 3)
     A, b = operator(problem, layout, "stencil"), problem.rhs(layout.indices())
+    if periodic:
+        layout = ovs.Layout(problem.shape, periodic=[name in periodic for name in "zyx"])
+        indexes = [np.ones_like(i) if name in periodic else i for name, i in zip("zyx", layout.indices(), strict=True)]
+        A = ovs.Stencil(layout, problem.center(indexes), -1.0, -1.0)  # no cell is at a wall of those axes
 
     def run() -> Any:
         solving = 0.0

@@ -20,6 +20,9 @@ Steps  Reads       Writes
 3, 4   p, A        q
 6, 1   r, q, M     r
 =====  ==========  ======
+
+A `Rounded` M is given ``r / norm(r)``, which single precision can hold in any units. That z is not scaled back: a
+factor in z comes into rho and p too, and cancels in ``alpha p``.
 """
 
 from __future__ import annotations
@@ -53,10 +56,15 @@ class ClassicCG(SymmetricMethod):
 
     def steps(self, history: History) -> Iterator[float]:
         last_rho = math.inf  # so that the first beta is zero
-        r_z = self.update_r(0.0)[1] if self.M.scales else 0.0
+        r_r, r_z = self.update_r(0.0) if self.M.scales or self.M.rounded else (0.0, 0.0)
         largest_r_r = 0.0
         while True:
-            rho = positive("M", r_z if self.M.scales else self.find_z())  # 1
+            if self.M.rounded:
+                norm = math.sqrt(r_r) or 1.0
+                r_z = norm * self.find_rounded_z(1 / norm)
+            elif not self.M.scales:
+                r_z = self.find_z()
+            rho = positive("M", r_z)  # 1
             p_q = self.update_p_and_multiply(self.pending, rho / last_rho)  # 5 of the last iteration, 2 and 3
             self.pending = 0.0  # x is up to date, should step 4 break down
             alpha = rho / positive("A", p_q)  # 4
@@ -78,10 +86,20 @@ class ClassicCG(SymmetricMethod):
         verbs.compute(vector_work("dot", dot, self.r.flat, self.z.flat))
 
     @recorded(sums=1)
+    def find_rounded_z(self, verbs: Verbs, scale: float) -> None:
+        """``z = M (scale r)``, in single precision. Returns ``scale r . z``."""
+        assert self.M.rounded
+        r, z, apply = self.M.rounded
+        verbs.compute(vector_work("round", kernels.round_scaled, r.flat, scale, self.r.flat))
+        verbs.call(apply, counts=False)
+        verbs.compute(vector_work("dot", dot, r.flat, z.flat))
+
+    @recorded(sums=1)
     def update_p_and_multiply(self, verbs: Verbs, alpha: float, beta: float) -> None:
         """``x += alpha p``; ``p = z + beta p``; ``q = A p``, with its exchange hidden. Returns ``p . q``."""
+        z = self.M.rounded.z if self.M.rounded else self.z
         for statements in self.statements:
-            args = self.x.flat, self.p.flat, self.z.flat, *self.scales, alpha, beta, statements
+            args = self.x.flat, self.p.flat, z.flat, *self.scales, alpha, beta, statements
             verbs.compute(vector_work("turn", kernels.update_x_and_p, *args))
         verbs.call(self.multiply, self.p, self.q)
 

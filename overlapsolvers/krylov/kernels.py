@@ -11,7 +11,7 @@ import numpy as np
 
 from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import row
-from ..jit.simd import LANES, fma, load, store, total, widen
+from ..jit.simd import LANES, absolute, fma, load, narrow, store, total, where_greater, widen
 from ..linalg.kernels import scaled
 
 FIRST, SECOND, BOTH = 1, 2, 3
@@ -47,13 +47,13 @@ def update_x_and_p(
     start: int,
     stop: int,
 ) -> None:
-    """``x += alpha p``, which is left over from the last iteration; ``p = M z + beta p``."""
+    """``x += alpha p``, which is left over from the last iteration; ``p = M z + beta p``. z may be in single."""
     a, b = load(x.dtype.type(alpha), 0), load(x.dtype.type(beta), 0)
     for n in range(start, stop):
         if which & FIRST:
             _axpy(x, a, load(row(p, 0), LANES * n), n)
         if which & SECOND:
-            _xpby(p, b, scaled(load(row(z, 0), LANES * n), table, rows, n), n)
+            _xpby(p, b, scaled(narrow(widen(load(row(z, 0), LANES * n)), p), table, rows, n), n)
 
 
 @kernel
@@ -68,6 +68,15 @@ def update_r(
             r_r = fma(widen(new), widen(new), r_r)
             r_z = fma(widen(new), widen(scaled(new, table, rows, n)), r_z)
     return total(r_r), total(r_z)
+
+
+@kernel
+def round_scaled(out: np.ndarray, scale: float, r: np.ndarray, start: int, stop: int) -> None:
+    """``out = scale r``, in single precision. What is below 1e-20 becomes zero, as subnormal numbers are slow."""
+    for i in range(LANES * start, LANES * stop, LANES):
+        values = load(scale, 0) * load(row(r, 0), i)
+        values = where_greater(load(1e-20, 0), absolute(values), load(0.0, 0), values)
+        store(row(out, 0), i, narrow(values, out), LANES)
 
 
 @kernel

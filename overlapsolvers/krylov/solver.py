@@ -22,6 +22,7 @@ from ..runtime.context import Context
 from ..runtime.runtime import context_of
 from ..sparse.matrix import from_scipy
 from ..stencil.stencil import Stencil
+from .classic import ClassicCG
 from .method import KrylovMethod
 from .symmetric import SymmetricMethod
 
@@ -91,7 +92,7 @@ class KrylovSolver(Solver):
             case "jacobi" | None:
                 return Diagonal(A, jacobi=given is not None, definite=definite)
             case "multigrid":
-                return VCycle(A)
+                return VCycle(A, may_round=self.method is ClassicCG)
             case "amg":
                 return AlgebraicCycle(context, A, definite=definite)
             case "ilu":

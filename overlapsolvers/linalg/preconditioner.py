@@ -43,11 +43,22 @@ def ones(space: VectorSpace) -> Scales:
     return Scales(Cell(np.ones((1, LANES), space.dtype)), Cell(np.zeros(count, np.uint32)))
 
 
+class Rounded(NamedTuple):
+    """A preconditioner in single precision, with vectors of its own. Their flat indexes are those of A's vectors."""
+
+    r: Vector
+    z: Vector
+    apply: Callable[[], object]
+    """Sets ``z = M r``, for an r whose norm is about 1."""
+
+
 class Preconditioner(abc.ABC):
     """Its methods are collective."""
 
     scales: Scales | None = None
     """M itself, if it is diagonal. A method can then apply it inside its own passes, which saves one."""
+    rounded: Rounded | None = None
+    """If its maker has allowed it, `refresh` may set this. It must then be used in place of `bind`."""
     calls_user_code = False
     fixed = True
     """Whether M is known to be the same linear map in every call of a solve."""

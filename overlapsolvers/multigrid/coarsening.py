@@ -17,7 +17,7 @@ A `Merge` does that along one axis:
 3. Split the conductance of each face that stays into diffusion and flow. Put the diffusion in series with them.
 4. Do the same to what the cells at a wall conduct into the wall.
 
-Both classes are plans, which are made once and serve for any values. Making them is not collective.
+The classes are plans, which are made once and serve for any values. Making them is not collective.
 """
 
 from __future__ import annotations
@@ -34,8 +34,28 @@ from ..layout.partition import Partition
 from ..runtime.engine import Engine
 from .coarsening_kernels import LEAST_DIFFUSION, coarse_faces
 from .conductances import Conductances
+from .plan import Layers, Step
 
 _DEPTH = 2  # the fine layers that a neighbour's coarse cell can have
+
+
+class Coarsener:
+    """Makes the next level's operator: a `Merge` along each axis that is coarsened, and a `Move` if the level moves."""
+
+    def __init__(self, engine: Engine, fine: Partition, step: Step) -> None:
+        self._merges: list[Merge] = []
+        for axis, edges in enumerate(step.edges):
+            if len(edges) - 1 < fine.shape[axis]:
+                self._merges.append(Merge(engine, fine, axis, edges))
+                fine = self._merges[-1].partition
+        self._move = None if step.coarse is step.merged else Move(engine, step.merged, step.coarse)
+
+    def __call__(self, operator: Conductances, layers: list[Layers], *, walls: bool) -> Conductances:
+        """The coarse operator. The ``layers`` become the coarse level's too. Collective."""
+        for merge in self._merges:
+            operator = merge(operator, layers[merge.axis].widths, walls=walls)
+            layers[merge.axis] = layers[merge.axis].merged(merge.edges)
+        return self._move(operator) if self._move else operator
 
 
 class Merge:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..boxes import on_three_axes
 from ..layout import arrays
 from ..layout.neighbours import with_neighbours
 from ..layout.partition import Partition
@@ -99,24 +100,36 @@ def of_stencil(A: StencilOperator, sign: float) -> Conductances:
             high = np.where(arrays.window(beside, axis, 2, None), 0.0, high)
         lower.append(low)
         upper.append(high)
-    excess = np.zeros((1,) * partition.ndim) if A.is_one_sealed_region else _excess(A, sign, lower, upper)
+    excess = np.zeros((1,) * partition.ndim)
+    if all(partition.local_shape) and not A.is_one_sealed_region:
+        excess = _excess(A, sign, lower, upper)
     if uncoupled is not None and uncoupled.size:
-        excess = np.where(uncoupled, 0.0, excess)
-    return Conductances(A.engine, partition, arrays.squeezed(excess), lower, upper).without_self_coupling()
+        excess = arrays.squeezed(np.where(uncoupled, 0.0, excess))
+    return Conductances(A.engine, partition, excess, lower, upper).without_self_coupling()
 
 
 def _excess(A: StencilOperator, sign: float, lower: list[np.ndarray], upper: list[np.ndarray]) -> np.ndarray:
-    """``sign center - the sum of the conductances``, or zero where that is only round-off."""
+    """``sign center - the sum of the conductances``, or zero where that is only round-off.
+
+    This is a good part of the set-up. So it skips the planes that repeat, and works in place and in cache.
+    """
+    is_new = A.coefficients.new_planes() | (A.connectivity.uncoupled is not None)
+    is_new[1:2] = is_new[-1] = True  # a wall sets the first and the last plane apart
+    planes = np.flatnonzero(is_new)
     by_axis = [low + high for low, high in zip(lower, upper, strict=True)]
-    excess = A.diagonal().astype(float, copy=False)
-    shape = np.broadcast_shapes(excess.shape, *(both.shape for both in by_axis))
-    if excess.shape != shape:
-        excess = np.broadcast_to(excess, shape).copy()
-    step = _SLAB // max(excess[:1].size, 1) + 1
-    for k in range(0, len(excess), step):  # in place and in cache, as this is a good part of the set-up
+    by_axis = [both.reshape(on_three_axes(both.shape, 1)) for both in by_axis]
+    excess = A.coefficients.center_in(planes).astype(float, copy=False)
+    plane_shape = np.broadcast_shapes(*(each.shape[1:] for each in (excess, *by_axis)))
+    if excess.shape[1:] != plane_shape:
+        excess = np.broadcast_to(excess, (len(planes), *plane_shape)).copy()
+    step = _SLAB // excess[0].size + 1
+    for k in range(0, len(planes), step):
         slab = excess[k : k + step]
-        conductance = sum(arrays.window(both, 0, k, k + step) for both in by_axis)
+        conductance = sum(both.take(planes[k : k + step], 0, mode="clip") for both in by_axis)
         slab[...] = sign * slab - conductance
         round_off = 4 * np.finfo(A.space.dtype).eps * conductance
         np.copyto(slab, 0.0, where=np.abs(slab) <= round_off)
-    return excess
+    excess = arrays.squeezed(excess)
+    if 1 < len(excess) < len(is_new):
+        excess = excess.take(is_new.cumsum() - 1, 0)
+    return A.coefficients.on_own_axes(excess)

@@ -8,7 +8,16 @@ import numpy as np
 
 from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import row
-from ..stencil.kernels import CONSTANT, VARYING, flat_from, neighbours, offsets_of_row, place_of_row, varying_couplings
+from ..stencil.kernels import (
+    CONSTANT,
+    VARYING,
+    flat_from,
+    neighbours,
+    offsets_of_row,
+    place_of_row,
+    varying_couplings,
+    wrap_rows,
+)
 
 
 @inline
@@ -42,6 +51,7 @@ def sweep(
     offsets: np.ndarray,
     form: int,
     parity: int,
+    period: int,
     shape: tuple[int, int, int],
     direction: tuple[int, int, int],
     start: int,
@@ -59,9 +69,12 @@ def sweep(
         for j in range(shape[1]):
             line = j if direction[1] > 0 else shape[1] - 1 - j
             evens, odds = _run(x, b, matrix, plane, line, 0), _run(x, b, matrix, plane, line, 1)
+            whole_row = (plane, line, line + 1, 0, shape[2])
+            wrap_rows(x, parity, period, whole_row, True)
             for i in range(shape[2]):
                 point = i if direction[2] > 0 else shape[2] - 1 - i
                 if point & 1:
                     _relax_point(odds, point >> 1, form)
                 else:
                     _relax_point(evens, point >> 1, form)
+            wrap_rows(x, parity, period, whole_row, False)

@@ -36,6 +36,7 @@ from ..stencil.kernels import (
     points_before,
     product_at,
     varying_couplings,
+    wrap_rows,
 )
 
 
@@ -57,6 +58,7 @@ def restrict(
     offsets: np.ndarray,
     form: int,
     parity: int,
+    period: int,
     coarse: np.ndarray,
     edges: tuple[np.ndarray, np.ndarray, np.ndarray],
     halves: np.ndarray,
@@ -69,7 +71,10 @@ def restrict(
     x_edges = row(edges[2], 0)
     nx = edges[2][-1]
     zero = load(x.dtype.type(0), 0)
+    j_start, j_stop = edges[1][rows[1][0]], edges[1][rows[1][1]]
     for coarse_k in range(*rows[0]):
+        for k in range(edges[0][coarse_k], edges[0][coarse_k + 1]):
+            wrap_rows(x, parity, period, (k, j_start, j_stop, 0, nx), True)
         for coarse_j in range(*rows[1]):
             # Sum over z and y, into halves.
             for odd in range(2):
@@ -103,6 +108,8 @@ def restrict(
                     out[n] = 0
                     for i in range(x_edges[n], x_edges[n + 1]):
                         out[n] += row(halves, (i & 1, i >> 1))[0]  # halves[i % 2, i // 2]
+        for k in range(edges[0][coarse_k], edges[0][coarse_k + 1]):
+            wrap_rows(x, parity, period, (k, j_start, j_stop, 0, nx), False)
 
 
 @kernel

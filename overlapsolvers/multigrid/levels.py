@@ -1,6 +1,6 @@
 """A level of the geometric multigrid, for the cycle of ``linalg/cycle.py``.
 
-It smooths by two red-black sweeps, or where a flow dominates by those of ``downstream.py``. It restricts by summing the
+It smooths by red-black sweeps, or where a flow dominates by those of ``downstream.py``. It restricts by summing the
 residual over the cells of each coarse cell, and prolongs by adding each coarse value to its fine cells.
 
 Rows that are coupled to nothing have no part in the coarse levels. They are solved exactly before each smoothing.
@@ -26,20 +26,14 @@ from ..stencil.checkerboard_kernels import copy_in, copy_out
 from ..stencil.coefficients import Coefficients
 from ..stencil.sweeps import RedBlackSweeps
 from . import downstream, kernels, plan
-from .coarsening import Merge, Move
-from .conductances import Conductances
-
-SWEEPS = 2
-"""The red-black iterations in each smoothing."""
 
 
 class FineGrid:
     """A level's operator, and the restriction and prolongation between it and the next coarser level."""
 
-    def __init__(self, board: Checkerboard, coefficients: Coefficients, step: plan.Coarsening) -> None:
+    def __init__(self, board: Checkerboard, coefficients: Coefficients, step: plan.Step) -> None:
         self.board = board
         self.coefficients = coefficients
-        self.step = step
         engine = board.engine
         own_edges = [
             edges[coarse.start : coarse.stop + 1] - fine.start
@@ -57,20 +51,6 @@ class FineGrid:
             self._gather = between_blocks(engine, step.merged, step.coarse, board.dtype)
             self._scatter = between_blocks(engine, step.coarse, step.merged, board.dtype)
             self.coarse = np.zeros(step.coarse.local_shape, board.dtype)
-            self._move = Move(engine, step.merged, step.coarse)
-        self._merges: list[Merge] = []
-        partition = board.partition
-        for axis, edges in enumerate(step.edges):
-            if len(edges) - 1 < partition.shape[axis]:
-                self._merges.append(Merge(engine, partition, axis, edges))
-                partition = self._merges[-1].partition
-
-    def coarse_operator(self, operator: Conductances, layers: list[plan.Layers], *, walls: bool) -> Conductances:
-        """The next level's operator, from this one's. The ``layers`` become the next level's too. Collective."""
-        for merge in self._merges:
-            operator = merge(operator, layers[merge.axis].widths, walls=walls)
-            layers[merge.axis] = layers[merge.axis].merged(merge.edges)
-        return self._move(operator) if self._agglomerates else operator
 
     def restrict(self, verbs: Verbs, x: np.ndarray, b: np.ndarray) -> None:
         """Sum the residual over each coarse cell, into ``coarse``."""
@@ -98,6 +78,8 @@ class GridLevel(NamedTuple):
     sweeps: RedBlackSweeps
     below: RedBlackSweeps | Coarsest
     """The next level's. The x of the coarsest is the grid's ``coarse`` itself."""
+    count: int
+    """Of the red-black iterations in each smoothing."""
     flow_dominates: bool
     solve_uncoupled: Work | None
 
@@ -132,4 +114,4 @@ class GridLevel(NamedTuple):
         if self.flow_dominates:
             downstream.smooth(verbs, self.grid.coefficients, self.sweeps, backward=backward)
         else:
-            self.sweeps.smooth(verbs, SWEEPS, backward=backward)
+            self.sweeps.smooth(verbs, self.count, backward=backward)

@@ -38,7 +38,7 @@ _JUMP = 10  # the ratio between a cell's two couplings along an axis that counts
 _SHARE_OF_PLANE = 0.2  # a plane is a barrier if more than this share of it has a jump
 
 
-class Coarsening(NamedTuple):
+class Step(NamedTuple):
     """How one level is coarsened into the next."""
 
     edges: list[np.ndarray]
@@ -147,10 +147,10 @@ def _couplings_at(operator: Conductances, sample: list[range]) -> tuple[np.ndarr
     return lower, upper, np.log(np.maximum(strengths, floor))
 
 
-def steps(partition: Partition, axes: list[Layers]) -> Iterator[Coarsening]:
+def steps(partition: Partition, axes: list[Layers]) -> Iterator[Step]:
     """Steps 2 to 4, from the finest level down to one that is small and on one rank. Not collective.
 
-    There is at least one `Coarsening`.
+    There is at least one `Step`.
     """
     limit = 2 * _SLACK
     while True:
@@ -163,7 +163,7 @@ def steps(partition: Partition, axes: list[Layers]) -> Iterator[Coarsening]:
         axes = [along.merged(kept) for along, kept in zip(axes, edges, strict=True)]
         limit *= 2  # 3
         partition = _agglomerated(merged)  # 4
-        yield Coarsening(edges, merged, partition)
+        yield Step(edges, merged, partition)
         if math.prod(partition.shape) <= COARSEST:
             return
 

@@ -21,7 +21,7 @@ import numpy as np
 
 from ..boxes import on_three_axes
 from ..layout import arrays
-from ..layout.ghosts import Route, routes
+from ..layout.ghosts import Route, open_sides, routes
 from ..layout.partition import Partition
 from ..linalg.space import VectorSpace
 from ..runtime.engine import Engine
@@ -57,7 +57,23 @@ class Checkerboard(VectorSpace):
         half_row = (nx + 1) // 2 + 2  # one colour's points, and a ghost at each end
         alignment = 32 // dtype.itemsize  # rows are padded to a multiple of 32 bytes
         self.shape = (nz + 2 * gz, 2, ny + 2 * gy, math.ceil(half_row / alignment) * alignment)
+        self.period = nx if partition.periodic[-1] and nx == partition.shape[-1] else 0
+        """The length of the rows, if each joins up with itself. The kernels fill those ghosts, and no exchange does."""
         self._routes = routes(partition, (1,) * partition.ndim)
+        if self.period:
+            sends, receives = ([route for route in each if not route.side[-1]] for each in self._routes)
+            self._routes = sends, receives
+
+    def in_single_precision(self) -> Checkerboard:
+        """A board on which each point has the same flat index as on this one. Not collective."""
+        board = Checkerboard(self.engine, self.partition, np.dtype(np.float32))
+        board.shape = self.shape
+        return board
+
+    def open_sides(self, depth: int) -> list[tuple[int, int]]:
+        """A (low, high) pair for each axis: ``depth`` where an exchange fills ghosts, and else 0. Not collective."""
+        *across, along = open_sides(self.partition, depth)
+        return [*across, (0, 0) if self.period else along]
 
     def copy_in(self, block: np.ndarray, field: np.ndarray) -> float:
         """Copy a contiguous block of this dtype into a field. Return this rank's sum of squares. Not collective."""

@@ -54,8 +54,8 @@ class Coefficients:
         self._arrangement: object = None
         """All that the offsets depend on."""
         self._cells = Cell(self.pool), Cell(self.offsets), Cell(self.form)
-        self.arguments = (*self._cells, board.parity)
-        """The kernels' arguments ``pool, offsets, form, parity``. A work that is bound to them follows `store`."""
+        self.arguments = (*self._cells, board.parity, board.period)
+        """The kernels' ``pool, offsets, form, parity, period``. A work that is bound to them follows `store`."""
 
     def store(self, center: np.ndarray, lower: Sequence[np.ndarray], upper: Sequence[np.ndarray]) -> None:
         """Pack arrays that broadcast to the block. The pool is reused if they fit in it."""
@@ -78,6 +78,17 @@ class Coefficients:
             for n, each in enumerate(offsets):
                 self.offsets[..., n] = each
             self._arrangement = arrangement
+        self._set_cells()
+
+    def round_from(self, exact: Coefficients) -> None:
+        """Take another's coefficients, rounded to this precision. They are for the kernels, and cannot be unpacked."""
+        if self.pool.size != exact.pool.size:
+            self.pool = self._board.engine.zeros([exact.pool.size], self._board.dtype)
+        self.pool[...] = exact.pool
+        self.offsets, self.form = exact.offsets, exact.form
+        self._set_cells()
+
+    def _set_cells(self) -> None:
         for variable, value in zip(self._cells, (self.pool, self.offsets, self.form), strict=True):
             variable.set(value)
 
@@ -85,15 +96,29 @@ class Coefficients:
         """Unpack the coefficients with these numbers, as new arrays that broadcast to the block. Two may overlap."""
         views = [self._views[index] for index in indexes]
         unpacked = {section: section.unpack() for section in {view.section for view in views}}
-        missing_axes = {1: (0, 1), 2: (1,), 3: ()}[self._board.partition.ndim]
         loaded = []
         for section, face_axis, shift in views:
             array = unpacked[section]
             if face_axis is not None and array.shape[face_axis] > 1:
                 points = array.shape[face_axis] - 1
                 array = array[arrays.along(face_axis, shift, shift + points)]
-            loaded.append(array.squeeze(missing_axes))
+            loaded.append(self.on_own_axes(array))
         return loaded
+
+    def on_own_axes(self, array: np.ndarray) -> np.ndarray:
+        """An array on the kernels' three axes, without those that the grid lacks."""
+        return array.squeeze({1: (0, 1), 2: (1,), 3: ()}[self._board.partition.ndim])
+
+    def new_planes(self) -> np.ndarray:
+        """For each of the block's planes, whether its coefficients may differ from those of the plane before."""
+        is_new = np.zeros(self._board.block_shape[0], bool)
+        is_new[0] = True
+        is_new[1 : len(self.offsets)] = (self.offsets[1:] != self.offsets[:-1]).any(axis=(1, 2, 3))
+        return is_new
+
+    def center_in(self, planes: np.ndarray) -> np.ndarray:
+        """The center in some planes, as a new array on the kernels' three axes."""
+        return self._views[0].section.unpack(planes)
 
     def at(self, points: Sequence[np.ndarray]) -> np.ndarray:
         """The coefficients on a grid of points, for which each axis has some indexes of the block.
@@ -211,8 +236,8 @@ class _Section:
 
         return Work("coefficients", run, over=lambda part, parts: (part, parts), cost=source.size)
 
-    def unpack(self) -> np.ndarray:
-        """A new array of the values in natural order, with the repeated planes and rows put back."""
+    def unpack(self, planes: np.ndarray | None = None) -> np.ndarray:
+        """A new array of the values in natural order, with the repeats put back: in some ``planes``, or in all."""
         shape = self._planes[-1] + 1, self._rows[-1] + 1, self._x_extent
         if self._x_extent == self._length and math.prod(shape) <= _SMALL:
             array = self._stored.take(_places(self._shape, self._length))
@@ -220,8 +245,9 @@ class _Section:
             array = np.empty(shape, self._stored.dtype)
             for stored, natural in _matching_views(self._stored, array):
                 natural[...] = stored
-        for axis, where in enumerate((self._planes, self._rows)):
-            if len(where) > array.shape[axis]:
+        wanted = self._planes if planes is None else np.take(self._planes, planes, mode="clip").tolist()
+        for axis, where in enumerate((wanted, self._rows)):
+            if where != list(range(array.shape[axis])):
                 array = array.take(where, axis)
         return array
 

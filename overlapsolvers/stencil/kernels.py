@@ -12,6 +12,8 @@ Point ``(k, j, i)`` is in plane ``k`` (along z) and row ``j`` (along y), at ``i`
     The coefficients, as ``coefficients.py`` packs them.
 ``parity``
     The colour of the block's first point, so that ``(k, j, i)`` has the colour ``(parity + k + j + i) % 2``.
+``period``
+    The length of the rows if each joins up with itself, on a periodic x axis that no other rank shares; and else 0.
 ``odd``
     1 for the run of a row's points with odd ``i``, and 0 for the other.
 ``box``
@@ -77,6 +79,26 @@ def neighbours(x: np.ndarray, place: int, colour: int, odd: int) -> Any:
     dy = pitch * ghost_layers(rows)
     other = fixed(row(own, -half_plane if colour else half_plane))
     return own, row(other, -dz), row(other, dz), row(other, -dy), row(other, dy), row(other, odd - 1), row(other, odd)
+
+
+@inline
+def wrap_rows(x: np.ndarray, parity: int, period: int, rows: Any, fill: bool) -> None:
+    """Fill the ghosts of some periodic rows, ``x[-1] = x[period - 1]`` and ``x[period] = x[0]``; or zero them.
+
+    A kernel does both round its work on those rows, while they are in cache. An exchange would fetch a cache line
+    for each point, and a boundary at each end would have runs of one point.
+    """
+    k, j_start, j_stop, i_start, i_stop = rows
+    if period == 0 or i_start >= i_stop:
+        return
+    last = period - 1
+    for j in range(j_start, j_stop):
+        colour = (parity + k + j) & 1
+        evens, odds = flat_from(x, place_of_row(x, colour, k, j)), flat_from(x, place_of_row(x, 1 - colour, k, j))
+        if i_start == 0:
+            odds[-1] = (odds if last & 1 else evens)[last >> 1] if fill else 0
+        if i_stop == period:
+            (odds if period & 1 else evens)[period >> 1] = evens[0] if fill else 0
 
 
 @inline
@@ -164,10 +186,11 @@ def _multiply_run(center: Any, couplings: Any, xs: Any, y: Any, count: int, dot:
 def _relax_rows(fields: Any, matrix: Any, omega: Any, colour: int, rows: Any) -> float:
     """Relax one colour in some rows of one plane. Return the sum of the squares of the residuals."""
     x, b, ahead = fields  # ahead is prefetched in step with x
-    pool, offsets, form, parity = matrix
+    pool, offsets, form, parity, period = matrix
     k, j_start, j_stop, i_start, i_stop = rows
     squares = load(0.0, 0)
     row_place = place_of_row(x, colour, k, j_start)
+    wrap_rows(x, parity, period, rows, True)
     for j in range(j_start, j_stop):
         odd = (colour + parity + k + j) & 1
         first = points_before(i_start, odd)
@@ -182,6 +205,7 @@ def _relax_rows(fields: Any, matrix: Any, omega: Any, colour: int, rows: Any) ->
         else:
             squares = _relax_run(row(pool, at[0] + first), varying_couplings(row(pool, first), at), run, omega, squares)
         row_place += x.shape[3]
+    wrap_rows(x, parity, period, rows, False)
     return total(squares)
 
 
@@ -207,6 +231,7 @@ def relax(
     offsets: np.ndarray,
     form: int,
     parity: int,
+    period: int,
     omega: float,
     first_colour: int,
     stacks: np.ndarray,
@@ -228,7 +253,7 @@ def relax(
 
     The arguments are not grouped, as the calls for boundaries and for coarse levels are many and small.
     """
-    matrix = (pool, offsets, form, parity)
+    matrix = (pool, offsets, form, parity, period)
     typed_omega = x.dtype.type(omega)
     depth = stacks.shape[1]
     tile = tile_rows_by_form[form]
@@ -262,13 +287,22 @@ def relax(
 
 @kernel
 def multiply(
-    x: np.ndarray, y: np.ndarray, pool: np.ndarray, offsets: np.ndarray, form: int, parity: int, boxes: np.ndarray
+    x: np.ndarray,
+    y: np.ndarray,
+    pool: np.ndarray,
+    offsets: np.ndarray,
+    form: int,
+    parity: int,
+    period: int,
+    boxes: np.ndarray,
 ) -> float:
     """``y = A x`` in the boxes. Returns their part of ``x . y``, which saves CG a pass over both."""
     dot = load(0.0, 0)
     for n in range(len(boxes)):
         box = boxes[n]
         for k in range(box[0], box[1]):
+            rows = (k, box[2], box[3], box[4], box[5])
+            wrap_rows(x, parity, period, rows, True)
             for j in range(box[2], box[3]):
                 for odd in range(2):
                     colour = (odd + parity + k + j) & 1
@@ -285,4 +319,5 @@ def multiply(
                     else:
                         couplings = varying_couplings(row(pool, first), at)
                         dot = _multiply_run(row(pool, at[0] + first), couplings, xs, out, count, dot)
+            wrap_rows(x, parity, period, rows, False)
     return total(dot)

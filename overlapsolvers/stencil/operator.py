@@ -10,7 +10,6 @@ import numpy as np
 
 from .. import boxes
 from ..layout import arrays
-from ..layout.ghosts import open_sides
 from ..layout.neighbours import with_neighbours
 from ..layout.partition import Partition
 from ..linalg.operator import UNEVEN, ErrorBound, Operator
@@ -81,7 +80,7 @@ class StencilOperator(Operator):
         """The product ``target = A source``, with the halo exchange hidden. Only calling it is collective."""
         board = self.space
         arguments = source.stored, target.stored, *self.coefficients.arguments
-        boundary, interior = boxes.peel(board.box, open_sides(self.partition, 1))
+        boundary, interior = boxes.peel(board.box, board.open_sides(1))
         return Product(
             self.engine,
             board.exchange(source.stored, RED, BLACK),

@@ -44,7 +44,6 @@ import numpy as np
 
 from .. import boxes
 from ..boxes import Box, on_three_axes, span
-from ..layout.ghosts import open_sides
 from ..runtime.arguments import Cell
 from ..runtime.host.cores import LARGE_CACHE, own_cache_bytes
 from ..runtime.work import Work
@@ -155,13 +154,13 @@ class Pass:
         self._boundaries: list[Work] = []
         insides = []
         for half_sweep in range(depth):
-            boundary, inside = boxes.peel(board.box, open_sides(board.partition, depth - half_sweep))
+            boundary, inside = boxes.peel(board.box, board.open_sides(depth - half_sweep))
             self._boundaries.append(relax.work("boundary", boundary, half_sweep, first_colour=first_colour))
             insides.append(inside)
         # Each cut costs a seam, so a thread gets two pieces only if they are thick.
         self._threads = threads = board.engine.slots
         pieces_each = 2 if board.block_shape[0] >= 2 * threads * _THICK_PIECE else 1
-        self._shapes = _Trapezoids(board.box, insides, most_pieces=pieces_each * threads)
+        self._shapes = _Trapezoids(board.box, insides, pieces_each * threads, rows_wrap=board.period > 0)
         self._first_interior = self._interior(0, None)
         self.first_stage = Stage(first_colour, self._boundaries[0], self._first_interior)
         """Step 1 for the first half-sweep: its boundary, and one slice of the trapezoids."""
@@ -217,6 +216,7 @@ class _Trapezoids(NamedTuple):
     insides: list[Box]
     """For each half-sweep, what its boundary leaves of the block."""
     most_pieces: int
+    rows_wrap: bool
 
     def pieces_for(self, parts: int) -> int:
         return min(parts, self.most_pieces)
@@ -277,4 +277,6 @@ class _Trapezoids(NamedTuple):
             low = half_sweep if start > block_start else 0  # a piece reaches the block's edge only at a wall
             high = half_sweep if stop < block_stop else 0
             margins.append((low, high))
+        if self.rows_wrap and box[-1] != self.block[-1]:  # or where the rows join up, beside another piece
+            margins[-1] = (half_sweep, half_sweep)
         return boxes.peel(box, margins)

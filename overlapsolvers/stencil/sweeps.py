@@ -20,7 +20,6 @@ import numpy as np
 
 from .. import boxes
 from ..boxes import Box
-from ..layout.ghosts import open_sides
 from ..runtime import engine as runtime_engine
 from ..runtime.arguments import Cell
 from ..runtime.mpi import MPI
@@ -55,7 +54,7 @@ class RedBlackSweeps(Recorder):
         self._exchanges = [board.exchange(x, colour) for colour in (RED, BLACK)]
         self._groups = _independent_groups(board)
         points = boxes.volume(board.box)
-        sides = open_sides(board.partition, 1)
+        sides = board.open_sides(1)
         self._boundary, self._interior = boxes.peel(board.box, sides)
 
         # Temporal blocking.
@@ -191,7 +190,7 @@ def _thickness(board: Checkerboard) -> int:
     """The fewest points that the block has for each cut, be the cut between threads or between ranks."""
     lengths = board.partition.local_shape
     thickness = lengths[0] // board.engine.slots
-    for length, sides in zip(lengths, open_sides(board.partition, 1), strict=True):
+    for length, sides in zip(lengths, board.open_sides(1), strict=True):
         cuts = sum(sides)
         if cuts:
             thickness = min(thickness, length // cuts)

@@ -57,7 +57,7 @@ class PressureEquation:
             bc[axes.index(axis)][end] = Dirichlet() if isinstance(boundary, Outflow) else Neumann()
         self._problem = Diffusion(self._layout, faces=[grid.faces[axis] for axis in axes], bc=bc)
         A, context = operator_of(self._problem.operator), context_of(grid.layout.runtime)
-        method = RedBlackSOR(A, options.omega) if options.solver == "sor" else ClassicCG(A, VCycle(A))
+        method = RedBlackSOR(A, options.omega) if options.solver == "sor" else ClassicCG(A, VCycle(A, may_round=True))
         remedy = "Try the other solver, or a shorter step"
         self._solver = Core(context, "ThermalFlow's pressure solver", remedy, method, project=True)
         self.coefficient = grid.zeros() + 1
