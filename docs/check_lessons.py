@@ -1,5 +1,6 @@
 """A hidden first cell of each lesson in the manual. It checks the lesson's sliders, and how its commands end."""
 
+from drivers.common.launching import CROWDED
 from drivers.lessons import jobs, notebook
 
 endings = []
@@ -21,7 +22,7 @@ def explore_both_ends(draw, explore=notebook.explore, **sliders):
 def execute_and_note(words, environment, seconds, execute=jobs.execute):
     """The tests may be running beside the manual. So a rank that waits lets others run, unless it is being timed."""
     is_timed = words[-1] in ("pingpong.py", "scaling.py")
-    endings.append(execute(words, environment if is_timed else environment | notebook.CROWDED, seconds))
+    endings.append(execute(words, environment if is_timed else environment | CROWDED, seconds))
     return endings[-1]
 
 

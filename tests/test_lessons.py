@@ -168,18 +168,19 @@ def test_an_error_on_all_ranks_is_shown_once_at_its_line_of_the_cell(notebook, c
 
 
 ENDLESS = """
-import os, re, signal, time
+import os, psutil, re, signal, time
 from mpi4py import MPI
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 shared = re.findall(r"/dev/shm/mpich_shm_\\w+", open("/proc/self/maps").read())
+shared += [file.path for file in psutil.Process().parent().open_files() if "hydra" in file.path]
 ranks = MPI.COMM_WORLD.gather(os.getpid())
 if ranks:
-    print(*ranks, *shared)
+    print(*ranks, *shared, flush=True)
 time.sleep(1000)
 """
 
 
-def test_an_interrupt_leaves_no_rank_and_no_shared_memory(notebook, monkeypatch):
+def test_an_interrupt_leaves_no_rank_and_no_file(notebook, monkeypatch):
     printed = []
 
     def interrupt_once_it_has_printed(text, **options):
@@ -188,9 +189,10 @@ def test_an_interrupt_leaves_no_rank_and_no_shared_memory(notebook, monkeypatch)
             raise KeyboardInterrupt
 
     monkeypatch.setattr(notebook.jobs, "print", interrupt_once_it_has_printed, raising=False)
-    monkeypatch.setattr(notebook.jobs, "GRACE", 0.1)
+    monkeypatch.setattr("drivers.common.launching.GRACE", 0.1)
+    Path("endless.py").write_text(ENDLESS)
     with pytest.raises(KeyboardInterrupt):
-        notebook.mpiexec("-n 2", ENDLESS)
+        notebook.run("mpiexec -n 2 python endless.py")
 
     def is_alive(pid):
         try:

@@ -23,7 +23,7 @@ from typing import Any
 
 import psutil
 
-from ..reproduce.experiments import launcher
+from ..common.launching import CROWDED, OVERSUBSCRIBE, Job, launcher
 from . import hints
 from .observer import Step
 from .tasks import KINDS, Assignment, Fault, definition
@@ -34,16 +34,6 @@ RANKS = (2, 3, 4, 1)
 SECONDS = 4.0
 """For how long a task may compute, and the ranks may all wait for each other. The textbook's need a tenth of one."""
 LAST_RESORT = 60.0
-
-_ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",
-    "MPLBACKEND": "agg",
-    # There may be fewer cores than ranks.
-    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-}
 
 
 @dataclass
@@ -126,27 +116,18 @@ def _run_job(mpiexec: list[str], folder: Path, plan: dict[str, Any]) -> None:
     start = "from drivers.assignments.observer import main; main()"
     command = [*mpiexec, "-n", str(plan["ranks"]), sys.executable, "-P", "-c", start, str(folder)]
     paths = [str(Path(__file__).parents[2]), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths))}
+    environment = os.environ | OVERSUBSCRIBE | CROWDED | {"MPLBACKEND": "agg"}
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
     environment["NUMBA_DISABLE_JIT"] = str(int(not plan["compiled"]))
-    deadline = time.monotonic() + LAST_RESORT * (len(plan["entries"]) + 1)
-    with open(folder / "errors", "wb") as errors:
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": errors}
-        job = psutil.Popen(command, cwd=folder, env=environment, **streams)
-    started = set()
-    try:
-        while job.poll() is None and time.monotonic() < deadline:
-            started.update(job.children(recursive=True))
+    seconds = LAST_RESORT * (len(plan["entries"]) + 1)
+    with (
+        open(folder / "errors", "wb") as errors,
+        Job(command, seconds, output=subprocess.DEVNULL, errors=errors, environment=environment, folder=folder) as job,
+    ):
+        # After a rank's end, the launcher would go on waiting for any process that the student's code has started.
+        while job.runs_on():
             if not all(_is_alive(int(path.name.partition("-")[2])) for path in folder.glob("process-*")):
-                # The launcher would go on waiting for any process that the student's code has started.
-                deadline = min(deadline, time.monotonic() + 2)
-            time.sleep(0.1)
-    finally:
-        if job.poll() is None:
-            started.update([job, *job.children(recursive=True)])
-        for process in started:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        job.wait()
+                job.deadline = min(job.deadline, time.monotonic() + 2)
 
 
 def _is_alive(process: int) -> bool:

@@ -18,7 +18,7 @@ from mpi4py import MPI
 import overlapsolvers as ovs
 from overlapsolvers.runtime.host.cgroups import memory_limit
 
-from . import files
+from . import files, leftovers
 from .options import parse_link
 
 WORLD = MPI.COMM_WORLD
@@ -81,6 +81,7 @@ def _fail(error: BaseException, failures: MPI.Intracomm) -> NoReturn:
     status = 130 if interrupted else 1
     if not everyone:
         time.sleep(0.1)  # the launcher drops output that it has not passed on when the job is aborted
+        leftovers.remove_own()
         WORLD.Abort(status)
     for rank in range(WORLD.rank):
         failures.Recv(bytearray(), rank, _FAILURE_TAG)

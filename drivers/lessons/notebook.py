@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.error import UsageError
 from IPython.display import Image, Markdown, display
 
-from ..reproduce.experiments import launcher
+from ..common.launching import CROWDED, OVERSUBSCRIBE, launcher
 from . import jobs
 
 if TYPE_CHECKING:
@@ -38,13 +38,6 @@ MPIEXEC_SECONDS = 30.0
 STUCK_SECONDS = 1
 MOST_RANKS = 16
 
-# Open MPI 4 and 5 start more ranks than there are cores only with these.
-_OVERSUBSCRIBE = {
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-}
-# A rank that waits lets the others run, and BLAS adds no threads.
-CROWDED = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1", "OPENBLAS_NUM_THREADS": "1"}
 # This stands in for a cell's first line, so that the others keep their numbers. Ranks then print each line at once,
 # and can import the modules beside the notebook.
 _FIRST_LINE = "import sys; sys.stdout.reconfigure(line_buffering=True); sys.path[0] = ''; del sys"
@@ -76,9 +69,7 @@ def _execute(words: list[str], variables: dict[str, str], seconds: float) -> job
     if words[0] == "mpiexec":
         words = launcher(os.environ.get("MPIEXEC")) + words[1:]
     # os.environ lacks what MPI adds to the environment, if a cell has started it.
-    environment = _OVERSUBSCRIBE | dict(os.environ) | variables
-    if seconds < math.inf:  # with this, mpiexec ends its job even if the notebook has been killed
-        environment["MPIEXEC_TIMEOUT"] = str(math.ceil(seconds) + 10)
+    environment = OVERSUBSCRIBE | dict(os.environ) | variables
     left, _ = signal.setitimer(signal.ITIMER_REAL, 0)  # the cell's own clock stands still meanwhile
     try:
         return jobs.execute(words, environment, seconds)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from overlapsolvers.files import write_text
 
-from ..common import files, options
+from ..common import files, launching, options
 from . import experiments, page
 
 
@@ -28,7 +28,7 @@ def main() -> int:
     add("--only", nargs="+", choices=experiments.ALL, metavar="NAME", help=f"of {', '.join(experiments.ALL)}")
     add("--mpiexec", default=os.environ.get("MPIEXEC"), metavar="COMMAND", help="the launcher, with any options")
     args = parser.parse_args()
-    launcher = experiments.launcher(args.mpiexec)
+    launcher = launching.launcher(args.mpiexec)
     args.output = args.output or files.free_name(
         Path("report.html"), lambda path: files.starts_with_mark(path, page.TITLE)
     )

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 import json
-import os
-import shlex
-import shutil
-import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..common.claims import Claim
+from ..common.launching import Job
 
 MOST_SECONDS = 600
 
@@ -73,7 +70,7 @@ ALL = {
     "course": Experiment(CG, "The course's problem", "The residual in each iteration.", "cg --size 128 --variant auto",
         "", True),
     "variants": Experiment(CG, "CG's variants on this computer", "An iteration of each variant, around a power of two.",
-        "cg --experiment variants --repeat 30", "--size 32", True),
+        "cg --experiment variants --repeat 30", "--size 32 --repeat 10", True),
     "cache": Experiment(CG, "Cache conflicts", "The lecture's remedies, and the time of loads that fall into one set "
         "of this computer's cache.", "cg --experiment cache", "--size 64"),
 }
@@ -95,19 +92,6 @@ class Run(NamedTuple):
         return [claim for claim in claims if claim.kind != "simulated" or "--machine" in self.command]
 
 
-def launcher(given: str | None) -> list[str]:
-    """The one beside this Python comes first, as an embedded MPI must be started by its own."""
-    if any(name in os.environ for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")):
-        raise ValueError("start this with plain python, not with mpiexec: it launches its own jobs")
-    words = shlex.split(given or "mpiexec")
-    if not (found := shutil.which(words[0], path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")):
-        raise ValueError(f"there is no {words[0]}: load your cluster's MPI module, pip install mpich, or use --mpiexec")
-    version = subprocess.run([found, "--version"], capture_output=True, text=True).stdout.lower()
-    if not given and "open" in version.split("\n")[0]:
-        return [found, "--bind-to", "none"]
-    return [found, *words[1:]]
-
-
 def run(name: str, mpiexec: list[str], ranks: int, quick: bool, folder: Path) -> Run:
     """Run one experiment as a job of its own, which leaves its results and its picture in ``folder``."""
     experiment, results, picture = ALL[name], folder / f"{name}.json", folder / f"{name}.png"
@@ -118,14 +102,11 @@ def run(name: str, mpiexec: list[str], ranks: int, quick: bool, folder: Path) ->
     if experiment.parallel:
         command, shown = [*mpiexec, "-n", str(ranks), *command], f"mpiexec -n {ranks} {shown}"
     began = time.monotonic()
-    pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, text=True, errors="replace", **pipes) as process:
-        try:
-            printed = process.communicate(timeout=MOST_SECONDS)[0]
-        except subprocess.TimeoutExpired:
-            printed = f"It took more than {MOST_SECONDS} s."
-        finally:
-            process.terminate()  # a launcher passes this on to its ranks, which a kill would leave behind
+    log = folder / f"{name}.txt"
+    with open(log, "wb") as output, Job(command, MOST_SECONDS, output=output, errors=output) as job:
+        while job.runs_on(tick=2.0):  # looking at it more often would disturb its timings
+            pass
+    printed = f"It took more than {MOST_SECONDS} s." if job.status is None else log.read_text(errors="replace")
     kept = "\n".join(line for line in printed.splitlines() if not line.startswith("Wrote ")) or "It printed nothing."
-    found = {} if process.returncode else json.loads(results.read_text())
+    found = json.loads(results.read_text()) if job.status == 0 else {}
     return Run(shown, kept, time.monotonic() - began, found, picture.read_bytes() if picture.exists() else None)
