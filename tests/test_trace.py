@@ -323,16 +323,52 @@ def test_only_the_peer_that_has_left_is_blamed(script, traced):
     assert stuck.cycle(trace.halts) == []
 
 
-def test_a_first_reduction_that_only_one_rank_calls_is_stuck_and_leaves_no_shared_memory(script, traced):
+def test_a_first_reduction_that_only_one_rank_calls_is_stuck_and_leaves_no_file(script, traced):
     line = script("""
+        for each in (comm, comm.Dup(), comm.Split(rank).Create_intercomm(0, comm, other)):
+            assert each.allreduce(1) == each.allreduce(1) == (1 if each.is_inter else 2)
+        derived = comm.Split(0, -rank)
         if rank == 0:
-            import os
-            if os.path.exists("/proc/self/maps"): print(open("/proc/self/maps").read())
-            comm.allreduce(1)  # alone
+            import psutil
+            print(*(file.path for each in (psutil.Process(), psutil.Process().parent()) for file in each.open_files()))
+            if psutil.LINUX: print(open("/proc/self/maps").read())
+            derived.allreduce(1)  # alone
+        derived.Barrier()  # barrier
         """)
     done, trace = traced(stuck=0.2)
-    assert done.returncode == 1 and trace.halts[0].place.line == line("alone")
-    assert not any(Path(word).exists() for word in done.stdout.split() if word.startswith("/dev/shm/mpich"))
+    assert done.returncode == 1 and [halt.place.line for halt in trace.halts] == [line("alone"), line("barrier")]
+    assert not any(Path(word).exists() for word in done.stdout.split() if "mpich_shm" in word or "hydra_hwloc" in word)
+
+
+@pytest.mark.parametrize("then", ["MPI.Init(); MPI.COMM_WORLD.Barrier()", "MPI.Init(); MPI.Finalize()"])
+def test_a_rank_may_exit_before_it_has_started_mpi(script, traced, then):
+    head = "import mpi4py, os, sys\nmpi4py.rc.initialize = False\nfrom mpi4py import MPI\n"
+    script(f"try: os.mkdir('only one rank can')\nexcept OSError: sys.exit()\n{then}", head)
+    done, trace = traced(stuck=0.2)
+    assert (done.returncode, len(trace.halts)) == ((1, 2) if "Barrier" in then else (0, 0)), done.stderr
+
+
+def test_a_rank_may_exit_while_another_calls_finalize(script, traced):
+    script("if rank: raise SystemExit(3)\nMPI.Finalize()")
+    done, trace = traced()
+    assert (done.returncode, len(trace.ranks)) == (3, 2)
+
+
+def test_a_rank_that_has_exited_says_so_but_lets_the_others_go_on(script, launch):
+    line = script("""
+        import os, sys
+        if rank:
+            class Errors:
+                def write(self, text): os.write(2, text.encode())
+                def flush(self): open("said", "w").close()
+            sys.__stderr__ = Errors()
+            sys.exit(3)  # exit
+        while not os.path.exists("said"): time.sleep(0.01)
+        print("saved")
+        """)
+    done = launch("-m", "drivers.trace", "--stuck", 0.1, "script.py", ranks=2, timeout=60)
+    assert (done.returncode, done.stdout) == (3, "saved\n")
+    assert f"Rank 1 exited with status 3 at script.py:{line('exit')}" in done.stderr
 
 
 def test_endless_loops_of_polls_are_stuck(script, traced):

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .observer import may_wait, polls
+from ..trace.records import is_poll
+from .observer import may_wait
 from .tasks import Assignment, Task
 from .trial import MESSAGES, SUMS, Trial
 
@@ -130,7 +131,7 @@ def check_reordered_product(trial: Trial) -> None:
         calls = [step for step in trial.steps if step.size is None] if trial.size > 1 else []
         hint = "Start the exchange, write the interior rows into q, and only then wait. The boundary rows come last."
         for call, done in zip(calls, rows_done, strict=False):
-            if may_wait(call.name) and done < (1 if polls(call.name) else interior):
+            if may_wait(call.name) and done < (1 if is_poll(call.name) else interior):
                 trial.fail(f"It waits, in {call.name}, with {done} of {interior} interior rows done.", hint, call)
             if call.posts and done:
                 trial.fail("It computes the interior before it has started the exchange.", hint, call)

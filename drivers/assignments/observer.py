@@ -19,7 +19,7 @@ import numpy as np
 
 from ..trace import job
 from ..trace.recorder import Recorder, Thread, Ticket
-from ..trace.records import Call, Operation, Place, Sums, Trace
+from ..trace.records import Call, Operation, Place, Sums, Trace, is_poll
 from . import hints
 from .tasks import Fault
 
@@ -44,14 +44,9 @@ class Step(NamedTuple):
     """How many rows, systems or pairs a piece of work has. None for a call of MPI."""
 
 
-def polls(name: str) -> bool:
-    """Whether a method of mpi4py asks if a message has come, without waiting for it."""
-    return name.lower().startswith(("test", "iprobe", "improbe", "get_status"))
-
-
 def may_wait(name: str) -> bool:
     """Whether a method of mpi4py waits for a message, or polls for one. It goes by name, so luck has no part in it."""
-    return polls(name) or bool(re.fullmatch(r"[sbr]?send|recv|sendrecv.*|wait.*|m?probe", name.lower()))
+    return is_poll(name) or bool(re.fullmatch(r"[sbr]?send|recv|sendrecv.*|wait.*|m?probe", name.lower()))
 
 
 class Observer(Recorder):

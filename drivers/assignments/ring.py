@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..trace.records import Operation
-from .observer import may_wait, polls
+from ..trace.records import Operation, is_poll
+from .observer import may_wait
 from .tasks import Assignment, Task
 from .trial import MESSAGES, Trial
 
@@ -59,7 +59,7 @@ def hidden_pairs(trial: Trial) -> int:
         if step.size is not None:
             pairs += step.size * (len(in_flight) == 2)
             has_worked = True
-        elif polls(step.name):
+        elif is_poll(step.name):
             in_flight = in_flight if has_worked else {}
         else:
             in_flight |= {each.kind: each for each in step.posts if each.kind in ("send", "receive")}

@@ -26,7 +26,7 @@ examples:
   mpiexec -n 4 python -m drivers.trace --synchronous script.py"""
 
 
-class Parser(argparse.ArgumentParser):
+class RankZeroParser(argparse.ArgumentParser):
     """Only rank 0 prints help or an error. This driver's parser is its own, as the others' imports NumPy."""
 
     def print_help(self, file: object = None) -> None:
@@ -44,7 +44,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def parse() -> argparse.Namespace:
-    parser = Parser(
+    parser = RankZeroParser(
         prog="mpiexec -n P python -m drivers.trace",
         description=DESCRIPTION,
         epilog=EXAMPLES,

@@ -13,8 +13,33 @@ origins: dict[int, int] = {}
 """By handle, those of the communicators from ``Idup``, which may not be touched until their first use."""
 _KEYVAL = MPI.Comm.Create_keyval()
 """Under this, MPI keeps our `Communicator` with each of its own, until that is freed."""
+_HAS_MET = MPI.Comm.Create_keyval()
+_meeting_place: MPI.Intracomm
 _last: tuple[weakref.ref[MPI.Comm], Communicator] | None = None
 """What was found last, as asking MPI is slow beside a short call."""
+
+
+def prepare() -> None:
+    """Collective."""
+    global _meeting_place
+    _meeting_place = MPI.COMM_WORLD.Dup()
+
+
+def meet_once(comm: MPI.Comm) -> None:
+    """Wait until all of a communicator's ranks have come to their first reduction of objects on it.
+
+    In that call mpi4py copies the communicator, and holds the GIL meanwhile. If only some ranks made it, their
+    watchdogs could never run. A barrier on the communicator itself would not do, as the script's own might answer it.
+    """
+    record = known(comm)
+    if MPI.Comm.Get_attr(comm, _HAS_MET) or min(record.members) < 0:  # a rank of another job cannot come
+        return
+    MPI.Comm.Set_attr(comm, _HAS_MET, True)
+    world = _meeting_place.Get_group()
+    members = world.Incl(record.members)
+    _meeting_place.Create_group(members, tag=record.key % 2**15).Free()
+    members.Free()
+    world.Free()
 
 
 def next_origin(parent: Communicator, members: tuple[int, ...], tag: int = 0) -> int:

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import atexit
 import builtins
-import contextlib
 import functools
 import importlib
 import os
-import re
 import sys
+import threading
 import traceback
 import types
 from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder, SourceFileLoader
-from pathlib import Path
 from time import perf_counter
 from typing import Any, NoReturn
 
+from ..common import leftovers
 from . import clocks, imports
 from .recorder import MOST_CALLS, MOST_CALLS_IN_ALL, Recorder
 from .records import Trace
@@ -65,6 +64,8 @@ def run(
         exec(compile(loader.get_data(script), script, "exec", dont_inherit=True), vars(main))
     except SystemExit as stop:
         job.status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        lines = [line for frame, line in traceback.walk_tb(stop.__traceback__) if frame.f_code.co_filename == script]
+        job.left_at = f"{os.path.basename(script)}:{lines[-1]}"
         raise
     except BaseException as error:
         job.status = 130 if isinstance(error, KeyboardInterrupt) else 1
@@ -74,13 +75,6 @@ def run(
     finally:
         job.start_if_never_started()
     sys.exit(job.status)
-
-
-def _unlink_shared_memory() -> None:
-    """An aborted job of MPICH leaves megabytes in /dev/shm. Once all ranks have mapped them, the names can go."""
-    with contextlib.suppress(OSError):  # only Linux has this file
-        for name in re.findall(rb" (/dev/shm/mpich_shm_\w+)$", Path("/proc/self/maps").read_bytes(), re.MULTILINE):
-            Path(os.fsdecode(name)).unlink(missing_ok=True)
 
 
 class _Job:
@@ -94,31 +88,32 @@ class _Job:
         self._began = perf_counter()
         self._comm: Any = None
         self._trace: Trace | None = None
+        self._must_finalize = False
         self.status = 0
+        self.left_at = ""
+        """The script's line, if this rank has called ``sys.exit``."""
         self.failed = False
         self.agreed = 0
         """On how many ranks this library has raised the uncaught error."""
 
     def follower(self, comm: Any) -> Any:
-        from .library import Follower
+        from .library import LibraryFollower
 
-        return Follower(self._recorder, comm)
+        return LibraryFollower(self._recorder, comm)
 
     def start(self, watched: bool) -> None:
         from mpi4py import MPI
 
-        from . import watchdog, wrappers
+        from . import communicators, watchdog, wrappers
 
         recorder = self._recorder
         comm = self._comm = MPI.COMM_WORLD.Dup()
         if not comm.bcast(comm.rank == 0 and self._may_start()):
             sys.exit(2)
-        recorder.trace.watched = comm.allreduce(watched, MPI.LAND)
+        recorder.trace.watched = all(comm.allgather(watched))
         recorder.room = min(MOST_CALLS, MOST_CALLS_IN_ALL // comm.size)
-        # In its first reduction of objects, mpi4py copies the communicator, and holds the GIL meanwhile. If only some
-        # ranks called that, their watchdogs could never run.
-        MPI.COMM_WORLD.allreduce(0)
-        _unlink_shared_memory()
+        leftovers.remove_own()  # now, as the job may yet be aborted
+        communicators.prepare()
         wrappers.install(recorder)
         # Finalize begins by deleting the attributes of COMM_SELF, whoever calls it.
         MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self._stop()), None)
@@ -142,16 +137,13 @@ class _Job:
         watchdog.flush()
         # An error that this library has raised on all ranks leaves each of them to end by itself.
         alone = self.failed and self.agreed != self._comm.size
-        under_way = traceback.format_exc() if sys.exception() else ""
-        if self._watchdog:
-            all_ended = self._watchdog.end(self.status, under_way, GRACE if alone and self._comm.size > 1 else None)
-        else:
-            all_ended = not alone
-        if not all_ended:
+        if not self._await_the_others(alone):
+            self._must_finalize = False
             set_abort_status(self.status)  # which aborts once Python has closed its files
             return
         MPI.pickle.__init__()  # type: ignore[misc]  # the script may have changed how mpi4py pickles
-        if self._comm.allreduce(self.failed, MPI.LOR):
+        # Not allreduce: a rank that is in Finalize has lost mpi4py's copy of the communicator, and the others have not.
+        if any(self._comm.allgather(self.failed)):
             return
         moments = self._comm.gather((self._first_moment, clocks.common_moment(self._comm, MPI.Get_processor_name())))
         ranks = self._comm.gather(self._recorder.trace)
@@ -159,14 +151,37 @@ class _Job:
             clocks.set_clocks(ranks, moments)
             self._trace = Trace(ranks, [])
 
+    def _await_the_others(self, alone: bool) -> bool:
+        """Return whether they have all ended. A rank that has failed ``alone`` waits only for a moment."""
+        if not self._watchdog:
+            return not alone
+        self._watchdog.end(self.status, traceback.format_exc() if sys.exception() else "")
+        if alone and self._comm.size > 1:
+            return self._watchdog.all_ended.wait(GRACE)
+        # The others may be stuck where no watchdog can see it. But they may as well be saving results, so they go on.
+        seconds = min(2 * self._stuck, threading.TIMEOUT_MAX)
+        if self.left_at and not self._watchdog.all_ended.wait(seconds):
+            print(
+                f"Rank {self._comm.rank} exited with status {self.status} at {self.left_at}, {seconds:g} s ago. Others "
+                "still run: if they wait for it in a loop or in a call that is not traced, the job will never end.",
+                file=sys.__stderr__,
+                flush=True,
+            )
+        return self._watchdog.all_ended.wait()
+
     def start_if_never_started(self) -> None:
-        """A script that has not imported MPI has only computed, or has failed. Other ranks may be waiting to start."""
-        if "mpi4py.MPI" not in sys.modules and self._comm is None and os.getpid() == self._process:
+        """A script that has not started MPI has only computed, or has left early. Other ranks may be waiting for it."""
+        if self._comm is None and os.getpid() == self._process:
             seconds = perf_counter() - self._began
-            importlib.import_module("mpi4py.MPI")
+            MPI = importlib.import_module("mpi4py.MPI")
+            if not MPI.Is_initialized():  # the script has asked to start it itself
+                self._must_finalize = True
+                MPI.Init()
             self._recorder.trace.start -= seconds
 
     def at_exit(self) -> None:
         self._stop()
+        if self._must_finalize:
+            sys.modules["mpi4py.MPI"].Finalize()
         if self._trace and os.getpid() == self._process:
             self._deliver(self._trace)

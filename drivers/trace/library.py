@@ -14,7 +14,7 @@ from .recorder import Recorder
 from .records import MAIN, Call, Communicator, Operation, Place, Stretch
 
 
-class Follower:
+class LibraryFollower:
     """Notes a runtime's transfers as calls, and its kernels as stretches. It is an ``event_log.Follower``."""
 
     def __init__(self, recorder: Recorder, comm: MPI.Intracomm) -> None:

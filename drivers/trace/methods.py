@@ -13,9 +13,9 @@ from typing import Any
 
 from mpi4py import MPI
 
-from .communicators import known, next_origin, origins
+from .communicators import known, meet_once, next_origin, origins
 from .recorder import Recorder
-from .records import Call, Operation
+from .records import Call, Operation, is_poll
 from .sizes import IN_BLOCKS, add_block, block_bytes, message_bytes, whole_buffer
 
 Arguments = dict[str, Any]
@@ -26,7 +26,7 @@ _COLLECTIVE = (
 )
 
 
-class Method:
+class TracedMethod:
     """One of mpi4py's methods. Its name says what it does."""
 
     def __init__(self, recorder: Recorder, cls: type, name: str, before: Step, after: Step) -> None:
@@ -34,7 +34,7 @@ class Method:
         word = name.lower()
         self.pickles = name == word
         self.persistent = word.endswith("_init")
-        self.polls = word.startswith(("test", "get_status", "iprobe", "improbe"))
+        self.polls = is_poll(name)
         self.blocks = not (word.startswith("i") or self.persistent or issubclass(cls, MPI.Request))
         """Whether it awaits what it posts, and so has no request."""
         self.receiving = "probe" if word in ("probe", "iprobe") and cls is not MPI.Message else "receive"
@@ -52,7 +52,7 @@ Step = Callable[..., None] | None
 # Posting.
 
 
-def _message(method: Method, call: Call, given: Arguments) -> None:
+def _message(method: TracedMethod, call: Call, given: Arguments) -> None:
     """A send, a receive, both, or a probe."""
     comm = known(given["comm"] if "comm" in given else given["self"])
     operations: tuple[Operation, ...] = ()
@@ -69,7 +69,7 @@ def _message(method: Method, call: Call, given: Arguments) -> None:
     call.posts, call.awaits = operations, operations if method.blocks else ()
 
 
-def _collective(method: Method, call: Call, given: Arguments) -> None:
+def _collective(method: TracedMethod, call: Call, given: Arguments) -> None:
     comm, kind, root = known(given["self"]), method.collective, given.get("root")
     receivers = comm.peers
     if kind.startswith("neighbor"):
@@ -92,9 +92,11 @@ def _collective(method: Method, call: Call, given: Arguments) -> None:
         operation.nbytes = message_bytes(message)
     call.posts = (operation,)
     call.awaits = call.posts if method.blocks else ()
+    if method.pickles and kind in ("reduce", "allreduce", "scan", "exscan"):
+        meet_once(given["self"])
 
 
-def _posted(method: Method, call: Call, given: Arguments, result: Any) -> None:
+def _posted(method: TracedMethod, call: Call, given: Arguments, result: Any) -> None:
     """A call has awaited what it posted, or has probed in vain, or has returned a request."""
     if method.polls:
         call.posts, call.missed = (call.posts, ()) if result else ((), call.posts)
@@ -122,7 +124,7 @@ def _settle(operation: Operation, status: MPI.Status) -> None:
 # Making communicators.
 
 
-def _derived(method: Method, call: Call, given: Arguments, result: Any) -> None:
+def _derived(method: TracedMethod, call: Call, given: Arguments, result: Any) -> None:
     """All ranks of a communicator have made new ones from it."""
     parent = call.posts[0].comm
     if not method.blocks:
@@ -133,7 +135,7 @@ def _derived(method: Method, call: Call, given: Arguments, result: Any) -> None:
         known(result, known(MPI.COMM_WORLD) if method.name == "Create_intercomm" else parent)
 
 
-def _grouped(method: Method, call: Call, given: Arguments, result: Any) -> None:
+def _grouped(method: TracedMethod, call: Call, given: Arguments, result: Any) -> None:
     """Only its members have made a new communicator. So that counts as its own first collective."""
     if result:
         tag = given["tag"] if "tag" in given else zlib.crc32(str(given["stringtag"]).encode())
@@ -151,7 +153,7 @@ def _requests(given: Arguments) -> Sequence[MPI.Request]:
     return requests
 
 
-def _started(method: Method, call: Call, given: Arguments, result: Any) -> None:
+def _started(method: TracedMethod, call: Call, given: Arguments, result: Any) -> None:
     posts: list[Operation] = []
     for ticket in filter(None, map(method.recorder.ticket_of, _requests(given))):
         ticket.place = call.place
@@ -160,13 +162,13 @@ def _started(method: Method, call: Call, given: Arguments, result: Any) -> None:
     call.posts = posts
 
 
-def _freeing(method: Method, call: Call, given: Arguments) -> None:
+def _freeing(method: TracedMethod, call: Call, given: Arguments) -> None:
     """A request that is freed needs no wait."""
     if ticket := method.recorder.ticket_of(given["self"]):
         ticket.operations, ticket.pattern, ticket.watched = (), None, None
 
 
-def _awaiting(method: Method, call: Call, given: Arguments) -> None:
+def _awaiting(method: TracedMethod, call: Call, given: Arguments) -> None:
     """``Wait``, ``Test`` or ``Get_status``, of one request or of any, all or some of a list."""
     tickets = given["tickets"] = []
     operations: list[Operation] = []
@@ -185,7 +187,7 @@ def _awaiting(method: Method, call: Call, given: Arguments) -> None:
         given["statuses"] = []  # mpi4py fills it
 
 
-def _awaited(method: Method, call: Call, given: Arguments, result: Any) -> None:
+def _awaited(method: TracedMethod, call: Call, given: Arguments, result: Any) -> None:
     tickets, statuses = given["tickets"], given.get("statuses") or [given.get("status")]
     completed: list[Operation] = []
     for n, index in enumerate(_completed(method.completing, result, len(tickets))):
@@ -226,8 +228,8 @@ _TABLE: list[tuple[Sequence[type], str, Step, Step]] = [
 ]
 
 
-def traced_methods(recorder: Recorder) -> Iterator[Method]:
+def traced_methods(recorder: Recorder) -> Iterator[TracedMethod]:
     for classes, names, before, after in _TABLE:
         for cls in classes:
             matching = [name for name in vars(cls) if re.fullmatch(names, name.lower())]
-            yield from (Method(recorder, cls, name, before, after) for name in matching)
+            yield from (TracedMethod(recorder, cls, name, before, after) for name in matching)

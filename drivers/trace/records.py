@@ -48,6 +48,11 @@ class Communicator:
     """How many sends this rank has posted, and how many receives it has completed, by kind, peer and `tag_class`."""
 
 
+def is_poll(name: str) -> bool:
+    """Whether a method of mpi4py asks if a message has come, without waiting for it."""
+    return name.lower().startswith(("test", "get_status", "iprobe", "improbe"))
+
+
 def tag_class(tag: int | None) -> int | None:
     """A script may use a new tag for each message. So that counts stay few, tags 1000 apart are counted together."""
     return None if tag is None else tag % 1000

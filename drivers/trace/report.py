@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .analysis import Analysis, Times, communication_efficiency, load_balance, overlap_bound
-from .records import MAIN, Place, Sums, Trace
+from .records import MAIN, Place, Sums, Trace, is_poll
 from .stuck import cycle
 
 MOST_ROWS = 6
@@ -102,7 +102,7 @@ def _advice_on(costliest: Sums, waiting: float) -> str:
         return f"{place} mostly waits, as ranks are late in turn. Send sooner, or compute before you wait."
     if word in ("exchange", "reduction", "agreement", "requests"):
         return f"this library's {place} costs most. runtime.compare says which overlap model hides it."
-    if word.startswith(("test", "get_status", "iprobe", "improbe")):
+    if is_poll(word):
         return f"{place} polls on after its peer has posted. Sleep less between polls, or compute between them."
     if word.startswith("wait"):
         return f"the data move inside {place}. Compute more before it, and call Test meanwhile."

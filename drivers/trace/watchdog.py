@@ -89,16 +89,15 @@ class Watchdog:
         self._recorder, self._comm, self._seconds, self._deliver = recorder, comm, seconds, deliver
         self._status: int | None = None
         self._error = ""
-        self._ended, self._all_ended = threading.Event(), threading.Event()
+        self._ended, self.all_ended = threading.Event(), threading.Event()
         self._changes, self._was_quiet = 0, False
         self._waits: list[Call] = []
         _thread.start_new_thread(self._watch, ())  # which `threading` does not list, so the script cannot join it
 
-    def end(self, status: int, error: str, timeout: float | None) -> bool:
-        """Say that this rank has ended, and wait for the others. Return whether they all have."""
+    def end(self, status: int, error: str) -> None:
+        """Say that this rank has ended. ``all_ended`` is set once the others have too."""
         self._error, self._status = error, status
         self._ended.set()
-        return self._all_ended.wait(timeout)
 
     def _is_quiet(self) -> bool:
         """Look at the rank's threads. It is quiet if they all wait just as they did at the last look."""
@@ -146,7 +145,7 @@ class Watchdog:
         self._recorder.threads[threading.get_ident()] = Thread(-1)  # which takes no row of the timeline
         verdict = self._follow() if self._comm.rank else self._lead()
         if verdict == _ENDED:
-            self._all_ended.set()
+            self.all_ended.set()
 
     def _follow(self) -> bytearray:
         verdict = bytearray(_AGAIN)

@@ -18,7 +18,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from .methods import Method, traced_methods
+from .methods import TracedMethod, traced_methods
 from .recorder import LIBRARY, TRACER, Recorder
 from .sizes import measuring_pickles
 from .synchronous import SYNCHRONOUS
@@ -46,7 +46,7 @@ def _replace(cls: type, name: str, value: Any) -> None:
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))
 
 
-def _traced(method: Method, original: Callable[..., Any]) -> Callable[..., Any]:
+def _traced(method: TracedMethod, original: Callable[..., Any]) -> Callable[..., Any]:
     """The function that takes a method's place."""
     recorder, name, polls, before, after = method.recorder, method.name, method.polls, method.before, method.after
     stand_in = SYNCHRONOUS.get(name, original) if recorder.synchronous else original
