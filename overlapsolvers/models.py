@@ -13,7 +13,7 @@ Work = Any
 """A model only passes these on, so they may be real or simulated."""
 
 
-class Engine(Protocol):
+class AnyEngine(Protocol):
     """What carries out a model's decisions: ``runtime/engine.py`` on real threads, or ``simulation/engine.py``."""
 
     everyone: tuple[int, ...]
@@ -37,12 +37,12 @@ class Engine(Protocol):
 
 
 class Model(Protocol):
-    """Two decisions, which an `Engine` carries out."""
+    """Two decisions, which an `AnyEngine` carries out."""
 
-    def start(self, engine: Engine, transfer: Transfer) -> None:
+    def start(self, engine: AnyEngine, transfer: Transfer) -> None:
         """Decide who moves a transfer, which `Network.begin` has made ready but nobody has posted."""
 
-    def compute(self, engine: Engine, work: Work) -> list[Any]:
+    def compute(self, engine: AnyEngine, work: Work) -> list[Any]:
         """Decide who does a work while the worker has a transfer. Return what its parts returned."""
 
     @property
@@ -60,11 +60,11 @@ class Original:
         helper  B        IIII
     """
 
-    def start(self, engine: Engine, transfer: Transfer) -> None:
+    def start(self, engine: AnyEngine, transfer: Transfer) -> None:
         """Move the transfer to its end on the caller, before any more work is done."""
         engine.drive(transfer)
 
-    def compute(self, engine: Engine, work: Work) -> list[Any]:
+    def compute(self, engine: AnyEngine, work: Work) -> list[Any]:
         """Give every thread an equal part."""
         return engine.share(work, engine.everyone)
 
@@ -84,7 +84,7 @@ class Nonblocking(Original):
         helper  B   IIII
     """
 
-    def start(self, engine: Engine, transfer: Transfer) -> None:
+    def start(self, engine: AnyEngine, transfer: Transfer) -> None:
         """Post the transfer from the caller, and return."""
         engine.post(transfer)
 
@@ -99,7 +99,7 @@ class Schedule(Original):
         helper  B IIII
     """
 
-    def start(self, engine: Engine, transfer: Transfer) -> None:
+    def start(self, engine: AnyEngine, transfer: Transfer) -> None:
         """Hand the transfer to the worker."""
         engine.delegate(transfer)
 
@@ -119,7 +119,7 @@ class Manual(Schedule):
         helper  B IIIIII
     """
 
-    def compute(self, engine: Engine, work: Work) -> list[Any]:
+    def compute(self, engine: AnyEngine, work: Work) -> list[Any]:
         """Give an equal part to every thread but the worker."""
         return engine.share(work, engine.all_but_worker)
 
@@ -134,7 +134,7 @@ class Dynamic(Schedule):
         helper  B I I I I I
     """
 
-    def compute(self, engine: Engine, work: Work) -> list[Any]:
+    def compute(self, engine: AnyEngine, work: Work) -> list[Any]:
         """Let the threads take small parts from a queue."""
         return engine.queue(work)
 

@@ -70,7 +70,7 @@ def _checks(runtime: ovs.Runtime) -> list[checks.Check]:
     return found
 
 
-def _network(args: argparse.Namespace, link: ovs.Link | None) -> probes.Network:
+def _network(args: argparse.Namespace, link: ovs.Link | None) -> probes.NetworkSpeed:
     """Probe the real network, and put an emulated link in series with it, if there is one."""
     _, ny, nx = paper.block(args.size, WORLD.size)
     found = probes.network(min(max(8 * ny * nx // 2, 2**18), 2**24))  # one colour of a face
@@ -84,7 +84,7 @@ def _network(args: argparse.Namespace, link: ovs.Link | None) -> probes.Network:
     say(f"  To that, the predictions add the link: {link}.")
     bandwidth = 1 / (1 / found.bandwidth + 1 / link.bandwidth)
     progress, cpu = float(link.progress == "offloaded"), found.cpu * bandwidth / found.bandwidth
-    return probes.Network(found.latency + link.latency, bandwidth, progress, cpu)
+    return probes.NetworkSpeed(found.latency + link.latency, bandwidth, progress, cpu)
 
 
 def _models_on(threads: int) -> list[str]:
@@ -96,7 +96,7 @@ def _models_on(threads: int) -> list[str]:
 
 
 def _predictions(
-    args: argparse.Namespace, runtime: ovs.Runtime, memory: dict[int, float], network: probes.Network
+    args: argparse.Namespace, runtime: ovs.Runtime, memory: dict[int, float], network: probes.NetworkSpeed
 ) -> dict[str, dict[str, float]]:
     """Simulate each split on a machine that is made of the measurements, with a node for each rank."""
     block = paper.block(args.size, WORLD.size)

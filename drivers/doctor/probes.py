@@ -23,7 +23,7 @@ _MOST_POINTS = 2**24  # of the block that SOR is timed on
 _NETWORK_SECONDS = 1.0  # that each probe of the network may take, or a few messages
 
 
-class Network(NamedTuple):
+class NetworkSpeed(NamedTuple):
     latency: float
     bandwidth: float
     """Bytes a second that a rank sends, while it receives as many."""
@@ -61,7 +61,7 @@ def memory(cores: int) -> dict[int, float]:
     return WORLD.bcast(found)
 
 
-def network(nbytes: int) -> Network:
+def network(nbytes: int) -> NetworkSpeed:
     """Between each rank and the one half the job away, all at once and both ways, as a halo exchange goes."""
     half = WORLD.size // 2
     peer = WORLD.rank if WORLD.rank >= 2 * half else (WORLD.rank + half) % (2 * half)
@@ -95,7 +95,7 @@ def network(nbytes: int) -> Network:
     cpu = min(statistics.median(held(whole / 8) for _ in range(7)) / whole, 1)
     # What is left to wait for after twice the time of a transfer, with no call to MPI, has made no progress.
     progress = float(np.clip(1 - (seconds(nbytes, 2 * whole) - 2 * whole) / whole, 0, 1))
-    return Network(latency, nbytes / max(whole - latency, whole / 10), progress, cpu)
+    return NetworkSpeed(latency, nbytes / max(whole - latency, whole / 10), progress, cpu)
 
 
 def kernel(comm: MPI.Intracomm, block: tuple[int, ...], threads: int) -> Kernel:

@@ -14,18 +14,24 @@ import simpy
 from ..events import CALLER, PEER, WORKER, Event
 from ..models import Model
 from .machine import Machine
-from .network import Network, Placement
+from .network import Placement, SimulatedNetwork
 from .node import Node
-from .program import Cost, Traffic
+from .program import SimulatedTransfer, SimulatedWork
 
 Process = Generator[simpy.Event, Any, None]
 
 
-class Engine:
+class SimulatedEngine:
     """Plays a rank's lines, and keeps its ``events``."""
 
     def __init__(
-        self, rank: int, clock: simpy.Environment, machine: Machine, placement: Placement, node: Node, network: Network
+        self,
+        rank: int,
+        clock: simpy.Environment,
+        machine: Machine,
+        placement: Placement,
+        node: Node,
+        network: SimulatedNetwork,
     ) -> None:
         self.rank = rank
         self._clock = clock
@@ -36,15 +42,15 @@ class Engine:
         self.everyone = tuple(range(machine.cores // placement.per_node))
         self.all_but_worker = tuple(thread for thread in self.everyone if thread != WORKER)
         self.events: list[Event] = []
-        self.last_transfer: Traffic | None = None
+        self.last_transfer: SimulatedTransfer | None = None
         """The one that was started or awaited last, for the message if the rank never ends."""
         self._orders: deque[Process] = deque()
         """What the model has told the caller to do."""
-        self._unsent: deque[Traffic] = deque()
+        self._unsent: deque[SimulatedTransfer] = deque()
         """Transfers that have been posted, and wait for a thread to attend to them."""
-        self._awaited: dict[Traffic, tuple[list[simpy.Event], float]] = {}
+        self._awaited: dict[SimulatedTransfer, tuple[list[simpy.Event], float]] = {}
         """For each that has been sent: the events of what it receives, and when its own messages will have left."""
-        self._delegated: dict[Traffic, simpy.Process] = {}
+        self._delegated: dict[SimulatedTransfer, simpy.Process] = {}
         self._workers_sending: simpy.Event = clock.timeout(0)
         self._booked_until = dict.fromkeys((CALLER, WORKER), 0.0)
 
@@ -71,23 +77,23 @@ class Engine:
 
     # What the models call.
 
-    def post(self, transfer: Traffic) -> None:
+    def post(self, transfer: SimulatedTransfer) -> None:
         """Post a transfer from the caller. On a polled network, it does not leave yet."""
         self._unsent.append(transfer)
         if self._machine.progress == "offloaded":
             self._orders.append(self._send_up_to(transfer))
 
-    def drive(self, transfer: Traffic) -> None:
+    def drive(self, transfer: SimulatedTransfer) -> None:
         """Have the caller move a transfer to its end."""
         self._unsent.append(transfer)
         self._orders.append(self._finish(transfer))
 
-    def delegate(self, transfer: Traffic) -> None:
+    def delegate(self, transfer: SimulatedTransfer) -> None:
         """Have the worker move a transfer to its end."""
         self._workers_sending = self._clock.process(self._send_on_worker(transfer, after=self._workers_sending))
         self._delegated[transfer] = self._clock.process(self._await_on_worker(transfer, after=self._workers_sending))
 
-    def share(self, work: Cost, threads: tuple[int, ...]) -> list[Any]:
+    def share(self, work: SimulatedWork, threads: tuple[int, ...]) -> list[Any]:
         """Do a work in equal parts on these threads. A worker that is busy comes to its part late."""
         if work.nbytes or work.flops:
             if WORKER in threads and self._worker_is_busy():
@@ -96,7 +102,7 @@ class Engine:
                 self._orders.append(self._do_parts(work, threads, len(threads)))
         return []
 
-    def queue(self, work: Cost) -> list[Any]:
+    def queue(self, work: SimulatedWork) -> list[Any]:
         """Do a work in parts so small that all threads end together. The worker joins in when it is free."""
         if not self._worker_is_busy():
             return self.share(work, self.everyone)
@@ -105,13 +111,13 @@ class Engine:
 
     # Computing.
 
-    def _compute_alone(self, work: Cost) -> Process:
+    def _compute_alone(self, work: SimulatedWork) -> Process:
         if work.seconds:
             began = self._clock.now
             yield self._node.run(self.rank, 1, seconds=work.seconds).done
             self._book(CALLER, "compute", work.name, began)
 
-    def _do_parts(self, work: Cost, threads: tuple[int, ...], parts: int) -> Process:
+    def _do_parts(self, work: SimulatedWork, threads: tuple[int, ...], parts: int) -> Process:
         """Each of these threads does one of so many equal parts."""
         began = self._clock.now
         share = len(threads) / parts
@@ -119,7 +125,7 @@ class Engine:
         for thread in threads:
             self._book(thread, "compute", work.name, began)
 
-    def _share_with_a_late_worker(self, work: Cost) -> Process:
+    def _share_with_a_late_worker(self, work: SimulatedWork) -> Process:
         parts = len(self.everyone)
 
         def workers_part() -> Process:
@@ -132,7 +138,7 @@ class Engine:
         yield worker
         self._book(CALLER, "wait", next(iter(self._delegated)).name, began)
 
-    def _take_from_queue(self, work: Cost) -> Process:
+    def _take_from_queue(self, work: SimulatedWork) -> Process:
         began = self._clock.now
         task = self._node.run(self.rank, len(self.all_but_worker), nbytes=work.nbytes, flops=work.flops)
         yield task.done | self._clock.all_of(self._delegated.values())
@@ -149,7 +155,7 @@ class Engine:
 
     # Communicating.
 
-    def _finish(self, transfer: Traffic) -> Process:
+    def _finish(self, transfer: SimulatedTransfer) -> Process:
         if transfer in self._delegated:
             began = self._clock.now
             yield self._delegated[transfer]
@@ -160,20 +166,20 @@ class Engine:
         if transfer in self._awaited:
             yield from self._await(transfer, CALLER)
 
-    def _send_up_to(self, transfer: Traffic) -> Process:
+    def _send_up_to(self, transfer: SimulatedTransfer) -> Process:
         """Send what has been posted, in order, as far as this transfer."""
         while transfer in self._unsent:
             yield from self._send(self._unsent.popleft(), CALLER)
 
-    def _send_on_worker(self, transfer: Traffic, after: simpy.Event) -> Process:
+    def _send_on_worker(self, transfer: SimulatedTransfer, after: simpy.Event) -> Process:
         yield after
         yield from self._send(transfer, WORKER)
 
-    def _await_on_worker(self, transfer: Traffic, after: simpy.Event) -> Process:
+    def _await_on_worker(self, transfer: SimulatedTransfer, after: simpy.Event) -> Process:
         yield after
         yield from self._await(transfer, WORKER)
 
-    def _send(self, transfer: Traffic, thread: int) -> Process:
+    def _send(self, transfer: SimulatedTransfer, thread: int) -> Process:
         """The part of a transfer that needs a core: packing, copying within the node, and feeding the network."""
         rank, network = self.rank, self._network
         began = self._clock.now
@@ -191,7 +197,7 @@ class Engine:
             yield self._node.run(rank, 1, seconds=seconds).done
         self._book(thread, "communicate", transfer.name, began)
 
-    def _bytes_copied_and_sent(self, transfer: Traffic) -> tuple[float, float]:
+    def _bytes_copied_and_sent(self, transfer: SimulatedTransfer) -> tuple[float, float]:
         """What a transfer moves within the node, and what beyond it."""
         if transfer.name == "all-to-all":
             here = self._placement.on_its_node(self.rank)
@@ -200,7 +206,7 @@ class Engine:
         sent = sum(nbytes for peer, nbytes in transfer.sends if not self._network.is_a_copy(self.rank, peer))
         return copied, sent
 
-    def _await(self, transfer: Traffic, thread: int) -> Process:
+    def _await(self, transfer: SimulatedTransfer, thread: int) -> Process:
         """Wait for the peers to post their side of a transfer, and then for the bytes."""
         incoming, end = self._awaited.pop(transfer)
         began = self._clock.now

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import simpy
 
 from .machine import Machine
-from .program import Traffic
+from .program import SimulatedTransfer
 
 
 class Placement(NamedTuple):
@@ -43,7 +43,7 @@ class Placement(NamedTuple):
         return min(self.per_host, self.ranks - self.host(rank) * self.per_host)
 
 
-class Network:
+class SimulatedNetwork:
     """An event from `receive` or `join` happens when the other side has posted. Its value is the time of arrival."""
 
     def __init__(self, clock: simpy.Environment, machine: Machine, placement: Placement) -> None:
@@ -57,7 +57,7 @@ class Network:
         self._sent: Counter[tuple[int, int]] = Counter()
         self._received: Counter[tuple[int, int]] = Counter()
         self._collectives: dict[int, simpy.Event] = defaultdict(clock.event)
-        self._members: dict[int, dict[int, Traffic]] = defaultdict(dict)
+        self._members: dict[int, dict[int, SimulatedTransfer]] = defaultdict(dict)
         """For the n-th collective, the ranks that have joined it so far."""
         self._joined: Counter[int] = Counter()
 
@@ -86,7 +86,7 @@ class Network:
         self._received[sender, receiver] += 1
         return self._messages[sender, receiver, self._received[sender, receiver] - 1]
 
-    def join(self, rank: int, collective: Traffic) -> simpy.Event:
+    def join(self, rank: int, collective: SimulatedTransfer) -> simpy.Event:
         """The event of a rank's next collective."""
         n = self._joined[rank]
         self._joined[rank] += 1
@@ -111,7 +111,7 @@ class Network:
         rounds = math.ceil(math.log2(self._nodes))
         return self._clock.now + rounds * (self._machine.latency + nbytes / self._machine.link_bandwidth)
 
-    def _all_to_all(self, members: dict[int, Traffic]) -> float:
+    def _all_to_all(self, members: dict[int, SimulatedTransfer]) -> float:
         """When an all-to-all ends. Each rank receives as much as it sends."""
         place, machine = self._placement, self._machine
         if self._nodes == 1:

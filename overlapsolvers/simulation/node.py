@@ -7,7 +7,7 @@ away from the work at no cost. That is the first paper's idea.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 
 import simpy
@@ -16,7 +16,7 @@ from .machine import Machine
 
 
 @dataclass(eq=False)
-class Task:
+class RunningWork:
     """Work that some of a rank's threads are doing, in equal parts."""
 
     rank: int
@@ -37,21 +37,21 @@ class Node:
         self._clock = clock
         self._machine = machine
         self._cores_each = cores_each
-        self._tasks: list[Task] = []
+        self._tasks: list[RunningWork] = []
         self._updated = 0.0
         self._alarm: simpy.Event | None = None
         """It goes off when the next task ends, at the present speeds."""
 
-    def run(self, rank: int, threads: int, *, nbytes: float = 0, flops: float = 0, seconds: float = 0) -> Task:
+    def run(self, rank: int, threads: int, *, nbytes: float = 0, flops: float = 0, seconds: float = 0) -> RunningWork:
         """Begin a task. On one core it would take the longest of its times for memory, arithmetic and ``seconds``."""
         alone = max(nbytes / self._machine.core_bandwidth, flops / self._machine.core_flops, seconds)
-        task = Task(rank, threads, alone, nbytes / alone if alone else 0.0, self._clock.event())
+        task = RunningWork(rank, threads, alone, nbytes / alone if alone else 0.0, self._clock.event())
         self._catch_up()
         self._tasks.append(task)
         self._share_out()
         return task
 
-    def add_thread(self, task: Task) -> None:
+    def add_thread(self, task: RunningWork) -> None:
         """Let one more thread help with a task."""
         self._catch_up()
         task.threads += 1
@@ -65,7 +65,10 @@ class Node:
 
     def _share_out(self) -> None:
         """Set each task's speed from its share of the cores, and then of the memory. Set the alarm."""
-        busy_threads: Counter[int] = Counter()
+        self._alarm = None
+        if not self._tasks:
+            return
+        busy_threads: dict[int, int] = defaultdict(int)
         for task in self._tasks:
             busy_threads[task.rank] += task.threads
         for task in self._tasks:  # a worker may share a core with the caller
@@ -75,12 +78,10 @@ class Node:
             for task in self._tasks:
                 if task.appetite:
                     task.speed *= self._machine.memory_bandwidth / demand
-        self._alarm = None
-        if self._tasks:
-            soonest = min(task.left / task.speed for task in self._tasks)
-            ending = [task for task in self._tasks if task.left / task.speed == soonest]
-            self._alarm = self._clock.timeout(soonest, ending)
-            self._alarm.callbacks.append(self._end_tasks)
+        soonest = min(task.left / task.speed for task in self._tasks)
+        ending = [task for task in self._tasks if task.left / task.speed == soonest]
+        self._alarm = self._clock.timeout(soonest, ending)
+        self._alarm.callbacks.append(self._end_tasks)
 
     def _end_tasks(self, alarm: simpy.Event) -> None:
         if alarm is not self._alarm:  # the speeds have changed since it was set

@@ -11,9 +11,9 @@ import simpy
 from .. import checks
 from ..events import Event
 from ..models import MODELS, choose
-from .engine import Engine
+from .engine import SimulatedEngine
 from .machine import Machine
-from .network import Network, Placement
+from .network import Placement, SimulatedNetwork
 from .node import Node
 from .program import Rank, lines_of
 
@@ -27,7 +27,7 @@ def play(program: Callable[[Rank], object], machine: Machine, placement: Placeme
     model, _ = choose(overlap, threads=threads, oversubscribed=False, serialized=True)
 
     clock = simpy.Environment()
-    network = Network(clock, machine, placement)
+    network = SimulatedNetwork(clock, machine, placement)
     nodes = {placement.node(number): Node(clock, machine, threads) for number in placement.played}
     callers = {}
     for number in placement.played:
@@ -35,7 +35,7 @@ def play(program: Callable[[Rank], object], machine: Machine, placement: Placeme
         if inspect.isgenerator(program(rank)):
             raise TypeError("program must be a plain function that calls the rank's verbs, with no yield")
         _check_answers(rank, placement)
-        engine = Engine(number, clock, machine, placement, nodes[placement.node(number)], network)
+        engine = SimulatedEngine(number, clock, machine, placement, nodes[placement.node(number)], network)
         callers[engine] = clock.process(engine.play(lines_of(rank), MODELS[model]))
     clock.run()
 

@@ -10,7 +10,7 @@ from .. import checks
 
 
 @dataclass(frozen=True)
-class Cost:
+class SimulatedWork:
     """The simulation's `Work`. `Rank.compute` explains the numbers."""
 
     name: str
@@ -20,7 +20,7 @@ class Cost:
 
 
 @dataclass(eq=False)
-class Traffic:
+class SimulatedTransfer:
     """The simulation's `Transfer`. `Rank.start` explains the numbers."""
 
     name: str
@@ -47,7 +47,7 @@ class Rank:
         self.number = number
         self.size = size
         self._lines: list[tuple[str, Any]] = []
-        self._in_flight: set[Traffic] = set()
+        self._in_flight: set[SimulatedTransfer] = set()
 
     def compute(self, name: str, *, nbytes: float = 0, flops: float = 0, seconds: float = 0) -> None:
         """Do work that moves ``nbytes`` to or from memory, and takes ``flops``. The slower of those sets its time.
@@ -56,7 +56,7 @@ class Rank:
         """
         if not isinstance(name, str):
             raise TypeError(f"a work's name must be a string, such as 'interior', not {name!r}")
-        cost = Cost(name, _amount(nbytes, "nbytes"), _amount(flops, "flops"), _amount(seconds, "seconds"))
+        cost = SimulatedWork(name, _amount(nbytes, "nbytes"), _amount(flops, "flops"), _amount(seconds, "seconds"))
         self._lines.append(("compute", cost))
 
     def start(
@@ -67,7 +67,7 @@ class Rank:
         reduce: float | None = None,
         all_to_all: float | None = None,
         packing: float = 0,
-    ) -> Traffic:
+    ) -> SimulatedTransfer:
         """Set a transfer going, and return it for `finish`. It is one of three kinds:
 
         - An exchange. ``sends`` has each message's receiver and bytes, as a dictionary or as pairs. ``receives`` has
@@ -92,14 +92,14 @@ class Rank:
             name, nbytes = "all-to-all", _amount(all_to_all, "all_to_all")
         else:
             name, nbytes = "exchange", 0.0
-        transfer = Traffic(name, messages, senders, nbytes, _amount(packing, "packing"))
+        transfer = SimulatedTransfer(name, messages, senders, nbytes, _amount(packing, "packing"))
         self._in_flight.add(transfer)
         self._lines.append(("start", transfer))
         return transfer
 
-    def finish(self, transfer: Traffic) -> None:
+    def finish(self, transfer: SimulatedTransfer) -> None:
         """Wait until a transfer is done."""
-        if not isinstance(transfer, Traffic) or transfer not in self._in_flight:
+        if not isinstance(transfer, SimulatedTransfer) or transfer not in self._in_flight:
             raise ValueError("finish takes what this rank's start has returned, and takes it once")
         self._in_flight.remove(transfer)
         self._lines.append(("finish", transfer))
@@ -111,7 +111,7 @@ class Rank:
 
 
 def lines_of(rank: Rank) -> list[tuple[str, Any]]:
-    """What a program has written: each verb, with its `Cost` or `Traffic`."""
+    """What a program has written: each verb, with its `SimulatedWork` or `SimulatedTransfer`."""
     if rank._in_flight:
         raise ValueError(f"rank {rank.number} starts {len(rank._in_flight)} transfer(s) that it never finishes")
     return rank._lines

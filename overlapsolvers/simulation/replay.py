@@ -10,7 +10,7 @@ from __future__ import annotations
 from ..events import Event, Note, Pause, Stint
 from .machine import Machine
 from .play import place, play
-from .program import Rank, Traffic
+from .program import Rank, SimulatedTransfer
 
 
 def replay(notes_by_rank: list[list[Note]], machine: Machine, overlap: str, ranks_per_node: int) -> list[Event]:
@@ -19,7 +19,7 @@ def replay(notes_by_rank: list[list[Note]], machine: Machine, overlap: str, rank
 
     def program(rank: Rank) -> None:
         memory = machine.memory_bandwidth / placement.on_its_node(rank.number)
-        in_flight: dict[Note, Traffic] = {}
+        in_flight: dict[Note, SimulatedTransfer] = {}
         for note in notes_by_rank[rank.number]:
             if isinstance(note, Pause):
                 rank.compute("python", seconds=note.seconds)
