@@ -1,4 +1,6 @@
 import re
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -18,37 +20,30 @@ SHOWS = {
     "elasticity": r"(?s)takes [12]\d iterations with AMG.*solution by \de-(09|1\d).*by 22\.2 micrometres.*beams 22\.9",
     "drop_in": r"2 +50 to 199 +\d +7.0e-05",
 }
-ON_FOUR_RANKS = ["duct", "taylor_green"]
-"""As jobs beside other tests, their ranks would wait for a core at each of their many steps."""
-UNHURRIED = """
-import runpy, threading, time
-time.sleep = lambda seconds: [each.join() for each in threading.enumerate() if each is not threading.main_thread()]
-runpy.run_module("drivers.demos.progress", run_name="__main__")
-"""
-"""The progress demo, in which a slice of computing lasts as long as any second thread needs, however busy the host."""
 
 
 def opening(name):
     return (DEMOS / f"{name}.py").read_text().split('"""')[1]
 
 
-def check(name, done, folder):
-    assert done.returncode == 0 and re.search(SHOWS[name], done.stdout), done.stdout + done.stderr
-    assert all((folder / picture).exists() for picture in re.findall(r"writes (\w+\.png)", opening(name)))
-
-
-@pytest.mark.parametrize("name", sorted({path.stem for path in DEMOS.glob("[a-z]*.py")} - {*ON_FOUR_RANKS}))
-def test_a_demo_runs_as_it_says(launch, tmp_path, name):
-    ranks, arguments = re.search(r"(?:mpiexec -n (\d) )?python (-m .*?)  ", opening(name)).groups()
-    command = ["-m", "mpi4py", "-c", UNHURRIED] if name == "progress" else arguments.split()
-    check(name, launch(*command, ranks=ranks), tmp_path)
+def on_its_ranks(name):
+    """A case for the ranks that the demo's own command names."""
+    ranks = re.search(rf"(?:mpiexec -n (\d) )?python (-m mpi4py )?-m drivers.demos.{name}  ", opening(name))[1]
+    return pytest.param(name, marks=pytest.mark.ranks(int(ranks or 1)))
 
 
 @pytest.mark.mpi
-@pytest.mark.ranks(4)
-@pytest.mark.parametrize("name", ON_FOUR_RANKS)
-def test_a_demo_on_pencils(drive, folder, name):
-    check(name, drive(f"demos.{name}"), folder)
+@pytest.mark.parametrize("name", [on_its_ranks(path.stem) for path in sorted(DEMOS.glob("[a-z]*.py"))])
+def test_a_demo_runs_as_it_says(drive, comm, folder, monkeypatch, request, name):
+    """The lessons also run four of them as jobs."""
+    if (comm.size,) != request.node.get_closest_marker("ranks").args and name not in ("duct", "taylor_green"):
+        pytest.skip("What it prints is known for other MPI processes, only")
+    if name == "progress":  # a slice of computing lasts as long as its second thread needs, however busy the host
+        others = set(threading.enumerate())
+        monkeypatch.setattr(time, "sleep", lambda _: [each.join() for each in set(threading.enumerate()) - others])
+    done = drive(f"demos.{name}")
+    assert done.returncode == 0 and re.search(SHOWS[name], done.stdout), done.stdout + done.stderr
+    assert all((folder / picture).exists() for picture in re.findall(r"writes (\w+\.png)", opening(name)))
 
 
 def test_the_list_has_every_demos_command(launch):

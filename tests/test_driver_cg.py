@@ -33,13 +33,13 @@ def saved_by_people(text):
     return [windows.encode(), *wide, *(other.encode() for other in others)]
 
 
-def test_the_course_files_solve(launch, tmp_path):
-    (tmp_path / "INPUT.DAT").write_text(INPUT)
-    (tmp_path / "mesh.inp").write_text("4 6 8\n2 1 1\npcube\n")
-    files = ["--input", "INPUT.DAT", "--mesh", "mesh.inp", "--json", "a.json", "--trace", "t.json"]
-    done = launch("-m", "drivers.cg", *files, ranks=2)
+@pytest.mark.mpi
+@pytest.mark.ranks(2)
+def test_the_course_files_solve(drive, write, comm, folder):
+    files = "--input", write("INPUT.DAT", INPUT), "--mesh", write("mesh.inp", f"4 6 8\n{comm.size} 1 1\npcube\n")
+    done = drive("cg", *files, "--json", "a.json", "--trace", "t.json")
     assert done.returncode == 0, done.stderr
-    solves = json.loads((tmp_path / "a.json").read_text())["solves"]
+    solves = json.loads((folder / "a.json").read_text())["solves"]
     assert len(solves) == 6 and np.ptp([run["last_cell"] for run in solves.values()]) < 1e-8
 
 

@@ -1,9 +1,11 @@
+import functools
 import json
 import re
 
 import pytest
 from helpers.data import DATA, needs_data
 
+import overlapsolvers as ovs
 from drivers.fft import hpccinf
 
 QUICK = ["--repeat", "2", "--effort", "estimate"]
@@ -26,35 +28,26 @@ out.txt  where output goes
 """
 
 
-def test_as_a_job(launch, tmp_path):
-    check_all_experiments(launch("-m", "drivers.fft", *ALL, "--size", "2^5x3^2x5"), tmp_path, 1440, 1)
-
-
 @pytest.mark.mpi
-@pytest.mark.ranks(2, 3)
-@pytest.mark.parametrize("size", [4096, 1009])
-def test_all_experiments(drive, comm, folder, size):
-    check_all_experiments(drive("fft", *ALL, "--size", size), folder, size, comm.size)
-
-
-def check_all_experiments(done, folder, size, ranks):
+@pytest.mark.ranks(1, 2, 3)
+@pytest.mark.parametrize(("written", "size"), [("2^5x3^2x5", 1440), ("4096", 4096), ("1009", 1009)])
+def test_all_experiments(drive, comm, folder, written, size):
+    done = drive("fft", *ALL, "--size", written)
     assert done.returncode == 0, done.stderr
     printed = dict(re.findall(r"^MPIFFT_(\w+)=(\S+)$", done.stdout, re.M))
     results = json.loads((folder / "a.json").read_text())
-    assert (int(printed["N"]), int(printed["Procs"])) == (size, ranks)
+    assert (int(printed["N"]), int(printed["Procs"])) == (size, comm.size)
     assert float(printed["Gflops"]) > 0 and float(printed["maxErr"]) < 1e-14
     assert results["hpcc"]["known_values_error"] < 1e-14 and "emulated" in done.stdout
     assert (results["global_view"] is None) == (results["method"] == "bluestein") == (size == 1009)
     assert "<svg" in (folder / "a.svg").read_text() and json.loads((folder / "t.json").read_text())["traceEvents"]
 
 
-def test_a_wrong_order_is_caught_though_the_round_trip_passes(launch):
-    code = """
-import functools, runpy, overlapsolvers as ovs
-ovs.FFT = functools.partial(ovs.FFT, order="transposed")
-runpy.run_module("drivers.fft", run_name="__main__")
-"""
-    done = launch("-c", code, *QUICK, "--size", "4096", ranks=2)
+@pytest.mark.mpi(min_size=2)
+@pytest.mark.ranks(2)
+def test_a_wrong_order_is_caught_though_the_round_trip_passes(drive, monkeypatch):
+    monkeypatch.setattr(ovs, "FFT", functools.partial(ovs.FFT, order="transposed"))
+    done = drive("fft", *QUICK, "--size", "4096")
     assert done.returncode and done.stderr.count("from its known values") == 1
 
 

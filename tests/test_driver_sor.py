@@ -1,4 +1,6 @@
 import json
+import os
+import re
 
 import pytest
 
@@ -52,23 +54,29 @@ def test_bad_input_gives_one_message(drive, arguments, message):
     assert done.returncode and done.stderr.count(message) == 1 and "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("sabotage", "message"),
-    [
-        ("MPI.COMM_WORLD.rank and setattr(Problem, 'run', lambda *_: open('absent'))", "error on rank 1"),
-        ("solve = ovs.SOR.solve; ovs.SOR.solve = lambda s, b, *a, **k: solve(s, 1.001 * b, *a, **k)", "wrong answer"),
-    ],
-)
-def test_a_failure_in_mid_run_ends_the_job(launch, sabotage, message):
-    code = f"""
-import runpy, overlapsolvers as ovs
+def test_a_failure_on_one_rank_in_mid_run_ends_the_job_and_leaves_no_file(launch):
+    code = """
+import os, runpy
 from mpi4py import MPI
+from drivers.common import leftovers
 from drivers.sor.problem import Problem
-{sabotage}
+print("held:", *leftovers.held_by(os.getpid()), *leftovers.held_by(os.getppid()), flush=True)
+if MPI.COMM_WORLD.rank:
+    Problem.run = lambda *_: open("absent")
 runpy.run_module("drivers.sor", run_name="__main__")
 """
     done = launch("-c", code, *QUICK, ranks=2, timeout=60)
-    assert done.returncode and done.stderr.count(message) == 1
+    assert done.returncode and done.stderr.count("error on rank 1") == 1
+    assert not any(map(os.path.exists, re.findall(r"/dev/shm/mpich\w+|/tmp/hydra\w+", done.stdout)))
+
+
+@pytest.mark.mpi
+@pytest.mark.ranks(2)
+def test_a_wrong_answer_fails(drive, monkeypatch):
+    solve = ovs.SOR.solve
+    monkeypatch.setattr(ovs.SOR, "solve", lambda self, b, *args, **options: solve(self, 1.001 * b, *args, **options))
+    done = drive("sor", *QUICK)
+    assert done.returncode and done.stderr.count("wrong answer") == 1
 
 
 def test_sizes_and_links_as_people_write_them():

@@ -195,12 +195,12 @@ ASSUMPTIONS: dict[tuple[str, str], dict[str, tuple[dict[str, Any], Cache]]] = {
 
 def variations() -> dict[str, list[float]]:
     """The miss ratios of `VARIED_CASES` under each of the other choices."""
-    programs = [MISS_RATIOS[case][0] for case in VARIED_CASES]
-    return {
-        choice: [ratio_of(program._replace(**changes), cache) for program in programs]
-        for choices in ASSUMPTIONS.values()
-        for choice, (changes, cache) in choices.items()
-    }
+    others = {choice: change for choices in ASSUMPTIONS.values() for choice, change in choices.items()}
+    ratios: dict[str, list[float]] = {choice: [] for choice in others}
+    for case in VARIED_CASES:  # one at a time, so that its cells are numbered once
+        for choice, (changes, cache) in others.items():
+            ratios[choice].append(ratio_of(MISS_RATIOS[case][0]._replace(**changes), cache))
+    return ratios
 
 
 def constants() -> Iterator[Constant]:

@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from ...grid.conditions import Dirichlet, Neumann
 from .grid import ChannelGrid
