@@ -28,6 +28,7 @@ from numpy.typing import ArrayLike
 from .. import checks
 from ..files import PathLike
 from ..runtime.context import Context
+from ..runtime.user_errors import raised_on_all_ranks
 from . import probes as sampling
 from .io import output as folders
 from .io import series, xdmf
@@ -98,7 +99,7 @@ class Flow(Savable):
         snapshot_interval, probe_interval, plane_interval : float, optional
             Take these when the time is a multiple of the interval. Steps are shortened to end there.
         callback : function of the flow, optional
-            Called on every rank after every step. True from any rank stops all.
+            Called on every rank after every step. True from any rank stops all, and an error on any is raised on all.
         """
 
         wanted: list[Series] = []
@@ -172,7 +173,9 @@ class Flow(Savable):
                                 self._snapshot_of_run(folders.snapshot_name(folder, self.steps), overwrite, stale)
 
                     # 4. Each of these holds for all ranks if it holds for any.
-                    stop_asked = bool(callback and callback(self))
+                    if callback:
+                        with raised_on_all_ranks(context, self._name("run's callback")):
+                            stop_asked = bool(callback(self))
                     now = time.monotonic()
                     out_of_time = now - began >= (wall_seconds or math.inf)
                     save_due = now - last_saved >= checkpoint_seconds

@@ -176,9 +176,8 @@ class Stepper(FixedOptions, abc.ABC):
             if self._refusal:
                 raise Context.agreed(copy.copy(self._refusal))
             self._calls += 1
-            if arguments:
-                with context.checking(self._name(method)) as same:
-                    same.update({key: check() for key, check in arguments.items()})
+            with context.checking(self._name(method)) as same:  # even with no arguments: see runtime/user_errors.py
+                same.update({key: check() for key, check in arguments.items()})
             yield context
 
     def _checked_velocity(self, context: Context, components: Sequence[Any], staggered: bool) -> list[np.ndarray]:

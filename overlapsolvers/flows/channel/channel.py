@@ -16,6 +16,7 @@ from ...files import PathLike
 from ...layout.layout import Layout
 from ...runtime.context import Context
 from ...runtime.mpi import MPI
+from ...runtime.user_errors import raised_on_all_ranks
 from ..io import checkpoint
 from ..options import Change
 from ..probes import Place
@@ -23,7 +24,7 @@ from . import fields as conversions
 from . import regrid, statistics_files
 from . import start as starts
 from .batches import Jackknife
-from .fingerprint import Fingerprint, forgiving
+from .fingerprint import Fingerprint
 from .forcing import Forcing
 from .functions import largest
 from .options import ChannelOptions
@@ -259,7 +260,7 @@ class ChannelFlow(ChannelStepper):
         with self._call("standard_errors", results=check) as context:
             self._require_samples()
             jackknife = self._sums.jackknife()
-            with context.checking("ChannelFlow.standard_errors", agree=True):
+            with raised_on_all_ranks(context, "ChannelFlow.standard_errors"), context.outside():
                 if not isinstance(found := results(jackknife.whole), Mapping):
                     raise TypeError(f"results must return a dictionary of numbers and arrays, not {found!r:.60}")
                 return jackknife.errors(results)
@@ -304,10 +305,9 @@ class ChannelFlow(ChannelStepper):
         options, grid = self._options, self._grid
         found = {}
         if options.force:
-            found["force"] = Fingerprint(grid, Forcing(grid, forgiving(options.force)))
+            found["force"] = Fingerprint(grid, Forcing(grid, options.force))
         if options.has_wall_function():
-            walls = [forgiving(wall) if callable(wall) else wall for wall in options.walls]
-            found["walls"] = Fingerprint(grid, WallVelocity(grid, walls))
+            found["walls"] = Fingerprint(grid, WallVelocity(grid, options.walls))
         return found
 
     def _last_acted(self, key: str) -> float:

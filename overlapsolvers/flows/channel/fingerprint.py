@@ -6,34 +6,21 @@ present one, the last at which it acted, and three earlier ones that no period i
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 import numpy as np
 
-from .functions import ROUND_OFF, Function, Prescribed
+from .functions import ROUND_OFF, Prescribed
 from .grid import ChannelGrid
 
 _EARLIER = (np.pi / 4, np.e / 3, np.sqrt(0.97))  # as shares of the present time
 
 
-def forgiving(function: Function) -> Function:
-    """A function that gives NaN where this one would raise."""
-
-    def nan_if_it_fails(flow: Any) -> Any:
-        try:
-            return function(flow)
-        except Exception:
-            return np.nan, np.nan, np.nan
-
-    return nan_if_it_fails
-
-
 class Fingerprint:
-    """The functions of ``prescribed`` must be `forgiving`. Collective, as are its methods."""
+    """Of the functions of ``prescribed``. Collective, as are its methods."""
 
     def __init__(self, grid: ChannelGrid, prescribed: Prescribed) -> None:
-        self._engine = grid.engine
+        self._context = grid.context
         self._prescribed = prescribed
         self.layout, self.values = grid.rows(len(_EARLIER) + 2, 3)
         """By plane, time and component. NaN stands for unknown."""
@@ -44,10 +31,13 @@ class Fingerprint:
         prescribed = self._prescribed
         times = [*(float(share * flow.time) for share in _EARLIER), last_acted, flow.time]
         self.values[...] = np.nan
-        with contextlib.suppress(TypeError, ValueError):  # which all ranks raise, for a result that is of no use
+        try:
             values = np.stack([prescribed.signature(flow, time) for time in times], axis=1)
             if not prescribed.differ(values[:, -1], prescribed.signature(flow, flow.time)):
                 self.values[...] = values
+        except Exception:  # which all ranks raise, unless the runtime has broken
+            if self._context.broken:
+                raise
 
     def has_changed(self, flow: Any, last_acted: float, *, converted: bool) -> bool:
         """Whether the function differs from the one whose `values` were read, if any were.
@@ -62,4 +52,4 @@ class Fingerprint:
         return self._is_unknown() or self._prescribed.differ(saved.reshape(-1, 3), self.values.reshape(-1, 3), share)
 
     def _is_unknown(self) -> bool:
-        return bool(self._engine.sum(np.isnan(self.values).sum()))
+        return bool(self._context.engine.sum(np.isnan(self.values).sum()))

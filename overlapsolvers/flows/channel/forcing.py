@@ -32,9 +32,8 @@ class Forcing(Prescribed):
         """The force on the present fields at this time, as three arrays that broadcast to the block."""
 
         def check(given: Any) -> list[np.ndarray]:
-            return [
-                _checked(f, f"f{axis}", self._grid.layout.local_shape) for f, axis in zip(given, "xyz", strict=True)
-            ]
+            shape = self._grid.layout.local_shape
+            return [_checked(f, f"the force's f{axis}", shape) for f, axis in zip(given, "xyz", strict=True)]
 
         return self._result(self._force, flow, time, check)
 

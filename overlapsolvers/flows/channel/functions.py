@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.mpi import MPI
+from ...runtime.user_errors import raised_on_all_ranks
 from .grid import ChannelGrid
 
 Function = Callable[[Any], Any]
@@ -48,18 +49,19 @@ class Prescribed(abc.ABC):
     def _result(self, function: Function, flow: Any, time: float, check: Callable[[Any], Any]) -> Any:
         """Call a function with the flow's clock at this time, and ``check`` its components. All ranks raise alike."""
         context = self._grid.context
-        with context.checking(f"ChannelFlow's {self.name}", agree=True):
-            now, calls = flow.time, flow._calls
+        now, calls = flow.time, flow._calls
+        with raised_on_all_ranks(context, f"ChannelFlow's {self.name}"):
             flow._state.time = time
             try:
                 with context.outside():
                     given = function(flow)
             finally:
                 flow._state.time = now
-            self.reads_flow |= flow._calls > calls  # which is collective, so the ranks agree
             if not isinstance(given, tuple | list | np.ndarray) or getattr(given, "ndim", 1) == 0 or len(given) != 3:
-                raise TypeError(f"it must return the three components {self.components}, not {given!r:.60}")
-            return check(given)
+                raise TypeError(f"a {self.name} must return the three components {self.components}, not {given!r:.60}")
+            components = check(given)
+        self.reads_flow |= flow._calls > calls  # which are collective, so the ranks agree
+        return components
 
     def _uneven_mean(self, values: np.ndarray) -> np.ndarray:
         """Over y and x, with weights under which no wave cancels. Not collective."""

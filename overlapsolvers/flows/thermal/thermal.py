@@ -57,6 +57,7 @@ from ...layout import arrays
 from ...layout.layout import Layout
 from ...runtime.mpi import MPI
 from ...runtime.runtime import Runtime, context_of, runtime_or_default
+from ...runtime.user_errors import raised_on_all_ranks
 from ..flow import Flow
 from ..io import checkpoint
 from ..options import Change, takes
@@ -164,7 +165,7 @@ class ThermalFlow(Flow):
             self._points = [(positions[1:] + positions[:-1]) / 2 for positions in self.faces]
             self._longest_side = max(float(np.ptp(self.faces[axis])) for axis in grid.axes)
             self._least_width = min(float(np.diff(self.faces[axis]).min()) for axis in grid.axes)
-            with context.checking("ThermalFlow"):
+            with raised_on_all_ranks(context, "ThermalFlow's bc"):
                 self._gas = Gas(grid, options, self._state)
             self._p = grid.zeros()
             self._specific_volume = grid.zeros()
