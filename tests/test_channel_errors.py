@@ -20,8 +20,8 @@ def known_process(samples, memory, runs, seed=0):
     return lfilter([1], [1, -r], noise, axis=0), np.sqrt((1 + 2 * ((1 - lags / samples) * r**lags).sum()) / samples)
 
 
-def errors_of(x):
-    """Of the mean of each column."""
+def errors_of(x, *, as_profile=False):
+    """Of the mean of each column. Each is a run of its own, unless they are taken as one run's profile."""
     ends = np.zeros((x.shape[1], batches.MOST_BATCHES))
     counts = np.zeros((1, batches.MOST_BATCHES))
     for samples, sums in enumerate(np.cumsum(x, axis=0), 1):
@@ -29,26 +29,42 @@ def errors_of(x):
         batches.note_end(counts, samples, samples)
     weights = np.diff(counts[counts > 0], prepend=0)
     without = (sums - np.diff(ends, prepend=0).T[: len(weights)]) / (len(x) - weights[:, None])
-    return batches.Jackknife({"x": x.mean(axis=0)}, [{"x": f} for f in without], len(x), weights).errors(dict)["x"]
+    jackknife = batches.Jackknife({"x": x.mean(axis=0)}, [{"x": f} for f in without], len(x), weights)
+    if as_profile:
+        return jackknife.errors(dict)["x"]
+    return batches._standard_error(x.mean(axis=0) - without, weights, len(x))
 
 
 def trial(samples, memory, runs=400):
-    """The share of runs that give an error; its rms over the true one; and how often the mean is within two of it."""
+    """The shares of runs that give an error, one under half the true one, and one that misses the mean by over two.
+
+    And last, the rms of the errors over the true one.
+    """
     x, exact = known_process(samples, memory, runs)
     errors = errors_of(x)
     given = np.isfinite(errors)
-    within = np.abs(x.mean(axis=0)) < 2 * errors
-    return given.mean(), np.sqrt(np.mean(errors[given] ** 2)) / exact, within[given].mean()
+    shares = given.mean(), (errors < exact / 2).mean(), (np.abs(x.mean(axis=0)) > 2 * errors).mean()
+    return *shares, np.sqrt(np.mean(errors[given] ** 2)) / exact
 
 
-@pytest.mark.parametrize(("samples", "memory"), [(50, 0.1), (1000, 20), (1500, 30), (3001, 10)])
+@pytest.mark.parametrize(("samples", "memory"), [(50, 0.1), (1000, 12), (1500, 20), (3001, 10)])
 def test_the_error_of_a_known_process(samples, memory):
-    given, ratio, within = trial(samples, memory)
-    assert given > 0.97 and 0.95 < ratio < 1.25 and 0.92 < within < 0.99
+    given, _, missed, ratio = trial(samples, memory)
+    assert given > 0.97 and 0.95 < ratio < 1.25 and 0.01 < missed < 0.08
 
 
-def test_a_short_or_drifting_run_gives_no_error_and_a_constant_has_none():
-    assert trial(1000, 500)[0] < 0.15
+@pytest.mark.parametrize("length", [3, 6, 12, 25])
+def test_a_short_run_seldom_gives_a_flattering_error(length):
+    _, flattering, missed, _ = trial(400, 400 / length, runs=2000)
+    assert flattering < 0.05 and missed < 0.06
+
+
+def test_a_profile_has_no_errors_if_just_a_few_heights_look_calm():
+    x, _ = known_process(400, 400 / 12, 200)
+    assert np.isfinite(errors_of(x)).any() and np.isnan(errors_of(x, as_profile=True)).all()
+
+
+def test_a_drifting_run_gives_no_error_and_a_constant_has_none():
     x, _ = known_process(1000, 1, 20)
     assert np.isnan(errors_of(x[:15])).all() and np.isnan(errors_of(x + np.linspace(0, 5, 1000)[:, None])).all()
     assert errors_of(np.full((100, 1), 3.0)) == 0
@@ -118,4 +134,4 @@ def test_a_checkpoint_without_batches_gets_its_errors_from_later_samples(comm, f
 
 if __name__ == "__main__":
     for length in (3, 6, 12, 25, 50, 200):
-        print(length, "{:.0%} {:.2f} {:.0%}".format(*trial(1500, 1500 / length, runs=4000)))
+        print(length, "{:.0%} {:.1%} {:.1%} {:.2f}".format(*trial(1500, 1500 / length, runs=4000)))

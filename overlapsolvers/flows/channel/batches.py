@@ -13,8 +13,9 @@ and w[b] for that of batch b, its error is found in three steps:
 2. If the batches were independent, the variance of f would be ``sum(d^2) / W^2``, times ``n / (n - 1)`` for n batches.
 3. They are not quite, so multiply that by `_inflation`, which comes from the correlations of d.
 
-The run is worth ``n / inflation`` independent batches. If that is under four, it is too short to tell its own error, or
-it still drifts. The error is then NaN.
+The run is worth ``n / inflation`` independent batches. If that is under eight, it is too short to tell its own error,
+or it still drifts. The error is then NaN. A short run can still look calm by chance, and its error is then far too
+small. So if half of a profile has no error, the rest gets none either.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from numpy.typing import ArrayLike
 
 MOST_BATCHES = 64
 LEAST_BATCHES = 16
-_LEAST_INDEPENDENT = 4
+_LEAST_INDEPENDENT = 8
 
 Profiles = Mapping[str, Any]
 
@@ -59,6 +60,8 @@ class Jackknife(NamedTuple):
         for name, value in results(self.whole).items():
             changes = [np.subtract(value, others[name]) for others in without_each]
             error = _standard_error(np.reshape(changes, (len(changes), np.size(value))), self.weights, self.weight)
+            if 2 * np.isnan(error).sum() >= error.size:
+                error[:] = np.nan
             errors[name] = error.reshape(np.shape(value)) if np.ndim(value) else error.item()
         return errors
 
