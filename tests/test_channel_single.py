@@ -92,15 +92,23 @@ def test_small_changes_to_a_large_mean_add_up(viscous):
     np.testing.assert_allclose(scalar_of(flow) - 300.001, 15e-5, rtol=1e-6)
 
 
-def test_the_pressure_keeps_its_digits_in_very_short_steps():
-    """Such as those that close in on a switch of the force."""
-    flows = both()
+def _waving(flow):
+    return 0, np.sin(30 * flow.time), np.sin(flow.centers()[2] - 20 * flow.time)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"integrator": "adams-bashforth"}, {"viscous": "implicit", "re_tau": 20, "walls": (_waving, _waving)}, {}],
+)
+def test_the_pressure_keeps_its_digits_in_very_short_steps(options):
+    """Such as a run's last one, and those that close in on a switch of the force."""
+    flows = both(**options)
     for flow in flows:
         flow.perturb()
         flow.run(steps=2, dt=1e-3)
-    for dt in (1e-4, 1e-6, 1e-8, 1e-10, 1e-7, 1e-5):
+    for dt in (1e-8, 1e-10, 1e-8, 1e-6):
         assert [flow.step(dt) for flow in flows] == [dt, dt]
-        assert_close(*(whole(flow, [flow.pressure()]) for flow in flows), 0.005)
+        assert_close(*(whole(flow, [flow.pressure()]) for flow in flows), 2e-4)
 
 
 @pytest.mark.parametrize("viscous", ["explicit", "implicit"])
@@ -172,6 +180,24 @@ def test_load_converts_and_regrids(old, new, folder):
         assert found.step(1e-3) == right.step(1e-3)
         assert_close(whole(found), whole(right), 1e-6)
         assert_close(scalar_of(found) - 300, scalar_of(right) - 300, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "viscous"), [("f4", "f8", "explicit"), ("f8", "f4", "explicit"), ("f8", "f4", "implicit")]
+)
+def test_a_converted_flow_keeps_its_history_and_its_pressure(old, new, viscous, folder):
+    """A step of Euler's would be off by 1e-3."""
+    heat = dye("c", 0.7, Dirichlet(300), Dirichlet(301), buoyancy=3, source=5)
+    flow = channel(scalars=[heat], wall_velocity=(0, 3), integrator="adams-bashforth", viscous=viscous, dtype=old)
+    flow.perturb()
+    flow.run(steps=2, dt=2e-3)
+    flow.save(folder)
+    flows = ovs.ChannelFlow.load(folder, dtype=new), flow
+    for _ in range(2):
+        np.testing.assert_allclose(*(whole(each, [each.pressure()]) for each in flows), rtol=0, atol=5e-3)
+        assert flows[0].step() == pytest.approx(flow.step())
+        assert_close(*map(whole, flows), 1e-6)
+        assert_close(*(scalar_of(each) - 300 for each in flows), 1e-6)
 
 
 def test_a_run_in_double_precision_is_kept_when_single_goes_on_in_its_folder(folder):

@@ -281,6 +281,24 @@ def test_a_wall_that_reads_the_pressure_gets_the_present_one():
     assert whole(flow)[2, 0, 0, 1] == pytest.approx(right, rel=0.06)
 
 
+@pytest.mark.parametrize(("beta", "viscous"), [(0.1, "implicit"), (10, "explicit")])
+@pytest.mark.ranks(1, 2)
+def test_a_porous_wall_under_eddies_agrees_with_the_pressure_in_either_precision(beta, viscous):
+    def porous(flow):
+        p = whole(flow, [flow.pressure()])[0, 0]
+        return 0, 0, -beta * (p - p.mean())
+
+    found = []
+    for dtype in (np.float32, np.float64):
+        flow = channel(6, 4, 8, walls=(porous, "no-slip"), viscous=viscous, dtype=dtype)
+        flow.perturb()
+        flow.run(steps=2)
+        found.append(w := whole(flow)[2, 0])
+        modes, wanted = (np.fft.rfft2(plane)[[0, 1, -1], :3] for plane in (w, porous(flow)[2]))  # but for Nyquist's
+        np.testing.assert_allclose(modes, wanted, atol=3e-3 * np.abs(modes).max())
+    np.testing.assert_allclose(*found, atol=1e-4 * np.abs(w).max())
+
+
 def test_the_pressure_feels_a_wall_that_the_callback_accelerates():
     """The potential flow under a wall with ``w = a t sin(x)``."""
     time = [0.0]

@@ -51,8 +51,8 @@ def test_an_error_on_one_rank_is_raised_on_all(place, comm, folder):
         function.on = True
         with pytest.raises(type(error), match="row 7"):
             flow.run(steps=1, callback=function if place == "callback" else None)
-        if not isinstance(error, SystemExit):
-            flow.save(folder)
+        if isinstance(error, KeyError):
+            flow.save(folder)  # which calls the function too
         function.on = False
         flow.run(until=2e-3)
         twin.run(until=2e-3)

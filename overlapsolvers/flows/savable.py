@@ -174,7 +174,7 @@ class Savable(Stepper):
         with context.checking(cls._name("load"), agree=True):
             arguments: dict[str, Any] = saved.arguments_after(changes) | {"runtime": runtime}
         try:
-            with context.as_outermost():
+            with context.checking_inner_calls():
                 flow = cls.__new__(cls)
                 flow._is_being_loaded = True
                 cls.__init__(flow, **arguments)

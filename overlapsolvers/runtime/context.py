@@ -165,7 +165,7 @@ class Context:
                 pass
 
     @contextmanager
-    def as_outermost(self) -> Iterator[None]:
+    def checking_inner_calls(self) -> Iterator[None]:
         """Have the calls that are made inside this one check and agree, as an outermost one does."""
         outermost = self._outermost
         self._outermost = self.depth + 1
@@ -185,7 +185,7 @@ class Context:
     def _at_rest(self) -> Iterator[None]:
         self.engine.rest(failed=False)
         try:
-            with self.as_outermost():
+            with self.checking_inner_calls():
                 yield
         except BaseException as error:
             error._agreed = False  # type: ignore[attr-defined]  # the user's code may differ between ranks

@@ -211,7 +211,7 @@ class Runtime(FixedOptions):
         with self._context as context:
             context.engine.start_beside_user(transfer)
             try:
-                with context.as_outermost():
+                with context.checking_inner_calls():
                     yield
             except BaseException as error:
                 if context.broken:  # by a call inside the block

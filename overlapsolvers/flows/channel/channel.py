@@ -13,29 +13,22 @@ from numpy.typing import ArrayLike
 
 from ... import checks
 from ...files import PathLike
-from ...layout.layout import Layout
 from ...runtime.context import Context
 from ...runtime.mpi import MPI
 from ...runtime.user_errors import raised_on_all_ranks
-from ..io import checkpoint
-from ..options import Change
 from ..probes import Place
 from . import fields as conversions
-from . import regrid, statistics_files
 from . import start as starts
+from . import statistics_files
 from .batches import Jackknife
-from .fingerprint import Fingerprint
-from .forcing import Forcing
+from .checkpoints import SavableChannel
 from .functions import largest
-from .options import ChannelOptions
 from .sampling import Sampler
 from .state import ChannelState
 from .statistics import Sums
-from .stepping import ChannelStepper
-from .walls import WallVelocity
 
 
-class ChannelFlow(ChannelStepper):
+class ChannelFlow(SavableChannel):
     """Incompressible flow between walls at z = -1 and +1, periodic in x and y. Collective, as are its methods.
 
     Lengths are in half heights, and velocities in the nominal friction velocity, so the viscosity is ``1 / re_tau``.
@@ -144,15 +137,8 @@ class ChannelFlow(ChannelStepper):
             if not staggered:
                 self._engine.move(self._explicit.ghosts)
                 conversions.move_to_faces(self._grid, self._velocity[2])
-            self._fit_to_walls(twice=self._options.is_single())
+            self._fit_to_walls()
             self._restart_integrator()
-
-    def _fit_to_walls(self, *, twice: bool) -> None:
-        """Give a new velocity that of the walls, as they were last, and project it."""
-        conversions.clear_wall(self._grid, self._velocity[2])
-        if self._walls:
-            self._walls.impose(self._walls.present)
-        self._project(twice=twice)
 
     def velocity(self, *, staggered: bool = False) -> tuple[np.ndarray, ...]:
         """Blocks of u, v and w at the cells' centres. If ``staggered``, w is on their lower faces. Collective."""
@@ -297,94 +283,7 @@ class ChannelFlow(ChannelStepper):
         with self._grid.context:
             self._sums.clear()
 
-    # Files.
-
-    @functools.cached_property
-    def _fingerprints(self) -> dict[str, Fingerprint]:
-        """Of the force and of the walls' functions, if there are any, by their keys in a checkpoint."""
-        options, grid = self._options, self._grid
-        found = {}
-        if options.force:
-            found["force"] = Fingerprint(grid, Forcing(grid, options.force))
-        if options.has_wall_function():
-            found["walls"] = Fingerprint(grid, WallVelocity(grid, options.walls))
-        return found
-
-    def _last_acted(self, key: str) -> float:
-        """When one of the `_fingerprints` was last other than zero. Not collective."""
-        return self._state.force_time if key == "force" else self._state.wall_time
-
-    def _before_save(self) -> None:
-        for key, fingerprint in self._fingerprints.items():
-            fingerprint.take(self, self._last_acted(key))
-        if self._walls:
-            self._walls.store()
-
-    def _checkpoint_arrays(self) -> checkpoint.Arrays:
-        of_walls = {"wall_modes": self._walls.stored} if self._walls else {}
-        return {**self._arrays_of_fields(), **of_walls, **self._other_arrays()}
-
-    def _arrays_of_fields(self) -> checkpoint.Arrays:
-        """The modes are stored without the ghost planes and the spare slots."""
-        grid, runtime = self._grid, self.layout.runtime
-        modes = {"potential": self._projection.potential[1:-1]}
-        for c, key in enumerate(self._options.field_keys().values()):
-            modes |= {key: self._fields[c, 1:-1], f"{key}_history": self._explicit.history[:, c]}
-        layout = Layout((len(grid.z), len(grid.kx), len(grid.ky)), runtime=runtime)
-        arrays = {key: (layout, block[..., : len(grid.ky)]) for key, block in modes.items()}
-        if self._options.is_single():
-            arrays["profiles"] = Layout((len(grid.z), len(self._fields)), runtime=runtime), self._profiles.own[1:-1]
-        return arrays
-
-    def _other_arrays(self) -> checkpoint.Arrays:
-        """Those that are the same in either precision."""
-        fingerprints = {key: (each.layout, each.values) for key, each in self._fingerprints.items()}
-        return self._sums.arrays | self._sums.ends | fingerprints
-
-    def _restore(self, stored: checkpoint.Reader, saved: ChannelOptions) -> bool:
-        options, state = self._options, self._state
-
-        # Read the fields with their history; or without it, if `load` has changed their grid, terms or precision.
-        change = options.change_from(saved)
-        converted = saved.dtype != options.dtype
-        has_other_walls = saved.stored()["walls"] != options.stored()["walls"]
-        if change is Change.ARRAYS or converted:
-            regrid.read_fields(stored, saved, options, self._grid, self._fields, self._profiles)
-        else:
-            stored.fill(self._arrays_of_fields())
-            self._profiles.share()
-
-        # Give them the walls' velocity.
-        if self._walls and not has_other_walls and (saved.nx, saved.ny) == (options.nx, options.ny):
-            self._walls.restore(regrid.read_walls(stored, saved, self._grid))
-        if change is Change.ARRAYS or converted or has_other_walls:
-            self._fit_to_walls(twice=options.is_single())
-
-        # Read the statistics, and see whether the functions are still the same.
-        if change is not Change.ARRAYS and not has_other_walls:
-            younger = {"statistics_origin", "force_work", "force", *self._sums.ends} - stored.manifest["arrays"].keys()
-            absent = younger if saved.budget else younger | {"budget", "mean_flux"}
-            stored.fill({key: array for key, array in self._other_arrays().items() if key not in absent})
-        for key, fingerprint in self._fingerprints.items():
-            if fingerprint.has_changed(self, self._last_acted(key), converted=converted):
-                change = max(change, Change.PHYSICS)
-        if self._walls and (change >= Change.PHYSICS or not self._wall_probe):
-            self._follow_walls()
-
-        # Drop what the checkpoint knew that no longer holds.
-        if options.bulk_velocity is None:
-            state.gradient = options.pressure_gradient
-        if change >= Change.PHYSICS or saved.integrator != options.integrator or converted:
-            self._restart_integrator()
-        elif not state.joint_rate or saved.cfl != options.cfl:  # an older checkpoint lacks that rate
-            rate = state.rate
-            self._limits.note(self._explicit.measure())
-            state.rate = rate  # which `diagnostics` reports, for the last step
-        wants_other_samples = options.statistics_from > saved.statistics_from or options.budget > saved.budget
-        if change >= Change.PHYSICS or wants_other_samples:
-            self.reset_statistics()
-            return False
-        return saved.budget == options.budget and saved.is_single() >= options.is_single()  # or else digits are lost
+    # A run's output.
 
     def _snapshot_fields(self) -> Iterator[tuple[str, np.ndarray]]:
         yield "p", self.pressure()

@@ -74,6 +74,12 @@ class DiffusionAlongZ:
         fluxes = self.conductance[:, own.start : own.stop + 1] * np.diff(profiles)
         return self.inverse_width[:, own] * np.diff(fluxes) + self.supply[:, own]
 
+    def of_velocity(self, velocity: np.ndarray) -> np.ndarray:
+        """``L u`` in this rank's planes, from the velocity's modes in those and the ghost planes."""
+        own = self._grid.own
+        fluxes = self.conductance[:3, own.start : own.stop + 1, None, None] * np.diff(velocity, axis=1)
+        return self.inverse_width[:3, own, None, None] * np.diff(fluxes, axis=1)
+
     def diagonals(self, field: int) -> np.ndarray:
         """The lower, main and upper diagonal of a field's L, in this rank's rows."""
         below = self.inverse_width[field] * self.conductance[field, :-1]

@@ -207,6 +207,10 @@ class ChannelOptions(Options):
         """About the most speed along the channel that a unit of w on a wall causes: that of the longest wave."""
         return 1 + max(self.lx, self.ly) / (2 * math.pi)
 
+    def implicit_viscosity(self) -> float:
+        """The viscosity if it is implicit, and else zero."""
+        return 1 / self.re_tau if self.viscous == "implicit" else 0.0
+
     def is_single(self) -> bool:
         """Whether the fields are in single precision."""
         return self.dtype == "float32"

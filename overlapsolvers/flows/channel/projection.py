@@ -16,11 +16,11 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import scipy.linalg
 
 from ...layout.layout import partition_of
 from ...poisson.direction import Direction
 from ...poisson.systems import mode_systems
-from ...runtime.mpi import MPI
 from ...runtime.recorded import Recorder, recorded
 from ...runtime.verbs import Verbs
 from ...runtime.work import Work
@@ -30,7 +30,6 @@ from .grid import ChannelGrid
 from .options import ChannelOptions
 
 _THIN = 0.03  # k dz, at which single precision leaves a divergence of 1e-4 of the gradient
-_FAINT = 1e-4  # of the velocity: a change in which single precision's round-off is about a thousandth
 
 
 class Projection(Recorder):
@@ -70,13 +69,6 @@ class Projection(Recorder):
         boundary = self._work("subtract gradient", kernel, self.potential, 1, grid.interior_start)
         verbs.overlap(grid.halo.exchange(self.potential, sides=[-1]), [interior], [boundary])
 
-    def is_faint(self) -> bool:
-        """Whether step 7 has changed the disturbances so little that, in single precision, round-off shows in phi."""
-        change = np.sqrt(self._grid.k_squared) * np.abs(self.potential[1:-1])
-        mine = change.max(initial=0), np.abs(self._velocity[:, 1:-1]).max(initial=0)
-        largest_change, size = self.engine.reduce(mine, MPI.MAX)
-        return bool(largest_change < _FAINT * size)
-
     def modified_pressure(self, dt: float, implicit_viscosity: float) -> Callable[[int], np.ndarray]:
         """A function, not collective, that gives the modes of p + q in a plane, after a stage of this length.
 
@@ -94,6 +86,14 @@ class Projection(Recorder):
             return phi[k] / dt - implicit_viscosity / 2 * change_of_slope * metric["inverse_height"][k]
 
         return in_plane
+
+    def potential_of(self, profile: np.ndarray, dt: float, implicit_viscosity: float) -> np.ndarray:
+        """The mean of phi whose `modified_pressure` is this profile. Both are for all of z. Not collective."""
+        grid = self._grid
+        conductance = np.pad(implicit_viscosity / 2 / grid.gaps[1:-1], 1)
+        below, above = conductance[:-1], conductance[1:]
+        bands = [-below, grid.heights / dt + below + above, -above]
+        return scipy.linalg.solve_banded((1, 1), bands, grid.heights * profile)
 
     def _work(self, name: str, kernel: Callable[..., None], field: np.ndarray, start: int, stop: int) -> Work:
         """A kernel of the velocity and one more field, over a range of planes."""

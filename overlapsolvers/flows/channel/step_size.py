@@ -11,7 +11,7 @@ The step is the shortest that these allow:
 5. Acceleration. The speed that the fluid can gain in a step raises the Courant number by at most ``cfl / 10``.
 6. Growth. The steps start short, and each is at most twice the last.
 
-A force may shorten it further (``force_probe.py``), and so may a wall that follows a function (``wall_probe.py``).
+A force may shorten it further (``force_trials.py``), and so may a wall that follows a function (``wall_trials.py``).
 """
 
 from __future__ import annotations
@@ -31,7 +31,6 @@ _LEAST_TURN = 0.02  # radians. With no viscosity, Adams-Bashforth then amplifies
 _LONGEST_WAVE = math.pi / 2  # the wavenumber of half a sine from wall to wall
 _FAINT = 2e-6  # a step's relative change, of which single precision may round a few percent away
 _MOST_LOST = 1e-3
-_BRIEF = 3e-3  # the Courant number of a stage that may be too short for single precision to give its pressure
 
 
 class ForceScales(NamedTuple):
@@ -141,15 +140,6 @@ class StepSize:
             return False
         state.lost_change += steps * min(change, 1e-7)
         return state.lost_change > _MOST_LOST
-
-    def weight_of_pressure(self, dt: float) -> float:
-        """The weight of a stage's own pressure, in a mean with the last one, if it `Projection.is_faint`.
-
-        The pressure is phi / dt, and phi takes up the velocity's round-off however short the stage is. So where the
-        steps close in on a switch, single precision would give noise. This weight averages the pressure over a time
-        that is long enough for its digits, and still only a 500th of the usual step.
-        """
-        return min(dt * self._state.joint_rate / _BRIEF, 1.0) if self._options.is_single() else 1.0
 
     def _outweighed(self, convective_rate: float, oscillation: float) -> float:
         """Limit 3, with a margin of four:  ``(omega dt)^4 <= diffusivity k^2 dt``  for every wave.

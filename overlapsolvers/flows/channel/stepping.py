@@ -20,14 +20,14 @@ Each stage, of length dt, is a fractional step, which is `ChannelStepper._take_s
 
 Steps 1 and 2 are in ``sweeps.py``, and steps 5 to 7 in ``projection.py``. Each rank holds whole planes, so the FFTs
 need no messages. Steps 1, 5 and 7 exchange ghost planes, and the systems of steps 3 and 6 run across all the ranks.
-``step_size.py`` says how long a step may be, and ``profiles.py`` what stays double in single precision.
+``step_size.py`` says how long a step may be. ``profiles.py`` and ``brief_stages.py`` keep single precision accurate.
 """
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,11 +38,13 @@ from ...runtime.context import Context
 from ...runtime.runtime import Runtime, context_of, runtime_or_default
 from ..flow import Flow
 from ..options import takes
+from . import fields as conversions
 from . import start as starts
 from .blow_up import Bounds
+from .brief_stages import BRIEF, StageChange
 from .diffusion import DiffusionAlongZ
 from .disturbances import Survey
-from .force_probe import ForceProbe
+from .force_trials import ForceTrials
 from .forcing import Forcing
 from .grid import ChannelGrid
 from .implicit import Implicit
@@ -54,8 +56,17 @@ from .state import ChannelState
 from .statistics import Sums
 from .step_size import ForceScales, StepSize
 from .sweeps import ExplicitTerms
-from .wall_probe import WallProbe
+from .wall_trials import WallTrials
 from .walls import TOLERANCE, MovingWalls
+
+
+class _Jump(NamedTuple):
+    """The walls' last jump between two steps."""
+
+    next_step: int
+    """The number of the step that follows it."""
+    pressure: np.ndarray | None
+    """The modes that it adds to that step's pressure, if any."""
 
 
 class ChannelStepper(Flow):
@@ -102,16 +113,20 @@ class ChannelStepper(Flow):
 
         # The force.
         self._forcing = None if options.force is None else Forcing(grid, options.force)
-        self._probe = self._forcing and ForceProbe(grid, self._forcing, self._velocity, profiles, self._limits.turn)
+        turn = self._limits.turn
+        self._force_trials = self._forcing and ForceTrials(grid, self._forcing, self._velocity, profiles, turn)
 
         # The walls.
         self._walls = MovingWalls(grid, options.walls, self._velocity, profiles) if options.has_moving_wall() else None
-        self._wall_probe = None
+        self._wall_trials = None
         if self._walls and options.has_wall_function():
             parts = self._walls, self._velocity, profiles, diffusion
-            self._wall_probe = WallProbe(options, grid, *parts, self._limits.turn)
-        self._pressure_of_jump: dict[int, np.ndarray | None] = {}
-        """By the number of the last step at whose start the walls jumped: any pressure that `_follow_walls` adds."""
+            self._wall_trials = WallTrials(options, grid, *parts, turn)
+        self._jump: _Jump | None = None
+
+        # What gives single precision the pressure of a brief stage.
+        solvers = self._explicit, self._implicit, self._projection
+        self._change = StageChange(grid, fields, diffusion, *solvers, self._walls)
 
         # What watches them.
         self._survey = Survey(grid, fields, profiles, diffusion.diffusivity, options.buoyancy())
@@ -133,7 +148,7 @@ class ChannelStepper(Flow):
         if self._options.is_single() and self.steps % 100 == 99:
             self._check_that_steps_register(dt, 100)
         stages = INTEGRATORS[self._options.integrator].stages(dt, self._state.history_dt)
-        if self._forcing or self._wall_probe:
+        if self._forcing or self._wall_trials:
             return self._advance_from_copy(stages, dt, on_trial=on_trial)
         self._take_stages(stages, dt)
         return True
@@ -150,23 +165,26 @@ class ChannelStepper(Flow):
     def _take_stage(self, stage: TimeStage, end: float, dt: float) -> None:
         """It ends at the time ``end``. ``dt`` is the whole step's, for the message of a blow-up."""
         last_dt, projection = self._state.history_dt, self._projection
+        walls_read_flow = bool(self._walls and self._walls.wanted.reads_flow)  # and they may amplify phi's round-off
+        needs_change = self._options.is_single() and (stage.dt * self._state.joint_rate < BRIEF or walls_read_flow)
 
         def finish() -> None:
-            weight = self._limits.weight_of_pressure(stage.dt) if last_dt else 1.0
-            expected = projection.potential * (stage.dt / last_dt) if weight < 1 else None
             try:
+                better_phi = self._change.potential(stage, last_dt) if needs_change else None
                 self._drive_and_diffuse(stage.dt, last_dt)  # 3
                 if self._options.bulk_velocity is not None:
                     self._hold_flow_rate(self._options.bulk_velocity, stage.dt)  # 4
                 self._project(twice=projection.leaves_divergence)  # 5, 6, 7
             except NonFiniteError:
                 raise self._blow_up("a field is not finite", dt) from None
-            if expected is not None and projection.is_faint():
-                projection.potential[...] = weight * projection.potential + (1 - weight) * expected
+            if better_phi is not None:
+                projection.potential[...] = better_phi
             self._state.history_dt = stage.dt  # now, as a wall may read the pressure, which is phi over this
 
+        if needs_change:
+            self._change.begin(stage)
         self._add_explicit_terms(stage, dt)  # 1, 2
-        if self._walls and self._wall_probe:
+        if self._walls and self._wall_trials:
             self._walls.move(self, end, finish, self._arrays_of_state())
         else:
             finish()
@@ -185,21 +203,21 @@ class ChannelStepper(Flow):
             arrays.append(self._explicit.history)
         copies = [array.copy() for array in arrays]
         numbers = copy.copy(self._state)
-        force_probe, wall_probe = (self._probe, self._wall_probe) if on_trial else (None, None)
+        force_trials, wall_trials = (self._force_trials, self._wall_trials) if on_trial else (None, None)
         is_taken = False
         feedback = 0.0
         try:
-            if self._wall_probe and not on_trial:  # or else `_own_step` has done it
+            if self._wall_trials and not on_trial:  # or else `_own_step` has done it
                 self._follow_walls()
-            if force_probe:
-                force_probe.begin_trial(self, stages, dt)
-            if wall_probe:
-                wall_probe.begin_trial()
+            if force_trials:
+                force_trials.begin_trial(self, stages, dt)
+            if wall_trials:
+                wall_trials.begin_trial()
             self._take_stages(stages, dt)
-            if force_probe:
-                feedback = force_probe.end_trial(self, dt, copies[0][:3])
-            if wall_probe:
-                feedback = max(feedback, wall_probe.end_trial(dt, self._state.speed))
+            if force_trials:
+                feedback = force_trials.end_trial(self, dt, copies[0][:3])
+            if wall_trials:
+                feedback = max(feedback, wall_trials.end_trial(dt, self._state.speed))
             if self._forcing and self._options.budget and self._is_sampled(self.steps + 1, self.time + dt):
                 self._evaluate_force(self.time + dt, 0.0)  # now, so that the step and its sample stand or fall together
             is_taken = feedback <= 2
@@ -213,31 +231,51 @@ class ChannelStepper(Flow):
         return is_taken
 
     def _follow_walls(self) -> float:
-        """Give the walls the velocity that they ask for now. Returns by what share they lagged.
+        """Between steps, give the walls the velocity that they ask for now. Returns by what share they lagged.
 
-        They do at the start, and if the user has changed a field, the time, or what their functions depend on.
-
-        A wall that run's callback sets after every step does all its accelerating in such jumps, so the stages'
-        pressure lacks that part. The jump's phi, over the step in which the wall fell behind, is therefore added to
-        the next pressure. A lone jump adds none, as its impulse is over at once.
+        They lag at the start, and if the user has changed a field, the time, or what their functions depend on. Those
+        that read the flow always lag a little, by the tolerance of the last stage.
         """
         assert self._walls
-        lag, reads_flow = self._walls.lag(self), self._walls.wanted.reads_flow
-        if lag > (10 * TOLERANCE if reads_flow else 0.0):
-            potential = self._projection.potential
-            of_last_stage, of_jump = potential.copy(), np.empty_like(potential)
-
-            def finish() -> None:
-                self._project(twice=self._options.is_single())
-                of_jump[...] = potential
-                potential[...] = of_last_stage
-
-            self._walls.move(self, self.time, finish, self._arrays_of_state())
-            keeps_jumping = self._state.history_dt and self.steps in self._pressure_of_jump and not reads_flow
-            self._pressure_of_jump = {self.steps + 1: of_jump / self.last_dt if keeps_jumping else None}
-            self._note_walls(self.time, 0.0)
-            self._limits.note(self._explicit.measure())
+        lag = self._walls.lag(self)
+        if lag > (10 * TOLERANCE if self._walls.wanted.reads_flow else 0.0):
+            self._note_jump(self._jump_walls())
         return lag
+
+    def _jump_walls(self) -> np.ndarray:
+        """Move the walls in no time, and project the velocity. Returns the jump's phi, and keeps the last stage's."""
+        assert self._walls
+        potential = self._projection.potential
+        of_last_stage, of_jump = potential.copy(), np.empty_like(potential)
+
+        def finish() -> None:
+            self._project(twice=self._options.is_single())
+            of_jump[...] = potential
+            potential[...] = of_last_stage
+
+        self._walls.move(self, self.time, finish, self._arrays_of_state())
+        self._note_walls(self.time, 0.0)
+        self._limits.note(self._explicit.measure())
+        return of_jump
+
+    def _note_jump(self, phi: np.ndarray) -> None:
+        """Keep what a jump adds to the next step's pressure. Not collective.
+
+        A lone jump adds nothing, as its impulse is over at once. But a wall that run's callback sets after every step
+        does all its accelerating in jumps, which the stages' pressure lacks. So if the last step began with a jump too,
+        this one's phi counts, spread over that step.
+        """
+        assert self._walls
+        last_step_had_one = self._jump is not None and self._jump.next_step == self.steps
+        counts = last_step_had_one and self._state.history_dt and not self._walls.wanted.reads_flow
+        self._jump = _Jump(self.steps + 1, phi / self.last_dt if counts else None)
+
+    def _fit_to_walls(self) -> None:
+        """Give a new velocity that of the walls, as they were last, and project it."""
+        conversions.clear_wall(self._grid, self._velocity[2])
+        if self._walls:
+            self._walls.impose(self._walls.present)
+        self._project(twice=self._options.is_single())
 
     def _note_walls(self, time: float, dt: float) -> None:
         """Keep what the moving walls have done up to this time, for ``dt``. Not collective."""
@@ -247,10 +285,10 @@ class ChannelStepper(Flow):
 
     def _evaluate_force(self, time: float, dt: float) -> None:
         """Call the force, which will act for ``dt``."""
-        assert self._forcing and self._probe
+        assert self._forcing and self._force_trials
         with self._timed("force"):
             force = self._forcing.at(self, time)
-            self._probe.compare(time, force)
+            self._force_trials.compare(time, force)
             size = self._forcing.set_present(force)
         self._bounds.allow_for_force(size, dt)
         if size:
@@ -329,7 +367,7 @@ class ChannelStepper(Flow):
         self._state.history_dt = 0.0
         self._explicit.history[...] = 0
         self._projection.potential[...] = 0
-        self._pressure_of_jump.clear()
+        self._jump = None
         extremes = self._explicit.measure()
         self._bounds.start_from(extremes)
         self._limits.note(extremes)
@@ -337,9 +375,9 @@ class ChannelStepper(Flow):
 
     def _modified_pressure(self) -> Callable[[int], np.ndarray]:
         """A function, not collective, that gives the modes of p + q in a plane."""
-        implicit_viscosity = 1 / self._options.re_tau if self._implicit else 0.0
-        of_stage = self._projection.modified_pressure(self._state.history_dt, implicit_viscosity)
-        of_jump, hydrostatic = self._pressure_of_jump.get(self.steps), self._profiles.hydrostatic_pressure()
+        of_stage = self._projection.modified_pressure(self._state.history_dt, self._options.implicit_viscosity())
+        of_jump = self._jump.pressure if self._jump and self._jump.next_step == self.steps else None
+        hydrostatic = self._profiles.hydrostatic_pressure()
         if of_jump is None and not hydrostatic.any():
             return of_stage
 
@@ -357,7 +395,7 @@ class ChannelStepper(Flow):
         return self._resolving_functions(longest)
 
     def _own_step(self, time_left: float) -> float:
-        walls_have_jumped = bool(self._wall_probe and self._follow_walls() > self._limits.turn)
+        walls_have_jumped = bool(self._wall_trials and self._follow_walls() > self._limits.turn)
         longest, force = self._longest_for_the_present()
         last_dt = self.last_dt if self._state.history_dt else 0.0
         dt = self._limits.after(last_dt, longest, has_jumped=force.has_jumped or walls_have_jumped)
@@ -367,18 +405,18 @@ class ChannelStepper(Flow):
 
     def _resolving_functions(self, dt: float) -> float:
         """This step, or a shorter one if the force or a wall changes too much in it."""
-        for probe in (self._probe, self._wall_probe):
-            if probe:
-                dt = probe.resolved(self, dt, self._state.speed)
+        for trials in (self._force_trials, self._wall_trials):
+            if trials:
+                dt = trials.resolved(self, dt, self._state.speed)
         return dt
 
     def _longest_for_the_present(self) -> tuple[float, ForceScales]:
         """The step that the fields allow, and the force as it is now; and what that was found to be."""
         with self._timed("step size"):
             disturbances = self._survey.take(self._options.bulk_velocity)
-            force = self._probe.scales(self, self._state.speed) if self._probe else ForceScales()
+            force = self._force_trials.scales(self, self._state.speed) if self._force_trials else ForceScales()
             longest = self._limits.longest(disturbances, force)
-        if self._probe or self._wall_probe:  # which sample their functions every thousandth of this
+        if self._force_trials or self._wall_trials:  # which sample their functions every thousandth of this
             longest = min(longest, max(self.time, 1.0))
         return longest, force
 

@@ -9,8 +9,7 @@ the implicit terms and the projection. That keeps the integrator's order.
 
 A wall that reads the flow, as a controller does, must agree with the fields at the end of the stage. But those depend
 on it, and through the pressure they do so at once. So the rest of the stage is repeated, to solve
-``wall = function(fields(wall))``. That is done by Anderson's method (J. ACM 12, 547, 1965): the next guess is the mean
-of the function's results so far, with the weights that make the same mean of their residuals least.
+``wall = function(fields(wall))``, by Anderson's method (``anderson.py``).
 """
 
 from __future__ import annotations
@@ -24,14 +23,15 @@ import numpy as np
 from ... import checks
 from ...layout.layout import Layout
 from . import fields as conversions
+from .anderson import Anderson
 from .functions import ROUND_OFF, Prescribed, largest
 from .grid import ChannelGrid
 from .options import SIDES, Wall, check_balance
 from .profiles import Profiles
 
 TOLERANCE = 1e-3
-"""How much of its change in a stage a wall that reads the flow may lag by."""
-_MOST_GUESSES = 30
+"""How much of its change in a stage, and of its size, a wall that reads the flow may lag by."""
+_MOST_GUESSES = 100
 
 
 class WallVelocity(Prescribed):
@@ -99,6 +99,14 @@ class WallVelocity(Prescribed):
         return planes
 
 
+def put_on_walls(grid: ChannelGrid, velocity: np.ndarray, modes: np.ndarray) -> None:
+    """Write `WallVelocity.modes` where the fields hold them. Not collective."""
+    for side in grid.sides:
+        ghost, face = (-1, -1) if side else (0, 1)
+        velocity[:2, ghost] = modes[side, :2]
+        velocity[2, face] = modes[side, 2]
+
+
 class MovingWalls:
     """Keeps the walls' velocity in ``velocity``. Its methods are collective, unless they say otherwise."""
 
@@ -122,11 +130,9 @@ class MovingWalls:
         grid, profiles = self._grid, self._profiles
         self.present[...] = modes
         profiles.on_walls[...] = self.means_of(modes)
+        put_on_walls(grid, self._velocity, modes)
         for side in grid.sides:
-            ghost, face = (-1, -1) if side else (0, 1)
-            self._velocity[:2, ghost] = modes[side, :2]
-            self._velocity[:2, ghost, 0, grid.ky_zero] = profiles.on_walls[side, :2] - profiles.apart[ghost, :2]
-            self._velocity[2, face] = modes[side, 2]
+            self._velocity[:2, -side, 0, grid.ky_zero] = profiles.on_walls[side, :2] - profiles.apart[-side, :2]
 
     def lag(self, flow: Any) -> float:
         """How far the walls are from the velocity that they ask for now, as a share of the larger of the two."""
@@ -139,47 +145,37 @@ class MovingWalls:
 
         If a wall's function fails, nothing has changed.
         """
-        guess = self.present.copy() if self.wanted.reads_flow else self.wanted.modes(flow, time)
         if not self.wanted.reads_flow:
-            self.impose(guess)
+            self.impose(self.wanted.modes(flow, time))
             finish()
             return
 
         arrays = [*changed, self.present, self._profiles.on_walls]
         copies = [array.copy() for array in arrays]
-        results, residuals, sizes = [], [], []
+        guess, anderson, misfits = self.present.copy(), Anderson(self._grid.engine), []
         for _ in range(_MOST_GUESSES):
             agrees = False
             try:
                 self.impose(guess)
                 finish()
-                results.append(self.wanted.modes(flow, time))
-                residuals.append(results[-1] - guess)
-                size, of_result = self._norms(residuals[-1], results[-1])
-                sizes.append(size)
-                has_stalled = len(sizes) > 3 and size > sizes[-4] / 2
-                is_round_off = has_stalled and size <= ROUND_OFF * (of_result + flow._state.speed)
-                agrees = size <= TOLERANCE * sizes[0] + 1e-14 * of_result or is_round_off
+                result = self.wanted.modes(flow, time)
+                misfit, size = self._norms(result - guess, result)
+                misfits.append(misfit)
+                has_stalled = len(misfits) > 3 and misfit > misfits[-4] / 2
+                is_round_off = misfit <= (ROUND_OFF * (size + flow._state.speed) if has_stalled else 1e-14 * size)
+                agrees = misfit <= TOLERANCE * min(misfits[0], size) or is_round_off
             finally:
                 if not agrees:
                     for array, values in zip(arrays, copies, strict=True):
                         array[...] = values
             if agrees:
                 return
-            guess = self._next_guess(np.array(results), np.array(residuals))
+            guess = anderson.next_guess(guess, result)
         message = (
             f"ChannelFlow at t = {time:.6g}: no velocity of the walls was found that agrees with the flow that it "
             "makes. Make their function smooth, or lower its gain; or let it return what run's callback has worked out"
         )
         raise self._grid.context.agreed(ValueError(message))
-
-    def _next_guess(self, results: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """Anderson's. The weights, which sum to one, come from the normal equations of the residuals' differences."""
-        rows = residuals.reshape(len(residuals), -1).view(float)
-        differences = rows[:-1] - rows[-1]
-        products = self._grid.engine.reduce(differences @ np.vstack([differences, rows[-1]]).T)
-        weights = np.linalg.lstsq(products[:, :-1], -products[:, -1], rcond=1e-12)[0]
-        return results[-1] + np.tensordot(weights, results[:-1] - results[-1], 1)
 
     def _norms(self, *arrays: np.ndarray) -> list[float]:
         return np.sqrt(self._grid.engine.reduce([np.vdot(array, array).real for array in arrays])).tolist()

@@ -1,1 +1,1 @@
-"""Low-Mach flow of a gas whose density follows its temperature. ``thermal.py`` has the equations and the time step."""
+"""Low-Mach flow of a gas whose density follows its temperature. ``stepping.py`` has the equations and the time step."""

@@ -1,4 +1,4 @@
-"""The gas's fields, and the terms of the equations in ``thermal.py``, evaluated on the grid.
+"""The gas's fields, and the terms of the equations in ``stepping.py``, evaluated on the grid.
 
 A term whose stencil reads the ghosts of the velocity, or of the pressure correction, hides their halo exchange:
 

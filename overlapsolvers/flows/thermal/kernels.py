@@ -1,4 +1,4 @@
-"""The kernels of a thermal step. ``thermal.py`` has the equations, and ``grid.py`` describes the arrays.
+"""The kernels of a thermal step. ``stepping.py`` has the equations, and ``grid.py`` describes the arrays.
 
 A ``state`` is ``[w, v, u, density]``, so that ``state[a]`` is the velocity along axis a, and so are its ``rates`` of
 change. A row of ``boxes`` is a start and a stop along z, along y and along x. No kernel communicates.

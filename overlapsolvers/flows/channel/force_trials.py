@@ -28,7 +28,7 @@ _DIRECTION = np.array([1.0, -0.6, 0.8])  # of the nudge: along no axis about whi
 _ALMOST = 1 - 1e-9  # of a step. A jump at its very end is the next step's
 
 
-class ForceProbe:
+class ForceTrials:
     """Calls a flow's force on trial, and leaves the flow as it was. Collective, as are its methods.
 
     ``turn`` is `StepSize.turn`. An oscillating force advances by up to about twice that angle in a step.

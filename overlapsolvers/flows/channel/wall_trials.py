@@ -26,7 +26,7 @@ from .profiles import Profiles
 from .walls import MovingWalls
 
 
-class WallProbe:
+class WallTrials:
     """Calls the walls' functions on trial. ``turn`` is `StepSize.turn`. Collective, as are its methods."""
 
     def __init__(
