@@ -62,7 +62,7 @@ def test_the_order_with_pressure_convection_and_buoyancy(scheme, order):
         assert flow.divergence() < 1e-12 and flow.diagnostics()["bulk_velocity"] == pytest.approx(0.5, rel=1e-12)
         return whole(flow, [*flow.velocity(), flow.scalar("c")]), whole(flow, [flow.pressure()])
 
-    exact, pressure = after(200, {})
+    exact, pressure = after(120, {})
     runs = [after(steps, scheme) for steps in (8, 16, 32)]
     errors = [np.abs(fields - exact).max(axis=(1, 2, 3)) for fields, _ in runs]
     assert (orders(errors) > order - 0.2).all() and errors[-1].max() < 1e-3

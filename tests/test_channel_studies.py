@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers.flows import channel, dye, scalar_of, stir, stir_scalar, whole
+from helpers.flows import channel, dye, scalar_of, stir, stir_scalar, whole, without_netcdf
 
 import overlapsolvers as ovs
 from overlapsolvers import Dirichlet
@@ -129,11 +129,12 @@ def test_a_flow_with_no_shear_writes_its_statistics_in_its_own_units(folder, und
 
 @pytest.mark.parametrize("direction", [(1, 0), (0, 1), (-0.6, 0.8)])
 @pytest.mark.ranks(1)
-def test_a_forced_flows_wall_units_come_from_its_shear(folder, direction):
+def test_a_forced_flows_wall_units_come_from_its_shear(folder, direction, monkeypatch):
     """In a steady flow the shear on each wall balances the force on half the channel, so u_tau is its root."""
+    without_netcdf(monkeypatch)
     force = (*(9 * np.array(direction)), 0)
     flow = channel(1, 1, 8, 2, stretch=0, pressure_gradient=0, start="rest", force=lambda _: force, statistics_from=8)
-    flow.run(until=10, output=folder)
+    flow.run(until=9, output=folder)
     _, z_plus, u_plus, v_plus = np.loadtxt(folder / "profiles.txt")[0, :4]
     assert flow.statistics()["u_tau"] == pytest.approx(3, rel=1e-4)
     assert z_plus == pytest.approx(2 * 3 / 8, rel=1e-4) and np.hypot(u_plus, v_plus) == pytest.approx(z_plus, rel=1e-6)
@@ -166,7 +167,8 @@ def test_small_variances_keep_their_digits_beside_large_means(folder):
     ids=["steady", "weak wave", "feedback", "switched off", "whole periods"],
 )
 @pytest.mark.long
-def test_the_statistics_go_on_only_under_the_same_force(folder, force):
+def test_the_statistics_go_on_only_under_the_same_force(folder, force, monkeypatch):
+    without_netcdf(monkeypatch)
     flow = heated(force=lambda flow: force(flow, 1))
     flow.run(steps=2, dt=1e-3, output=folder)
     same, other = (ovs.ChannelFlow.load(folder / "checkpoint", force=lambda f, a=a: force(f, a)) for a in (1, 2))

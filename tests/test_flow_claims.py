@@ -6,7 +6,7 @@ import signal
 
 import numpy as np
 import pytest
-from helpers.flows import channel, dye, whole
+from helpers.flows import channel, dye, whole, without_netcdf
 
 import overlapsolvers as ovs
 from overlapsolvers.flows.io import checkpoint
@@ -14,6 +14,11 @@ from overlapsolvers.flows.io import checkpoint
 pytestmark = pytest.mark.mpi
 
 load = ovs.ChannelFlow.load
+
+
+@pytest.fixture(autouse=True)
+def _text_alone(monkeypatch):
+    without_netcdf(monkeypatch)
 
 
 def on_root(comm, action):
@@ -61,7 +66,8 @@ def test_each_change_keeps_its_own_past_even_without_hard_links(comm, folder, mo
     assert [load(folder / name).options["re_tau"] for name in ("earlier-1", "earlier-2", "")] == [10, 20, 30]
 
 
-def test_a_changed_flow_that_saves_into_a_run_keeps_all_of_it(comm, folder):
+def test_a_changed_flow_that_saves_into_a_run_keeps_all_of_it(comm, folder, monkeypatch):
+    monkeypatch.undo()  # statistics.nc too
     first_run(folder)
     before = contents(comm, folder)
     load(folder / "checkpoint", nx=4).save(folder / "checkpoint")

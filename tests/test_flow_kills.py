@@ -9,12 +9,12 @@ import pytest
 
 from overlapsolvers.flows.io import lock
 
-ROOT = Path(__file__).parent.parent
+HOME = Path(lock.__file__).parent
 
 CONTENDER = """
 import socket, sys
 from pathlib import Path
-from overlapsolvers.flows.io import lock
+import lock  # alone, as the package takes a second to import
 
 if sys.argv[1]:
     socket.gethostname = lambda: sys.argv[1]
@@ -36,7 +36,7 @@ def contender():
 
         def start(host=""):
             command = [sys.executable, "-c", CONTENDER, host]
-            job = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            job = subprocess.Popen(command, cwd=HOME, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             jobs.enter_context(job)
             assert job.stdout.readline() == "ready\n"
             return job
@@ -96,6 +96,7 @@ def test_a_rival_that_comes_between_looking_and_locking_is_seen(tmp_path, monkey
 KILLS = """
 import itertools, os, shutil, signal, sys
 from pathlib import Path
+sys.modules["h5netcdf"] = None  # statistics.nc is slow to write, and is replaced as the text files are
 import pytest
 from scipy.io import netcdf_file
 import overlapsolvers as ovs

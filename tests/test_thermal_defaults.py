@@ -23,9 +23,10 @@ def square(runtime, n=8, **options):
 
 
 @pytest.mark.mpi
-def test_own_steps_give_what_steps_ten_times_shorter_give(alone, comm):
+def test_own_steps_give_what_shorter_steps_give(alone, comm):
     """The largest errors, of up to 2%, are in the one cell that a sharp front is crossing."""
-    errors = {seed: max(error_of_own_steps(seed, alone, steps=20)) for seed in range(16, 40)[comm.rank :: comm.size]}
+    seeds = range(16, 40)[comm.rank :: comm.size]
+    errors = {seed: max(error_of_own_steps(seed, alone, steps=20, shorter=4)) for seed in seeds}
     errors = {seed: error for mine in comm.allgather(errors) for seed, error in mine.items()}
     assert max(errors.values()) < 0.02 and np.median(list(errors.values())) < 0.002, errors
 

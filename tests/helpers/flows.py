@@ -10,6 +10,11 @@ def channel(nx=8, ny=6, nz=12, re_tau=180, **options):
     return ovs.ChannelFlow(nx=nx, ny=ny, nz=nz, re_tau=re_tau, effort="estimate", **options)
 
 
+def without_netcdf(monkeypatch):
+    """As if that extra were not installed. Its file takes far longer to write than all else of a small run."""
+    monkeypatch.setattr("overlapsolvers.flows.channel.netcdf.is_available", lambda: False)
+
+
 def whole(flow, blocks=None):
     """Blocks, by default the staggered velocity, as whole arrays on every rank."""
     gathered = [flow.layout.gather(block) for block in blocks or flow.velocity(staggered=True)]

@@ -1,4 +1,4 @@
-"""Seeded, hard but ordinary cases for `ThermalFlow`, and how far its own steps are from steps ten times shorter."""
+"""Seeded, hard but ordinary cases for `ThermalFlow`, and how far its own steps are from shorter ones."""
 
 import numpy as np
 
@@ -54,13 +54,13 @@ def random_flow(seed, runtime):
     return flow, length / speed, hot - base
 
 
-def error_of_own_steps(seed, runtime, steps):
+def error_of_own_steps(seed, runtime, steps, shorter=10):
     """The largest error after any step, as a share of the largest speed or of the difference of temperature."""
     (flow, _, difference), (finer, *_) = (random_flow(seed, runtime) for _ in range(2))
     speed, velocity_error, temperature_error = finer.diagnostics()["max_speed"], 0.0, 0.0
     for _ in range(steps):
         dt = flow.step()
-        finer.run(steps=10, dt=dt / 10)
+        finer.run(steps=shorter, dt=dt / shorter)
         now = finer.diagnostics()
         speed = max(speed, now["max_speed"])
         difference = max(difference, now["max_temperature"] - now["min_temperature"])  # compression heats too
