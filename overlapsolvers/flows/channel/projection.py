@@ -16,7 +16,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from ...layout.layout import partition_of
 from ...poisson.direction import Direction

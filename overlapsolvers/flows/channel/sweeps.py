@@ -188,7 +188,7 @@ class ExplicitTerms:
         for start, stop in sweeps:
             for plane, new in zip((start, stop - 1), self._ends_of((start, stop)), strict=False):  # there may be one
                 targets += [as_bytes(field[plane]) for field in self._fields]
-                sources += [as_bytes(field, read_only=True) for field in new]
+                sources += [as_bytes(field, read_only=True) for field in new]  # the one type that is compiled
         nbytes = self._fields[0, 0].nbytes
         copy = Task(fill_bytes, PerItem(targets), PerItem(sources), False, 0, nbytes)
         return Work("end planes", [copy], over=range(len(targets)), cost_each=nbytes / 8)
