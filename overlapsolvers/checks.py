@@ -24,7 +24,7 @@ NUMBER_KINDS = "biufc"
 
 def flag(value: Any, name: str) -> bool:
     """``value`` as a bool. It may also be 1 or 0, but nothing else that Python counts as true, such as "no"."""
-    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+    if not isinstance(value, (bool, np.bool_, numbers.Integral)) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r:.60}")
     return bool(value)
 
@@ -116,6 +116,8 @@ def kernel_block(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype)
     It is copied only if need be, so the result may be the caller's own array.
     """
     array = block(value, name, shape, real=dtype.kind != "c")
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
     with np.errstate(over="ignore"):  # an overflow turns into inf, which is caught with other non-finite data
         return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
 
@@ -147,7 +149,7 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
     block(out, "out", shape)
-    if not holds(out.dtype, np.dtype(dtype)):
+    if out.dtype != dtype and not holds(out.dtype, np.dtype(dtype)):
         raise TypeError(
             f"out has dtype {out.dtype}, which cannot hold {dtype}: pass one that can, or choose another "
             "dtype= for the plan"

@@ -33,6 +33,11 @@ def deliver(result: np.ndarray, out: np.ndarray | None) -> np.ndarray:
     return out
 
 
+def start_alike(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether two arrays begin at the same address. Those are slow to get, so the quick tests come first."""
+    return a is b or (np.may_share_memory(a, b) and a.ctypes.data == b.ctypes.data)
+
+
 def read_only(array: np.ndarray) -> np.ndarray:
     """A read-only view, so that one compiled kernel serves read-only input too."""
     view = array.view()

@@ -35,6 +35,8 @@ Error = TypeVar("Error", bound=BaseException)
 _INPUT_ERRORS = (ValueError, TypeError, OverflowError, OSError, MemoryError)
 """The errors that `Context.checking` passes on to the other ranks."""
 
+_KEPT_AGREEMENTS = 64
+
 PATIENCE = 3.0
 """The seconds for which a rank that has had Ctrl-C, or unchecked bad input, waits to hear the same of the others."""
 
@@ -59,6 +61,8 @@ class Context:
         self.comm = engine.comm
         self._checks = 0
         """How many blocks of checks the user's own calls have had."""
+        self._agreements: dict[tuple[str, bool], Agreement] = {}
+        """Recent ones, as making one takes several times as long as its reduction."""
         self.rank = self.comm.rank
         self.size = self.comm.size
         self.depth = 0
@@ -216,7 +220,7 @@ class Context:
         if agree is None:
             agree = self.check and self.outermost
         if agree and self.size > 1:
-            agreement = Agreement(same, failed=failure is not None)
+            agreement = self._agreement_on(same, failed=failure is not None)
             self.engine.move(agreement)
             self.settle(agreement, failure=failure)
         elif failure is not None:
@@ -225,6 +229,14 @@ class Context:
             if self.size == 1 or (self.outermost and self._all_have_failed()):
                 local = self.agreed(local)
             raise local from None
+
+    def _agreement_on(self, same: dict[str, Any], *, failed: bool) -> Agreement:
+        key = repr(same), failed
+        if key not in self._agreements:
+            if len(self._agreements) == _KEPT_AGREEMENTS:
+                self._agreements.clear()
+            self._agreements[key] = Agreement(same, failed=failed)
+        return self._agreements[key]
 
     def propose(self, agreement: Agreement | None) -> None:
         """In place of `checking`, send off this rank's word that its input is good, and go on. `settle` must follow."""
