@@ -199,6 +199,7 @@ def test_in_place_needs_no_second_copy(comm, method):
 def test_auto_and_bad_input(comm):
     few, many = (ovs.Tridiagonal(ovs.Layout((8, n)), -1, 3, -1).method for n in (10, 5000))
     assert (few, many) == ("reduced" if comm.size > 1 else "shift", "reduced" if comm.size == 2 else "shift")
+    assert ovs.Tridiagonal(ovs.Layout((16, 16, 16)), -1, 3, -1, method="reduced").batch == 16 * 16
     layout, last = ovs.Layout((3 * comm.size, 3, 3)), comm.rank == comm.size - 1
     for name, value in {"diag": np.ones(3), "axis": 3, "method": "lu", "dtype": int, "tuning": {"batch": 0}}.items():
         with pytest.raises((ValueError, TypeError), match=f"rank {comm.size - 1}: {name}"):

@@ -30,9 +30,10 @@ from .lines import Lines
 from .pivoting import Pivoting
 from .reduced import Reduced
 from .shift import Shift, fewest_batches
-from .thomas import Systems, is_shared, too_risky
+from .thomas import LocalSystems, is_shared, too_risky
 
 _LEAST_BATCH = 64  # systems: fewer do not repay a stage of the pipeline
+_FEW_POINTS = 2**16  # in a block, which is eliminated in about the time that Python spends on a second batch
 _CACHED_POINTS = 3 * 2**14  # of a batch, for each thread
 _NOT_FINITE = "the solution of {system} is not finite: the right-hand side holds a NaN, or is too large"
 
@@ -71,7 +72,7 @@ class TridiagonalCore:
         self._a2a = A2A(context.engine, self._blocks) if self.method == "a2a" and all(partition.shape) else None
         self._lines = self._a2a.lines if self._a2a else self._blocks
         """Where the rows are while they are solved."""
-        self._systems = Systems([np.empty(0)] * 3, self._lines.shape, self._lines.length, self._lines.cyclic)
+        self._systems = LocalSystems([np.empty(0)] * 3, self._lines.shape, self._lines.length, self._lines.cyclic)
         self._solver: Shift | Reduced | None = None
         """None on a rank that has no rows."""
         self.pivoting: Pivoting | None = None
@@ -161,11 +162,16 @@ class TridiagonalCore:
     def _chosen_batch(self) -> int:
         """The default number of systems in a batch, which is a multiple of 16.
 
-        Batches are few, as each costs a message. But shift's must be enough to fill its pipeline, and on two ranks
-        they are also small enough to be still in cache when they come back. A longer chain keeps too many waiting.
+        Batches are few, as each costs a message. Reduced has two, so that one travels while the other is worked on, or
+        on small blocks one. Shift's must be enough to fill its pipeline, and on two ranks they are also small enough to
+        be still in cache when they come back. A longer chain keeps too many waiting.
         """
         engine, ranks = self._context.engine, self._blocks.longest_chain
-        size = self._blocks.most_systems / (fewest_batches(ranks) if self.method == "shift" else 2)
+        if self.method == "shift":
+            count = fewest_batches(ranks)
+        else:
+            count = 2 if self._blocks.partition.largest_block > _FEW_POINTS else 1
+        size = self._blocks.most_systems / count
         if self.method == "shift" and ranks == 2:
             threads = engine.reduce([engine.slots], MPI.MAX)[0]
             size = min(size, threads * max(_CACHED_POINTS * ranks / self._blocks.length, 4 * _LEAST_BATCH))

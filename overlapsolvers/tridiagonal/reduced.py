@@ -41,13 +41,13 @@ from ..runtime.transfers import Exchange
 from ..runtime.verbs import Chunk, Verbs
 from .factor_kernels import RATIO, SPIKE, WEIGHT, WEIGHTED_FROM_ABOVE
 from .shift import Shift
-from .thomas import LocalThomas, Systems, batches, last_row_sensitivity, risk_of_pivot, too_risky
+from .thomas import LocalSystems, LocalThomas, batches, last_row_sensitivity, risk_of_pivot, too_risky
 
 
 class Reduced(Recorder):
     """The reduced method, which is called like `Shift`. The ``chain`` must have two ranks or more."""
 
-    def __init__(self, engine: Engine, systems: Systems, batch: int, chain: Sequence[int]) -> None:
+    def __init__(self, engine: Engine, systems: LocalSystems, batch: int, chain: Sequence[int]) -> None:
         super().__init__(engine)
         at_a_wall = not systems.cyclic and engine.rank in (chain[0], chain[-1])
         reverse = at_a_wall and engine.rank == chain[-1]
@@ -67,7 +67,6 @@ class Reduced(Recorder):
             d, y = np.zeros((2, fields, *interfaces.shape), dtype)
             verbs.assign([(forward_carry[:fields, batch], None)])
             verbs.compute(thomas.forward(rhs, x, forward_carry, batch))  # 1
-            verbs.call(interfaces.own_terms_of_d, rhs, forward_carry[0, batch])
             yield [interfaces.exchange(forward_carry[:fields, batch], d)]  # 2
             if interfaces.any_bordered:  # 3
                 verbs.call(interfaces.solve_bordered, d, y)
@@ -116,7 +115,7 @@ class _Interfaces:
         """The same from every rank, for this rank's share."""
         a_b_c = list(self.terms[:3, None])
         self.solver = Shift(
-            engine, Systems(a_b_c, (1, *self.shape), ranks, systems.cyclic, False, systems.by_sums), size
+            engine, LocalSystems(a_b_c, (1, *self.shape), ranks, systems.cyclic, False, systems.by_sums), size
         )
         """With no chain of ranks, this is the plain Thomas algorithm."""
 
@@ -130,11 +129,6 @@ class _Interfaces:
         exchange = Exchange(sends, receives)
         exchange.pack.append([(own_target, own_source)])  # this share is only copied
         return exchange
-
-    def own_terms_of_d(self, rhs: np.ndarray, q: np.ndarray) -> None:
-        """Turn q into ``rhs - lower q``."""
-        q *= -self._thomas.last(self._thomas.lower, self.batch)
-        q += self._thomas.last(rhs, self.batch)
 
     def solve_bordered(self, d: np.ndarray, y: np.ndarray) -> None:
         """Step 3. Field 1 of d is sum(weight q). Field 0 of y is y[p], and field 1 is y[p-1]."""

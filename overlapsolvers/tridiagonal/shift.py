@@ -38,7 +38,7 @@ from ..runtime.recorded import Recorder, recorded
 from ..runtime.transfers import Exchange
 from ..runtime.verbs import Verbs
 from .factor_kernels import RATIO, RISK, SPIKE, WEIGHT, WEIGHTED_FROM_ABOVE, WEIGHTED_SPIKES
-from .thomas import LocalThomas, Systems, batches, last_row_sensitivity, risk_of_pivot
+from .thomas import LocalSystems, LocalThomas, batches, last_row_sensitivity, risk_of_pivot
 
 LAG = 2
 """Stages from one rank's work on a batch to the next one's. A message has the stage between them to travel in."""
@@ -59,7 +59,7 @@ class Shift(Recorder):
     ``chain`` lists the ranks that hold these systems, in the order of their rows. If it is empty, this rank holds all.
     """
 
-    def __init__(self, engine: Engine, systems: Systems, batch: int, chain: Sequence[int] = ()) -> None:
+    def __init__(self, engine: Engine, systems: LocalSystems, batch: int, chain: Sequence[int] = ()) -> None:
         super().__init__(engine)
         self._cyclic = cyclic = systems.cyclic
         self._batch = batch
@@ -86,7 +86,7 @@ class Shift(Recorder):
 
         def backward(batch: slice) -> None:
             if self._last_row:  # 4
-                verbs.call(self._last_row.solve, rhs, x, forward_carry, backward_carry, batch)
+                verbs.call(self._last_row.solve, x, forward_carry, backward_carry, batch)
             elif self._is_last:
                 verbs.assign([(backward_carry[0, batch], None)])
             verbs.compute(thomas.backward(x, backward_carry, batch))  # 5
@@ -162,10 +162,10 @@ class _LastRow:
         through_upper = abs(upper) * np.sqrt(length * carry[WEIGHTED_FROM_ABOVE].real + 1)
         carry[RISK] += risk_of_pivot((through_lower + through_upper) / abs(pivot), length)
 
-    def solve(self, rhs: np.ndarray, x: np.ndarray, forward: np.ndarray, backward: np.ndarray, batch: slice) -> None:
+    def solve(self, x: np.ndarray, forward: np.ndarray, backward: np.ndarray, batch: slice) -> None:
         """From the ``forward`` carry to the ``backward`` one."""
-        q, weighted_q = forward[:, batch]
-        lower, _, upper = self._thomas.last_coefficients(batch)
-        z = (self._thomas.last(rhs, batch) - lower * q - upper * weighted_q) * self._inverse_pivot[batch]
+        rhs_less_lower_q, weighted_q = forward[:, batch]
+        _, _, upper = self._thomas.last_coefficients(batch)
+        z = (rhs_less_lower_q - upper * weighted_q) * self._inverse_pivot[batch]
         backward[:, batch] = z  # both fields, as z is also the unknown after the eliminated rows
         self._thomas.set_last(x, batch, z)

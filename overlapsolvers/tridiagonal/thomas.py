@@ -61,7 +61,7 @@ _CACHED_BYTES = 2**21
 """How much of x should stay in a thread's cache between steps 2 and 3."""
 
 
-class Systems(NamedTuple):
+class LocalSystems(NamedTuple):
     """One rank's rows of some systems."""
 
     coefficients: Sequence[np.ndarray]
@@ -84,13 +84,14 @@ def is_shared(shape: tuple[int, ...]) -> bool:
 class LocalThomas:
     """The three steps on this rank's rows, and their factors. A ``carry`` is (field, system). Not collective.
 
-    With ``leave_last``, the last row is not eliminated, and the caller solves for its unknown. ``bordered`` says that
-    the first row couples to such an unknown, z. In ``reverse`` the rows are taken from the end, and then first and
-    last, and `lower` and `upper`, are meant in that order.
+    With ``leave_last``, the last row is not eliminated, and the caller solves for its unknown. Step 2 takes that row
+    with a pivot of 1 and no weight, and so ends with its ``rhs - lower q``. ``bordered`` says that the first row
+    couples to such an unknown, z. In ``reverse`` the rows are taken from the end, and then first and last, and `lower`
+    and `upper`, are meant in that order.
     """
 
     def __init__(
-        self, engine: Engine, systems: Systems, *, leave_last: bool, bordered: bool, reverse: bool = False
+        self, engine: Engine, systems: LocalSystems, *, leave_last: bool, bordered: bool, reverse: bool = False
     ) -> None:
         self.systems = systems
         outer, rows, inner = systems.shape
@@ -110,6 +111,8 @@ class LocalThomas:
         inverse_pivot = spike = weight = engine.zeros(shape, dtype)  # the kernels need all three, even if unused
         if bordered:
             spike, weight = engine.zeros(shape, dtype), engine.zeros(shape, dtype)
+        if leave_last:
+            inverse_pivot[:, self._last_row] = 1
         self._factors = inverse_pivot, spike, weight
         # The kernels of steps 2 and 3 tell an array that all systems share by its having one axis.
         needed = self.lower, self.upper, *self._factors
@@ -154,7 +157,8 @@ class LocalThomas:
 
         ``carry`` has the latest q, and sum(weight q) so far.
         """
-        arguments = rhs, x, self._for_solving, self._rows, self._bordered, carry
+        all_rows = self._rows[0], self.systems.shape[1], self._direction
+        arguments = rhs, x, self._for_solving, all_rows, self._bordered, carry
         return self._work("forward", batch, self._kernels.forward, *arguments)
 
     def backward(self, x: np.ndarray, carry: np.ndarray, batch: slice) -> Work:
@@ -179,7 +183,7 @@ class LocalThomas:
         cost = 2 * self.count * self._eliminated
         return Work("solve", [no_carry, forward, no_carry, backward], over=own_batches, cost=cost)
 
-    def last(self, values: np.ndarray, batch: slice) -> np.ndarray:
+    def _last(self, values: np.ndarray, batch: slice) -> np.ndarray:
         """An array's last row in a batch, or its one value if they share it."""
         row = values[:, self._last_row]
         if row.size == 1:
@@ -190,7 +194,7 @@ class LocalThomas:
 
     def last_coefficients(self, batch: slice) -> list[np.ndarray]:
         """Lower, diag and upper in the last row of a batch."""
-        return [self.last(values, batch) for values in (self.lower, self.diag, self.upper)]
+        return [self._last(values, batch) for values in (self.lower, self.diag, self.upper)]
 
     def set_last(self, x: np.ndarray, batch: slice, values: np.ndarray) -> None:
         """Write the last row of ``x`` in a batch."""
@@ -201,7 +205,7 @@ class LocalThomas:
 
     def _work(self, name: str, batch: slice, kernel: Callable[..., Any], *arguments: Any) -> Work:
         """``kernel(*arguments, start, stop)`` over a batch, which threads share in whole SIMD vectors."""
-        cost = 2 * self._eliminated
+        cost = 2 * self.systems.shape[1]
         return Work(name, kernel, arguments, over=range(batch.start, batch.stop), unit=LANES, cost_each=cost)
 
 

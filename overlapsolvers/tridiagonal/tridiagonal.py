@@ -146,12 +146,11 @@ class Tridiagonal(FixedOptions):
                     raise ValueError(f"the last update failed ({self._failure}): call update with good coefficients")
                 given = checks.numeric(rhs, "rhs")
                 dtype = np.result_type(self.dtype, np.complex64) if given.dtype.kind == "c" else self.dtype
-                same["rhs's dtype"] = dtype
+                same["whether rhs is complex"] = dtype.kind == "c"
                 data = checks.kernel_block(given, "rhs", shape, dtype)
                 checks.check_out(out, shape, dtype)
             check_not_lost(context, "Tridiagonal.solve", "rhs", given, dtype)
-            in_place = out is not None and out.ctypes.data == data.ctypes.data
-            must_not_overlap = () if in_place else (data,)
+            must_not_overlap = () if out is None or arrays.start_alike(out, data) else (data,)
             result = arrays.result_array(out, shape, dtype, *must_not_overlap)
             self._core.solve(data, result)
             return arrays.deliver(result, out)
