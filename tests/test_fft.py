@@ -179,6 +179,15 @@ def test_estimated_plans_do_not_depend_on_measured_ones():
     assert np.array_equal(ovs.FFT(layout, effort="estimate").forward(x), before)
 
 
+def test_estimated_plans_leave_the_wisdom_as_it_was():
+    import pyfftw
+
+    ovs.FFT(ovs.Layout(60), wisdom=False)
+    before = [set(section.splitlines()) for section in pyfftw.export_wisdom()]
+    ovs.FFT(ovs.Layout(91), dtype=np.complex64, effort="estimate")
+    assert [set(section.splitlines()) for section in pyfftw.export_wisdom()] == before
+
+
 def test_wisdom_is_kept_and_damage_is_survived(comm, folder):
     import pyfftw
 

@@ -113,12 +113,7 @@ class Planner:
         self.effort = checks.one_of(effort, "effort", "estimate", "measure", "patient")
         if not isinstance(wisdom, bool | str | os.PathLike | None):
             raise TypeError(f"wisdom must be True, False or a file name, not {wisdom!r}")
-        self._path_was_given = isinstance(wisdom, str | os.PathLike)
-        self._path: Path | None = None
-        if isinstance(wisdom, str | os.PathLike):
-            self._path = Path(wisdom)
-        elif wisdom:
-            self._path = _default_path()
+        self._wisdom = wisdom
 
     def pair(
         self, signal: np.ndarray, spectrum: np.ndarray, directions: tuple[str, str] = ("FORWARD", "BACKWARD")
@@ -176,9 +171,10 @@ class Planner:
 
         Damaged wisdom is replaced, and any other file is left alone.
         """
-        path = self._path
-        if path is None:
+        path_was_given = isinstance(self._wisdom, str | os.PathLike)
+        if not (path_was_given or self._wisdom):
             return ""
+        path = Path(self._wisdom) if path_was_given else _default_path()
         try:
             if path.exists() and not (path.is_file() and path.stat().st_size <= _MAX_WISDOM_BYTES):
                 return f"{path} is left as it is: it is not a file of up to {_MAX_WISDOM_BYTES} bytes"
@@ -190,11 +186,11 @@ class Planner:
             version = known.split()[0] + b" "
             if not (stored.startswith(version) or version.startswith(stored)):
                 return f"{path} is left as it is: it does not hold FFTW wisdom, or is from another version of FFTW"
-            if not self._path_was_given:
+            if not path_was_given:
                 path.parent.mkdir(parents=True, exist_ok=True)
             write_bytes(path, known)
         except OSError as error:
-            return f"wisdom was not saved: {error}" if self._path_was_given else ""
+            return f"wisdom was not saved: {error}" if path_was_given else ""
         return "" if intact else f"the wisdom in {path} is damaged, or from another FFTW: plans are made anew"
 
 
@@ -206,20 +202,26 @@ def _import(text: bytes) -> bool:
 
 
 def _default_path() -> Path:
-    """The user's wisdom file: one for each kind of CPU and each FFTW, as a cluster's nodes share a home."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "overlapsolvers")
-    with _planning():
-        headers = [section.splitlines()[0] for section in _fftw().export_wisdom() if section]
+    """The user's wisdom file."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "overlapsolvers", _file_name())
+
+
+@functools.cache
+def _file_name() -> str:
+    """One for each kind of CPU and each FFTW, as a cluster's nodes share a home. Call it while `_planning`."""
+    headers = [section.splitlines()[0] for section in _fftw().export_wisdom() if section]
     build = hashlib.sha256(b"".join(headers)).hexdigest()
-    return folder / f"{get_host_cpu_name()}-{build[:8]}.wisdom"
+    return f"{get_host_cpu_name()}-{build[:8]}.wisdom"
 
 
 @contextlib.contextmanager
 def _without_wisdom() -> Iterator[None]:
     """Put FFTW's wisdom aside. FFTW prefers it to an estimate, which would make results depend on earlier plans."""
-    kept = _fftw().export_wisdom()
+    # A section with no plans is only a header, which FFTW would take as long to check as a full one.
+    kept = tuple(section if section.count(b"(") > 1 else b"" for section in _fftw().export_wisdom())
     _fftw().forget_wisdom()
     try:
         yield
     finally:
+        _fftw().forget_wisdom()  # the estimates, which would pile up, and go to the file with the next measured plan
         _fftw().import_wisdom(kept)
