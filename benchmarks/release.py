@@ -18,6 +18,7 @@ _TUNED = {
     "the same, seven full arrays": Contender("sor", "ours", [(204, 204, 516), 20, "full"]),
     "FFT of 2^20 points": Contender("fft", "ours", [2**20]),
     "FFT of 2^24 points": Contender("fft", "ours", [2**24]),
+    "a real FFT of 64^3, there and back": Contender("cube", "ours", [(64, 64, 64)]),
     "tridiagonal systems by shift": Contender("tdma", "ours", [(384, 96, 500), "shift"]),
     "CG with multigrid at 128^3, with set-up": Contender("multigrid", "ours", [128, 3]),
     "the same, periodic in x": Contender("multigrid", "ours", [128, 3, "x"]),

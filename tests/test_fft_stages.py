@@ -102,10 +102,11 @@ def test_every_length_that_our_own_butterflies_take(dtype):
 
 
 @pytest.mark.parametrize("procs", [None, (0, 0, 1), (0, 0, 0), (1, 1, 0)])
-@pytest.mark.parametrize("order", ["natural", "transposed"])
-def test_measured_plans_on_slabs_and_pencils(procs, order):
-    layout, x = ovs.Layout((40, 66, 50), procs=procs), np.random.default_rng(0).random((40, 66, 50))
-    fft = ovs.FFT(layout, dtype=float, order=order, wisdom=False, tuning={"chunk": 50_000})
+@pytest.mark.parametrize(("order", "rows", "tuning"), [("natural", 66, {"chunk": 200_000}), ("transposed", 60, None)])
+def test_measured_plans_on_slabs_and_pencils(procs, order, rows, tuning):
+    """In chunks, with FFTW along y; or in one chunk of several slices, whose butterflies work in the messages."""
+    layout, x = ovs.Layout((50, rows, 50), procs=procs), np.random.default_rng(0).random((50, rows, 50))
+    fft = ovs.FFT(layout, dtype=float, order=order, wisdom=False, tuning=tuning)
     spectrum = fft.forward(x[layout.slices])
     np.testing.assert_allclose(spectrum, scipy.fft.rfftn(x)[fft.target.slices], atol=1e-9)
     np.testing.assert_allclose(fft.inverse(spectrum), x[layout.slices], atol=1e-13)
@@ -143,6 +144,14 @@ def test_a_batch_travels_in_the_same_messages(comm):
         fft.forward(np.ones((fields, *layout.local_shape)))
         sent.append(runtime.totals["transfers"] - before)
     assert sent[0] == sent[1] and fft.forward(np.ones((0, *layout.local_shape))).shape == (0, *layout.local_shape)
+
+
+def test_a_small_spectrum_is_read_from_its_messages():
+    layout = ovs.Layout((12, 12, 20))
+    fft = ovs.FFT(layout, order="transposed", effort="estimate")
+    with layout.runtime.record() as timeline:
+        fft.inverse(fft.forward(np.ones(layout.local_shape)))
+    assert not {"pack", "transpose"} & {event.name for event in timeline.events}
 
 
 def test_arrays_as_users_hold_them():

@@ -1,13 +1,7 @@
 """The loops of ``butterflies.py``. Arrays are flat and real.
 
-A SIMD vector holds one complex number of each of four lines, as (real, imaginary) pairs. So every operation is that of
-the scalar algorithm, and nothing has to be moved between lanes but the two parts of a number.
-
-``turn``
-    The pair (1, -1) for the forward transform, or (-1, 1) for the inverse; and then its negative. The first times
-    ``swap_pairs(z)`` is z turned by a quarter: ``-i z``, or ``i z``.
-A *factor* c + i s
-    is stored as the four numbers (c, c, -s, s).
+A SIMD vector holds one complex number of each of four lines. ``dft_kernels.py`` has the short DFTs on such vectors, and
+explains ``turn``. A *factor* c + i s is stored as the four numbers (c, c, -s, s).
 """
 
 from __future__ import annotations
@@ -21,13 +15,11 @@ from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import row
 from ..jit.pairs import gather_pairs, pair, scatter_pairs, swap_pairs
 from ..jit.simd import LANES, fma, load, prefetch, store
+from .dft_kernels import constant, dft3, dft4, dft5, plus_and_minus_turned
 from .line_kernels import corner_of
 
 LINES = LANES // 2
 _ROOT_HALF = math.sqrt(0.5)
-_SIN_60 = math.sqrt(0.75)
-_COS_72, _SIN_72 = math.cos(2 * math.pi / 5), math.sin(2 * math.pi / 5)
-_COS_144, _SIN_144 = math.cos(4 * math.pi / 5), math.sin(4 * math.pi / 5)
 
 
 class Window(NamedTuple):
@@ -39,14 +31,57 @@ class Window(NamedTuple):
     zero in an array of one tile; and then the step from point to point of a line, and that from line to line."""
 
 
+class SweepTables(NamedTuple):
+    """The tables for one length, in one direction. A sweep's points are listed butterfly by butterfly."""
+
+    radices: np.ndarray
+    twiddles: np.ndarray
+    """For each sweep, the factors of one of the transforms that it cuts. Those of the first include the scale."""
+    in_work: np.ndarray
+    """For each sweep, the places of its points in the work array."""
+    sign: float
+    """1 for the transform, and -1 for its inverse."""
+
+
+@inline
+def _offset(strides: Any, tiling: np.ndarray, corner: Any) -> int:
+    """The place of the first point of the tile at this corner, by the first five of a `Window`'s strides."""
+    (field, k, j, i), starts, s = corner, row(tiling, (0, 0)), strides
+    return s[0] + field * s[1] + (k - starts[0]) * s[2] + (j - starts[1]) * s[3] + (i - starts[2]) * s[4]
+
+
 @inline
 def _located(window: Window, tiling: np.ndarray, item: int) -> Any:
-    """A pointer to a tile's first line; the step along a line, and that to the next; and the number of lines."""
-    field, k, j, i = corner_of(tiling, item)
-    starts, stops, extents, s = row(tiling, (0, 0)), row(tiling, (1, 0)), row(tiling, (2, 0)), row(window.strides, 0)
-    first = s[0] + field * s[1] + (k - starts[0]) * s[2] + (j - starts[1]) * s[3] + (i - starts[2]) * s[4]
+    """A pointer to a tile's first line; the step to the next; and the number of lines."""
+    _, k, j, i = corner = corner_of(tiling, item)
+    stops, extents, strides = row(tiling, (1, 0)), row(tiling, (2, 0)), row(window.strides, 0)
     lines = min(extents[0], stops[0] - k) * min(extents[1], stops[1] - j) * min(extents[2], stops[2] - i)
-    return row(window.array, first), s[5], s[6], lines
+    return row(window.array, _offset(strides, tiling, corner)), strides[6], lines
+
+
+@kernel
+def find_places(
+    block: np.ndarray,
+    buffer: np.ndarray,
+    pieces: np.ndarray,
+    tiling: np.ndarray,
+    turns: np.ndarray,
+    places: np.ndarray,
+    item: int,
+) -> None:
+    """Set ``places[turns[n]]`` to the place of point n of a tile's first line, counted from the start of ``block``.
+
+    A row of ``pieces`` has a `Window`'s strides; the start and the stop of the points that it holds; and whether it is
+    in ``buffer``. A later piece overrides an earlier one.
+    """
+    corner = corner_of(tiling, item)
+    to_buffer = (np.int64(buffer.ctypes.data) - np.int64(block.ctypes.data)) // block.itemsize
+    turn, place = row(turns, 0), row(places, 0)
+    for m in range(len(pieces)):
+        piece = row(pieces, (m, 0))
+        first, step, start = _offset(piece, tiling, corner) + piece[9] * to_buffer, piece[5], piece[7]
+        for n in range(start, piece[8]):
+            place[turn[n]] = first + (n - start) * step
 
 
 @inline
@@ -56,42 +91,32 @@ def _times(z: Any, factors: Any, k: int) -> Any:
 
 
 @inline
-def _plus_and_minus_turned(a: Any, b: Any, turn: Any) -> Any:
-    """``a + b`` and ``a - b``, with b first turned by a quarter. ``turn`` has that vector, and its negative."""
-    swapped = swap_pairs(b)
-    return fma(swapped, turn[0], a), fma(swapped, turn[1], a)
-
-
-@inline
-def _dft4(a0: Any, a1: Any, a2: Any, a3: Any, turn: Any) -> Any:
-    even, odd = a0 + a2, a1 + a3
-    y1, y3 = _plus_and_minus_turned(a0 - a2, a1 - a3, turn)
-    return even + odd, y1, even - odd, y3
+def _get(source: Any, k: int) -> Any:
+    """Input k of a butterfly."""
+    pointer, places = source
+    return load(pointer, places[k])
 
 
 @inline
 def _put(target: Any, k: int, y: Any, twiddles: Any) -> None:
-    """Store output k of a butterfly: times its twiddle factor, or in the last sweep, which has none, times a scale."""
-    pointer, step, scale = target
-    if twiddles is None:
-        y = y * load(scale, 0)
-    elif k:  # the first factor is 1
-        y = _times(y, twiddles, k)
-    store(pointer, k * step, y, LANES)
+    """Store output k of a butterfly, times its twiddle factor. The first of those is real. The last sweep has none."""
+    pointer, places = target
+    if twiddles is not None:
+        y = _times(y, twiddles, k) if k else y * gather_pairs(twiddles, 0, 0)
+    store(pointer, places[k], y, LANES)
 
 
 @inline
-def _butterfly(radix: int, source: Any, target: Any, twiddles: Any, turn: Any, real: Any) -> None:
-    """The DFT of ``radix`` vectors. ``source`` and ``target`` are each a pointer and a step, and may overlap."""
-    x, step = source
-    a0, a1 = load(x, 0), load(x, step)
+def _butterfly(radix: int, x: Any, target: Any, twiddles: Any, turn: Any) -> None:
+    """The DFT of ``radix`` vectors. ``x`` and ``target`` each have a pointer and places, and may overlap."""
+    a0, a1 = _get(x, 0), _get(x, 1)
     if radix == 8:  # as two of four
-        e0, e1, e2, e3 = _dft4(a0, load(x, 2 * step), load(x, 4 * step), load(x, 6 * step), turn)
-        o0, o1, o2, o3 = _dft4(a1, load(x, 3 * step), load(x, 5 * step), load(x, 7 * step), turn)
-        plus, minus = load(real(_ROOT_HALF), 0), load(real(-_ROOT_HALF), 0)
+        e0, e1, e2, e3 = dft4(a0, _get(x, 2), _get(x, 4), _get(x, 6), turn)
+        o0, o1, o2, o3 = dft4(a1, _get(x, 3), _get(x, 5), _get(x, 7), turn)
+        plus, minus = constant(_ROOT_HALF, a0), constant(-_ROOT_HALF, a0)
         o1 = fma(swap_pairs(o1), turn[0], o1)  # turned by an eighth, but for the factor `plus`
         o3 = fma(swap_pairs(o3), turn[1], o3)  # and by three eighths, but for `minus`
-        y2, y6 = _plus_and_minus_turned(e2, o2, turn)
+        y2, y6 = plus_and_minus_turned(e2, o2, turn)
         _put(target, 0, e0 + o0, twiddles)
         _put(target, 4, e0 - o0, twiddles)
         _put(target, 2, y2, twiddles)
@@ -101,28 +126,21 @@ def _butterfly(radix: int, source: Any, target: Any, twiddles: Any, turn: Any, r
         _put(target, 3, fma(o3, minus, e3), twiddles)
         _put(target, 7, fma(o3, plus, e3), twiddles)
     elif radix == 4:
-        y0, y1, y2, y3 = _dft4(a0, a1, load(x, 2 * step), load(x, 3 * step), turn)
+        y0, y1, y2, y3 = dft4(a0, a1, _get(x, 2), _get(x, 3), turn)
         _put(target, 0, y0, twiddles)
         _put(target, 1, y1, twiddles)
         _put(target, 2, y2, twiddles)
         _put(target, 3, y3, twiddles)
     elif radix == 5:
-        a2, a3, a4 = load(x, 2 * step), load(x, 3 * step), load(x, 4 * step)
-        sum1, sum2, difference1, difference2 = a1 + a4, a2 + a3, a1 - a4, a2 - a3
-        c1, c2 = load(real(_COS_72), 0), load(real(_COS_144), 0)
-        s1, s2 = load(real(_SIN_72), 0), load(real(_SIN_144), 0)
-        y1, y4 = _plus_and_minus_turned(fma(c2, sum2, fma(c1, sum1, a0)), fma(s2, difference2, s1 * difference1), turn)
-        y2, y3 = _plus_and_minus_turned(fma(c1, sum2, fma(c2, sum1, a0)), s2 * difference1 - s1 * difference2, turn)
-        _put(target, 0, a0 + sum1 + sum2, twiddles)
+        y0, y1, y2, y3, y4 = dft5(a0, a1, _get(x, 2), _get(x, 3), _get(x, 4), turn)
+        _put(target, 0, y0, twiddles)
         _put(target, 1, y1, twiddles)
         _put(target, 2, y2, twiddles)
         _put(target, 3, y3, twiddles)
         _put(target, 4, y4, twiddles)
     elif radix == 3:
-        a2 = load(x, 2 * step)
-        both = a1 + a2
-        y1, y2 = _plus_and_minus_turned(fma(load(real(-0.5), 0), both, a0), load(real(_SIN_60), 0) * (a1 - a2), turn)
-        _put(target, 0, a0 + both, twiddles)
+        y0, y1, y2 = dft3(a0, a1, _get(x, 2), turn)
+        _put(target, 0, y0, twiddles)
         _put(target, 1, y1, twiddles)
         _put(target, 2, y2, twiddles)
     else:
@@ -131,77 +149,72 @@ def _butterfly(radix: int, source: Any, target: Any, twiddles: Any, turn: Any, r
 
 
 @inline
-def _sweep(radix: int, source: Any, target: Any, length: int, tables: Any) -> None:
-    """All the butterflies that cut transforms of this ``length`` into ``radix`` shorter ones, across a tile's width.
+def _sweep(radix: int, source: Any, target: Any, ahead: Any, sizes: Any, twiddles: Any, turn: Any) -> None:
+    """All the butterflies that cut transforms of one length into ``radix`` shorter ones, across a tile's width.
 
     The last vector of a row ends where the width does, and so may overlap the one before it.
     """
-    (read, read_step, width, ahead), (write, write_step, write_ahead) = source, target
-    n, twiddles, order, turn, real, scale = tables
-    part = length // radix
-    if part == 1:  # the last sweep, which puts the modes in order
-        blocks = n // radix
-        for block in range(blocks):
-            inputs, outputs = row(read, block * radix * read_step), row(write, order[block] * write_step)
-            next_outputs = row(write, order[min(block + 1, blocks - 1)] * write_step)
-            for column in range(0, width, LANES):
-                i = min(column, width - LANES)
-                if write_ahead:
-                    for k in range(radix):
-                        prefetch(next_outputs, i + k * blocks * write_step)
-                to = row(outputs, i), blocks * write_step, real(scale)
-                _butterfly(radix, (row(inputs, i), read_step), to, None, turn, real)
-        return
+    (read, reads), (write, writes), (prefetches, (far, far_places)) = source, target, ahead
+    n, length, width = sizes
     for first in range(0, n, length):
-        for p in range(part):
-            inputs, outputs = row(read, (first + p) * read_step), row(write, (first + p) * write_step)
-            own_twiddles = row(twiddles, 4 * radix * p)
+        for b in range(first, first + length, radix):
+            next_places = row(far_places, min(b + radix, n - radix))
             for column in range(0, width, LANES):
                 i = min(column, width - LANES)
-                if ahead:  # the next butterfly's rows, which may be far apart
+                if prefetches:  # the next butterfly's rows, which may be far apart
                     for k in range(radix):
-                        prefetch(inputs, i + (k * part + 1) * read_step)
-                to = row(outputs, i), part * write_step, real(1)
-                _butterfly(radix, (row(inputs, i), part * read_step), to, own_twiddles, turn, real)
+                        prefetch(far, i + next_places[k])
+                inputs, outputs = (row(read, i), row(reads, b)), (row(write, i), row(writes, b))
+                if length == radix:
+                    _butterfly(radix, inputs, outputs, None, turn)
+                else:
+                    _butterfly(radix, inputs, outputs, row(twiddles, 4 * (b - first)), turn)
 
 
 @kernel
 def transform_columns(
-    source: Window, target: Window, work: np.ndarray, tiling: np.ndarray, plan: Any, scale: float, item: int
+    source: Window,
+    reads: np.ndarray,
+    target: Window,
+    writes: np.ndarray,
+    work: np.ndarray,
+    tiling: np.ndarray,
+    sweeps: SweepTables,
+    item: int,
 ) -> None:
-    """Transform a tile of complex lines that lie side by side, and scale them. ``work`` has a row for each point.
+    """Transform a tile of complex lines that lie side by side. ``work`` has a row for each point.
 
-    There must be two sweeps or more, and room for four lines. ``target`` may be ``source``, or else ``source``
-    may be ``work``.
+    ``reads`` has the places in ``source`` of the first sweep's inputs, and ``writes`` those in ``target`` of the last
+    one's outputs. There must be two sweeps or more, and room for four lines. ``target`` may be ``source``. Or else
+    ``source`` may be ``work``, if the lines fill whole vectors.
     """
-    radices, twiddles, order, sign = plan
-    real, n = work.dtype.type, len(work)
+    real, sign, n = work.dtype.type, sweeps.sign, len(work)
     turn = pair(real(sign), real(-sign)), pair(real(-sign), real(sign))
-    read, read_step, _, lines = _located(source, tiling, item)
-    write, write_step, _, _ = _located(target, tiling, item)
+    read, _, lines = _located(source, tiling, item)
+    write, _, _ = _located(target, tiling, item)
     width = max(2 * lines, LANES)
     whole_vectors = (width + LANES - 1) // LANES * LANES  # in place, they must not overlap
-    in_work, pitch = row(work, (0, 0)), work.shape[1]
-    starts_in_work = source.array.ctypes.data == work.ctypes.data
+    in_cache = source.array.ctypes.data == work.ctypes.data
     length = n
-    for depth in range(len(radices)):
-        radix = radices[depth]
-        is_first, is_last = depth == 0 and not starts_in_work, length == radix
-        reading = (
-            (read, read_step, width, True) if is_first else (in_work, pitch, width if is_last else whole_vectors, False)
-        )
-        writing = (write, write_step, True) if is_last else (in_work, pitch, False)
-        tables = n, row(twiddles, (depth, 0, 0)), row(order, 0), turn, real, scale
+    for depth in range(len(sweeps.radices)):
+        radix = sweeps.radices[depth]
+        is_first, is_last = depth == 0, length == radix
+        in_work = row(work, (0, 0)), row(sweeps.in_work, (depth, 0))
+        reading = (read, row(reads, 0)) if is_first else in_work
+        writing = (write, row(writes, 0)) if is_last else in_work
+        ahead = (is_first or is_last) and not in_cache, reading if is_first else writing
+        sizes = n, length, width if is_first or is_last else whole_vectors
+        twiddles = row(sweeps.twiddles, (depth, 0, 0))
         if radix == 8:  # with a constant radix, each sweep is compiled without the others' branches
-            _sweep(8, reading, writing, length, tables)
+            _sweep(8, reading, writing, ahead, sizes, twiddles, turn)
         elif radix == 4:
-            _sweep(4, reading, writing, length, tables)
+            _sweep(4, reading, writing, ahead, sizes, twiddles, turn)
         elif radix == 5:
-            _sweep(5, reading, writing, length, tables)
+            _sweep(5, reading, writing, ahead, sizes, twiddles, turn)
         elif radix == 3:
-            _sweep(3, reading, writing, length, tables)
+            _sweep(3, reading, writing, ahead, sizes, twiddles, turn)
         else:
-            _sweep(2, reading, writing, length, tables)
+            _sweep(2, reading, writing, ahead, sizes, twiddles, turn)
         length //= radix
 
 
@@ -222,7 +235,7 @@ def _next_lines(first: int, lines: int, step: int) -> tuple[int, int]:
 @kernel
 def rows_to_columns(source: Window, columns: np.ndarray, tiling: np.ndarray, factors: np.ndarray, item: int) -> None:
     """Transpose a tile of contiguous lines into m + 1 rows. With ``factors``, they are the modes of real lines."""
-    rows, _, line_step, lines = _located(source, tiling, item)
+    rows, line_step, lines = _located(source, tiling, item)
     real, m = columns.dtype.type, len(columns) - 1
     conjugate = pair(real(1), real(-1))
     first = 0
@@ -249,7 +262,7 @@ def rows_to_columns(source: Window, columns: np.ndarray, tiling: np.ndarray, fac
 @kernel
 def columns_to_rows(columns: np.ndarray, target: Window, tiling: np.ndarray, factors: np.ndarray, item: int) -> None:
     """The reverse of `rows_to_columns`."""
-    rows, _, line_step, lines = _located(target, tiling, item)
+    rows, line_step, lines = _located(target, tiling, item)
     real, m = columns.dtype.type, len(columns) - 1
     conjugate = pair(real(1), real(-1))
     first = 0

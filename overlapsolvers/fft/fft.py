@@ -199,7 +199,7 @@ class FFT(FixedOptions):
                 same["the fields in a batch"] = batch
             # The six steps have read all of a field before they write, so it may overlap the output in any way.
             # Bluestein's method writes as it reads, so the two must start at the same address, or else lie apart.
-            starts_alike = out is not None and out.ctypes.data == data.ctypes.data
+            starts_alike = out is not None and arrays.start_alike(out, data)
             may_overlap = not batch and (self.method == "six-step" or (self.method == "bluestein" and starts_alike))
             result = arrays.result_array(out, out_shape, out_dtype, *([] if may_overlap else [data]))
             overwrite = overwrite and data.flags.writeable and not np.may_share_memory(data, result)

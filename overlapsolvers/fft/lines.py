@@ -78,7 +78,10 @@ class LineTransform(abc.ABC):
 
 
 class Place(NamedTuple):
-    """Where the points of a box are: in pieces of two flat arrays of real numbers, a block and a message's buffer."""
+    """Where the points of a box are: in pieces of two flat arrays of real numbers, a block and a message's buffer.
+
+    Of a point that both have, the buffer's counts.
+    """
 
     block: np.ndarray
     in_block: Piece

@@ -3,7 +3,7 @@
 A *stage* transforms the axes that are whole in its blocks. It goes through its block in chunks, and for each:
 
 1. Pull: fetch the chunk from the ranks that own it, if the array is not in this stage's blocks.
-2. Transform it along each of the stage's axes in turn, while it is in cache (``lines.py``).
+2. Transform it along each of the stage's axes in turn, a slice at a time, while that is in cache (``lines.py``).
 3. Push: send it to the ranks that own it in the next stage, or in the result.
 
 The stage works on its *near* blocks, and the array is stored in other, *far* blocks. A `Crossing` plans the messages
@@ -19,10 +19,14 @@ in reverse, with each push a pull. For a real array on slabs, with the spectrum 
     forward:   x, y, push   |   z              inverse:   z   |   pull, y, x
 
 The second stage works in place, so the forward transform needs no array but its input and its output.
+
+If a stage has only one chunk, all that a rank is sent fits in the far buffer. The next stage then reads it from there,
+and its inverse writes it there, which saves the copy between that buffer and the far block.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -31,19 +35,22 @@ import numpy as np
 from .. import boxes
 from ..boxes import on_three_axes
 from ..layout import arrays
-from ..layout.all_to_all import Crossing, Piece, blocks_of, chunk_count, words
+from ..layout.all_to_all import Crossing, Mailbox, Piece, blocks_of, chunk_count, words
 from ..layout.partition import Partition
 from ..runtime.context import Context
 from ..runtime.engine import Engine
 from ..runtime.recorded import Recorder, recorded
 from ..runtime.transfers import Exchange
 from ..runtime.verbs import Chunk, Verbs
+from ..runtime.work import Work
 from .butterflies import Butterflies
 from .lines import LineTransform, Place, TiledTransform, as_reals, tile_shape
 from .plans import Planner
 from .route import Leg, resized, route
+from .tiles import TILE_BYTES
 
 _KEPT_BATCHES = 4  # sizes of batch, each of which has its own buffers
+_SLICES = 8  # in a block of fewer chunks, if each thread then still has a tile's worth. Each takes time to record.
 
 
 def _on_three_axes(partition: Partition) -> Partition:
@@ -58,6 +65,7 @@ class FftStage(Recorder):
     """Steps 1 to 3 for a batch of so many ``fields``. Only `run` is collective.
 
     Going forward it reads the blocks ``ends[0]``, and writes ``ends[1]``. Each pair of attributes is for those two.
+    ``previous`` is the stage before it, if there is one.
     """
 
     def __init__(
@@ -68,6 +76,7 @@ class FftStage(Recorder):
         ends: tuple[Partition, Partition],
         fields: int,
         tuning: dict[str, int],
+        previous: FftStage | None,
     ) -> None:
         super().__init__(engine)
         self._transforms = transforms
@@ -85,7 +94,7 @@ class FftStage(Recorder):
         wanted = 1  # one transform, with no messages to hide, gains nothing from chunks
         if any(moves) or len(transforms) > 1:
             wanted = chunk_count(nbytes, engine.size if any(moves) else 1, tuning)
-        chunks = [self._cut(each, wanted) for each in near]
+        chunks = [self._cut(each.table, wanted) for each in near]
         self._chunks = [boxes.as_box(chunk[engine.rank]) for chunk in chunks[0]]
 
         def crossing(end: int) -> Crossing:
@@ -97,14 +106,27 @@ class FftStage(Recorder):
 
         self._crossings = [crossing(end) if moves[end] else None for end in (0, 1)]
         """From the near blocks to the far ones."""
+        self._buffers = [crossing.at_source if crossing else None for crossing in self._crossings]
+        """Where the points are that are not in this rank's far block."""
+        self._fills_far_block = moves
+        """Whether it copies between the far buffer and the far block."""
+        if previous and (push := previous._crossings[1]) and len(previous._chunks) == len(self._chunks) == 1:
+            self._buffers[0], previous._fills_far_block[1] = push.at_target, False
+        self._slices = [[chunk] for chunk in self._chunks]
+        """The parts of each chunk that go through all the transforms in turn."""
         self._between = np.empty(0, self.dtypes[0])
-        """A chunk after the first of two transforms."""
+        """A slice after the first of two transforms."""
         if len(transforms) > 1:
-            self._between = engine.zeros([fields * boxes.volume(self._after_first_axis(0))], transforms[0].dtypes[1])
+            count = max(min(nbytes // (engine.slots * TILE_BYTES), _SLICES) // len(self._chunks), 1)
+            self._slices = [
+                list(map(boxes.as_box, self._cut(own[None], count)[:, 0])) for own in chunks[0][:, engine.rank]
+            ]
+            largest = max(boxes.volume(self._after_first_axis(box)) for slices in self._slices for box in slices)
+            self._between = engine.zeros([fields * largest], transforms[0].dtypes[1])
 
-    def _cut(self, partition: Partition, wanted: int) -> np.ndarray:
-        """Every rank's box in about so many chunks, as (chunk, rank, axis, start or stop). They hold whole tiles."""
-        table, lengths = partition.table, partition.lengths.max(axis=0).tolist()
+    def _cut(self, table: np.ndarray, wanted: int) -> np.ndarray:
+        """Each box of a table in about so many parts of whole tiles, as (part, box, axis, start or stop)."""
+        lengths = (table[..., 1] - table[..., 0]).max(axis=0).tolist()
         free = [axis for axis in range(3) if all(axis != each.axis for each in self._transforms)]
         tile = {axis: max(each.tile_shape[axis] for each in self._transforms) for axis in free}
         axis = max(free, key=lambda axis: min(lengths[axis] // tile[axis], wanted))  # the slowest that gives enough
@@ -115,51 +137,63 @@ class FftStage(Recorder):
         chunks[:, :, axis] = np.minimum(edges, table[:, axis, 1:])
         return chunks
 
-    def _after_first_axis(self, chunk: int) -> boxes.Box:
+    def _after_first_axis(self, box: boxes.Box) -> boxes.Box:
         first = self._transforms[0]
-        return boxes.with_range(self._chunks[chunk], first.axis, 0, first.transform.kept)
+        return boxes.with_range(box, first.axis, 0, first.transform.kept)
 
     def run(self, source: np.ndarray, target: np.ndarray, *, inverse: bool) -> None:
         """Fill ``target`` from ``source``. Both are contiguous, and lie apart unless it `works_in_place`."""
         read, written = arrays.read_only(source.reshape(-1)), target.reshape(-1)
-        self._run(inverse, as_reals(read), as_reals(written), words(read), words(written))
+        as_words = (words(read), words(written)) if any(self._fills_far_block) else ()
+        self._run(inverse, as_reals(read), as_reals(written), *as_words)
 
     @recorded()
     def _run(self, verbs: Verbs, inverse: bool, read: np.ndarray, written: np.ndarray, *as_words: np.ndarray) -> None:
         first, last = (1, 0) if inverse else (0, 1)
         pull, push = self._crossings[first], self._crossings[last]
-        transforms = self._transforms[::-1] if inverse else self._transforms
 
         def take_chunk(n: int) -> Chunk:
             if pull:  # 1
-                verbs.compute(pull.at_target.pack(n, as_words[0]))
+                if self._fills_far_block[first]:
+                    verbs.compute(pull.at_target.pack(n, as_words[0]))
                 yield [Exchange(pull.at_target.messages(n), pull.at_source.messages(n))]
-            source = self._place(read, self._blocks[first], pull, n)
-            target = self._place(written, self._blocks[last], push, n)
-            places = [(source, target)]
-            if len(transforms) > 1:
-                between, piece = as_reals(self._between), Piece.packed(self._after_first_axis(n))
-                places = [
-                    (source, self._place(between, piece)),
-                    (self._place(arrays.read_only(between), piece), target),
-                ]
-            for each, ends in zip(transforms, places, strict=True):  # 2
-                box = self._chunks[n] if each is self._transforms[0] else self._after_first_axis(n)
-                verbs.compute(each.work(box, self._fields, *ends, inverse=inverse))
+            source = self._place(read, self._blocks[first], self._buffers[first], n)
+            target = self._place(written, self._blocks[last], self._buffers[last], n)
+            for box in self._slices[n]:  # 2
+                for work in self._works(box, source, target, inverse):
+                    verbs.compute(work)
             if push:  # 3
                 yield [Exchange(push.at_source.messages(n), push.at_target.messages(n))]
-                verbs.compute(push.at_target.unpack(n, as_words[1]))
+                if self._fills_far_block[last]:
+                    verbs.compute(push.at_target.unpack(n, as_words[1]))
 
         count = len(self._chunks)
         cost_of_chunk = 8 * self._fields * boxes.volume(self._chunks[0]) if count > 1 else 0
         verbs.pipeline(map(take_chunk, range(count)), hidden_behind=cost_of_chunk)
 
-    def _place(self, array: np.ndarray, piece: Piece, crossing: Crossing | None = None, n: int = 0) -> Place:
-        """A piece of an array, and whatever of chunk ``n`` is in the near buffer of a ``crossing``."""
-        if crossing is None:
+    def _works(self, box: boxes.Box, source: Place, target: Place, inverse: bool) -> list[Work]:
+        """Step 2 for a slice."""
+        first, second, fields = self._transforms[0], self._transforms[-1], self._fields
+        if second is first:
+            return [first.work(box, fields, source, target, inverse=inverse)]
+        after_first = self._after_first_axis(box)
+        between, piece = as_reals(self._between), Piece.packed(after_first)
+        written, read = self._place(between, piece), self._place(arrays.read_only(between), piece)
+        if inverse:
+            return [
+                second.work(after_first, fields, source, written, inverse=True),
+                first.work(box, fields, read, target, inverse=True),
+            ]
+        return [
+            first.work(box, fields, source, written, inverse=False),
+            second.work(after_first, fields, read, target, inverse=False),
+        ]
+
+    def _place(self, array: np.ndarray, piece: Piece, mailbox: Mailbox | None = None, n: int = 0) -> Place:
+        """A piece of an array, and whatever of chunk ``n`` is in a buffer of the ``mailbox``."""
+        if mailbox is None:
             return Place(array, piece, np.empty(0, array.dtype), [])
-        near = crossing.at_source
-        return Place(array, piece, as_reals(near.buffer(n)), [parcel.in_buffer for parcel in near.parcels[n]])
+        return Place(array, piece, as_reals(mailbox.buffer(n)), [parcel.in_buffer for parcel in mailbox.parcels[n]])
 
 
 class Stages:
@@ -214,10 +248,12 @@ class Stages:
             if len(self._by_batch) == _KEPT_BATCHES:
                 del self._by_batch[next(iter(self._by_batch))]
             stops = [self._source, *(leg.before for leg in self._legs[1:]), self.target]
-            self._by_batch[fields] = [
-                FftStage(self._engine, leg, tiled, (source, target), fields, self._tuning)
-                for leg, tiled, source, target in zip(self._legs, self._tiled, stops, stops[1:], strict=False)
-            ]
+            stages: list[FftStage] = []
+            for leg, tiled, ends in zip(self._legs, self._tiled, itertools.pairwise(stops), strict=True):
+                stages.append(
+                    FftStage(self._engine, leg, tiled, ends, fields, self._tuning, stages[-1] if stages else None)
+                )
+            self._by_batch[fields] = stages
         return self._by_batch[fields]
 
     def run(self, data: np.ndarray, result: np.ndarray, fields: int, *, inverse: bool, overwrite: bool) -> None:

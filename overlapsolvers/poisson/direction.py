@@ -114,7 +114,7 @@ class Eigenvectors(LineTransform):
         return self._product(forward, points, modes), self._product(backward, modes, points), None
 
     def _product(self, matrix: np.ndarray, sources: list[np.ndarray], targets: list[np.ndarray]) -> Task:
-        """The call that sets each line of a thread's target to the matrix times that line of its source."""
+        """The task that sets each line of a thread's target to the matrix times that line of its source."""
         stored = self._engine.zeros((1, *matrix.shape), sources[0].dtype)
         if sources[0].shape[2] > 1:  # the lines are columns
             stored[0] = matrix

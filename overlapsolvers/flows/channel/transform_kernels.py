@@ -10,7 +10,7 @@
 
 Steps 1c to 1e take a *block* of a few y at a time, and the others a *band* of a few kx. So each step finds in cache
 what the one before has left, and only the lines between steps 1b and 1c, and 1e and 1f, are kept for a whole plane.
-In single precision, ``butterfly_kernels.py`` does steps 1c and 1e wherever the padded y are a multiple of 16.
+In single precision, ``fft/paired_kernels.py`` does steps 1c and 1e wherever the padded y are a multiple of 16.
 
 The modes sit in the middle of their padded line, and not at its ends, so they are contiguous. That flips the sign of
 every other point in y. A product of two fields loses the sign, and `multiply` puts it back.

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from ...boxes import span
+from ...fft import paired_kernels
 from ...fft.plans import FftwPlan, Planner, execute
 from ...layout.layout import partition_of
 from ...runtime.arguments import PerItem, PerSlot, Task
-from . import butterfly_kernels
 from . import transform_kernels as kernels
 from .grid import ChannelGrid, modes_in_vector
 from .options import ChannelOptions
@@ -87,16 +87,16 @@ class Products:
 
         # Along x: a line for each pair of y in a block.
         all_pairs = ny // 2
-        self._by_butterflies = grid.dtype == np.complex64 and all_pairs % butterfly_kernels.PAIRS == 0
+        self._by_butterflies = grid.dtype == np.complex64 and all_pairs % paired_kernels.PAIRS == 0
         if self._by_butterflies:
 
             def blocks(count: int, planes: int = depth) -> list[np.ndarray]:
                 return [engine.zeros((planes, count, nx, pairs), grid.dtype) for _ in range(engine.slots)]
 
-            pairs = self._row_length = butterfly_kernels.PAIRS
+            pairs = self._row_length = paired_kernels.PAIRS
             self._points, self._products = blocks(field_count), blocks(product_count)
             below = blocks(field_count, planes=all_pairs // pairs)
-            self._there, self._back = (butterfly_kernels.tables_for(nx, back=back) for back in (False, True))
+            self._there, self._back = (paired_kernels.tables_for(nx, back=back) for back in (False, True))
         else:  # the blocks are as large as fit in cache and divide the plane
             fit_in_cache = max(_BLOCK_BYTES // (2 * nx * grid.dtype.itemsize), 2)
             pairs, self._row_length = max(n for n in range(1, fit_in_cache + 1) if all_pairs % n == 0), nx
@@ -139,7 +139,7 @@ class Products:
         """Step 1c for the block from ``y`` on."""
         columns, nx = PerSlot(self._columns), self._grid.padded[0]
         if self._by_butterflies:
-            return [Task(butterfly_kernels.join_and_transform, columns, y, PerSlot(self._points), count, self._there)]
+            return [Task(paired_kernels.join_and_transform, columns, y, PerSlot(self._points), count, self._there)]
         return [Task(kernels.join_pairs, columns, y, PerSlot(self._lines_in), nx), execute(self._inverse_x)]
 
     def _to_modes(self, y: int, count: PerItem, when: PerItem) -> list[Task]:
@@ -147,6 +147,6 @@ class Products:
         columns, nx = PerSlot(self._columns), self._grid.padded[0]
         if self._by_butterflies:
             arguments = PerSlot(self._products), columns, y, count, self._back
-            return [Task(butterfly_kernels.transform_and_split, *arguments, when=when)]
+            return [Task(paired_kernels.transform_and_split, *arguments, when=when)]
         split = Task(kernels.split_pairs, PerSlot(self._lines_out), nx, columns, y, when=when)
         return [execute(self._forward_x, when=when), split]

@@ -1,38 +1,31 @@
-"""Steps 1c and 1e of ``transform_kernels.py`` in single precision, by butterflies of our own.
+"""Real lines in pairs, to points and back, in single precision: steps 1c and 1e of the channel flow's products.
+
+``flows/channel/transform_kernels.py`` numbers those steps, and does them through FFTW where these do not apply.
 
 FFTW takes one line at a time, in vectors that are half as wide as ours at best. Here a full vector holds one complex
 number of each of eight lines, so a block is 16 neighbouring y, and is indexed ``[plane, field, x, line]``. Line m has
 the block's y number m as its real part a, and number m + 8 as its imaginary part b.
 
-The transforms are Cooley and Tukey's, and in place. A *sweep* of radix r cuts each transform of length L into r of
-length L / r. With ``w = exp(2 pi i / L)``, its butterfly number p is::
-
-    y[p + k L / r] = w^(p k)  sum over j of  x[p + j L / r] exp(2 pi i j k / r)          for k = 0, ..., r - 1
-
+The transforms are those of ``butterflies.py``, with ``w = exp(2 pi i / L)`` on the way to the points, but are in place.
 That leaves the points in digit-reversed order. A product does not mind, so they are never sorted: the way back undoes
 the sweeps one by one, from the last.
-
-``turn`` is the pair (-1, 1), or (1, -1) on the way back: times ``swap_pairs(z)``, it gives ``i z`` or ``-i z``.
 """
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...jit.compiling import inline, kernel
-from ...jit.intrinsics import row
-from ...jit.pairs import full_pair, reals, swap_pairs
-from ...jit.simd import fma, full, load_full, store
+from ..jit.compiling import inline, kernel
+from ..jit.intrinsics import row
+from ..jit.pairs import full_pair, reals, swap_pairs
+from ..jit.simd import fma, full, load_full, store
+from .dft_kernels import dft3, dft4, dft5
 
 PAIRS = 8
 """The complex lines of a block."""
 _LANES = 2 * PAIRS
-_SIN_60 = math.sqrt(0.75)
-_COS_72, _SIN_72 = math.cos(2 * math.pi / 5), math.sin(2 * math.pi / 5)
-_COS_144, _SIN_144 = math.cos(4 * math.pi / 5), math.sin(4 * math.pi / 5)
 
 
 class Tables(NamedTuple):
@@ -81,32 +74,27 @@ def _put(place: Any, k: int, z: Any) -> None:
 
 
 @inline
-def _put_two(place: Any, k: int, mirror: int, a: Any, b: Any, turn: Any) -> None:
-    """Store ``a + i b`` and ``a - i b`` as two outputs, with ``-i`` for ``i`` on the way back."""
-    _put(place, k, fma(swap_pairs(b), turn[0], a))
-    _put(place, mirror, fma(swap_pairs(b), turn[1], a))
-
-
-@inline
 def _butterfly(radix: int, place: Any, turn: Any) -> None:
     """The DFT of ``radix`` vectors."""
-    x = place[0]
     a0, a1 = _get(place, 0), _get(place, 1)
     if radix == 4:
-        a2, a3 = _get(place, 2), _get(place, 3)
-        _put(place, 0, (a0 + a2) + (a1 + a3))
-        _put(place, 2, (a0 + a2) - (a1 + a3))
-        _put_two(place, 1, 3, a0 - a2, a1 - a3, turn)
+        y0, y1, y2, y3 = dft4(a0, a1, _get(place, 2), _get(place, 3), turn)
+        _put(place, 0, y0)
+        _put(place, 1, y1)
+        _put(place, 2, y2)
+        _put(place, 3, y3)
     elif radix == 3:
-        a2 = _get(place, 2)
-        _put(place, 0, a0 + (a1 + a2))
-        _put_two(place, 1, 2, fma(full(-0.5, x), a1 + a2, a0), full(_SIN_60, x) * (a1 - a2), turn)
+        y0, y1, y2 = dft3(a0, a1, _get(place, 2), turn)
+        _put(place, 0, y0)
+        _put(place, 1, y1)
+        _put(place, 2, y2)
     elif radix == 5:
-        a2, a3, a4 = _get(place, 2), _get(place, 3), _get(place, 4)
-        c1, c2, s1, s2 = full(_COS_72, x), full(_COS_144, x), full(_SIN_72, x), full(_SIN_144, x)
-        _put(place, 0, a0 + (a1 + a4) + (a2 + a3))
-        _put_two(place, 1, 4, fma(c2, a2 + a3, fma(c1, a1 + a4, a0)), fma(s2, a2 - a3, s1 * (a1 - a4)), turn)
-        _put_two(place, 2, 3, fma(c1, a2 + a3, fma(c2, a1 + a4, a0)), s2 * (a1 - a4) - s1 * (a2 - a3), turn)
+        y0, y1, y2, y3, y4 = dft5(a0, a1, _get(place, 2), _get(place, 3), _get(place, 4), turn)
+        _put(place, 0, y0)
+        _put(place, 1, y1)
+        _put(place, 2, y2)
+        _put(place, 3, y3)
+        _put(place, 4, y4)
     else:
         _put(place, 0, a0 + a1)
         _put(place, 1, a0 - a1)
