@@ -136,7 +136,8 @@ class Butterflies(TiledTransform):
         """Step 2, with steps 1 and 3 only where the lines cannot be read or written where they are."""
         loaded, stored = (self._modes, self._points) if inverse else (self._points, self._modes)
         tiling = np.array([*zip(*lines, strict=True), self.tile_shape], np.int64)
-        before, after = [], []
+        before: list[Task]
+        after: list[Task] = []
         if pieces := self._pieces(loaded, lines, source):
             reading, reads, before = self._in_pieces(source, pieces, tiling, self._inputs, item)
         else:

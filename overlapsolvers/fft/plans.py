@@ -171,10 +171,12 @@ class Planner:
 
         Damaged wisdom is replaced, and any other file is left alone.
         """
-        path_was_given = isinstance(self._wisdom, str | os.PathLike)
-        if not (path_was_given or self._wisdom):
+        if isinstance(self._wisdom, str | os.PathLike):
+            path, path_was_given = Path(self._wisdom), True
+        elif self._wisdom:
+            path, path_was_given = _default_path(), False
+        else:
             return ""
-        path = Path(self._wisdom) if path_was_given else _default_path()
         try:
             if path.exists() and not (path.is_file() and path.stat().st_size <= _MAX_WISDOM_BYTES):
                 return f"{path} is left as it is: it is not a file of up to {_MAX_WISDOM_BYTES} bytes"
