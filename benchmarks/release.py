@@ -8,7 +8,7 @@ import os
 import tempfile
 import time
 
-from . import harness
+from . import harness, krylov
 from .growth import CALLS, SIZES, USUAL
 from .harness import CORES, Contender, figure, launcher, once, report
 
@@ -22,6 +22,7 @@ _TUNED = {
     "tridiagonal systems by shift": Contender("tdma", "ours", [(384, 96, 500), "shift"]),
     "CG with multigrid at 128^3, with set-up": Contender("multigrid", "ours", [128, 3]),
     "the same, periodic in x": Contender("multigrid", "ours", [128, 3, "x"]),
+    "GMRES(30) at 128^3, to 1e-8": krylov.GMRES,
     "the channel flow at 128^3": Contender("release", "solver", ["channel", (128, 128, 128), 4, 2]),
 }
 

@@ -186,6 +186,9 @@ def test_the_remedy_is_one_that_the_caller_can_use_and_has_not():
         with pytest.raises(ovs.ConvergenceError) as caught:
             ovs.GMRES(A, **options).solve(b)
         assert ("'ilu'" in str(caught.value)) != bool(options) and "multigrid" not in str(caught.value)
+        assert "'amg'" not in str(caught.value)  # which refuses the zeros on this diagonal
+    with pytest.raises(ovs.ConvergenceError, match="'amg' or 'ilu'"):
+        ovs.GMRES(from_dense(layout, shift + 1e-3 * np.eye(40)), restart=3).solve(b)
 
 
 @pytest.mark.parametrize("form", ["diffusion", "in double", "stencil", "sparse"])

@@ -7,13 +7,13 @@ import math
 import numpy as np
 
 from ..linalg import scipy_forms
-from ..linalg.operator import Operator, first_index, symmetry_tolerance
+from ..linalg.operator import Operator, first_index, symmetry_tolerance, zeros_on_diagonal
 from ..linalg.product import BlockProduct
 from ..linalg.space import VectorSpace, largest, norm
 from ..runtime.context import Context
+from ..sparse.ellpack import SlicedEllpack
 from ..sparse.operator import SparseOperator
 from ..sparse.rows import checked_rows
-from ..sparse.variants import SlicedEllpack
 from .coarsening import Equations
 from .matrix import BlockMatrix, Nodes, starts_of
 from .matrix_kernels import Pattern
@@ -35,7 +35,16 @@ class Finest:
         partition, self._size = A.space.partition, size
         diagonal = np.broadcast_to(_checked_diagonal(context, A), partition.local_shape)
         self.signs = np.where(diagonal < 0, -1.0, 1.0).ravel()
-        self._probe(A, np.abs(diagonal, dtype=float))
+        uncoupled = A.connectivity.uncoupled
+        coupled = np.ones(diagonal.shape, bool) if uncoupled is None else ~uncoupled
+
+        # Two things are learnt from products with random vectors. Those are the same after each update.
+        multiply, random = BlockProduct(A), np.random.default_rng(engine.rank)
+        u, v = (coupled * (2 * random.random(diagonal.shape) - 1) for _ in range(2))
+        divisors = np.where(diagonal == 0, np.inf, diagonal).astype(float, copy=False)  # an empty row counts as zero
+        self.symmetric = _is_symmetric(A, divisors, u, v, multiply)
+        self.response = multiply(u) / divisors
+        """``inverse(D) A u``, which changes with the ratios between a row's entries, as P does."""
         self.noise = NOISE * A.round_off
         """The share of its mass below which a coarse pivot or eigenvalue is zero."""
 
@@ -46,8 +55,7 @@ class Finest:
         self.rows = slice(before, before + diagonal.size)
         """Where the operator's rows are, among the unknowns of this rank's nodes."""
         self._diagonal = self._padded(np.abs(diagonal, dtype=float).ravel())
-        uncoupled = A.connectivity.uncoupled
-        self.coupled = self._padded(np.ones(diagonal.size) if uncoupled is None else ~uncoupled.ravel()).ravel()
+        self.coupled = self._padded(coupled.ravel()).ravel()
         """1 for each unknown, but 0 if its row has only a diagonal. Its column then changes no eigenvalue."""
         self.sparse = _as_sparse(context, A)
         self.matrix = self._as_blocks(self.sparse, edges)
@@ -86,19 +94,6 @@ class Finest:
             raise Context.agreed(ValueError("AMG: near_null holds only zeros"))
         return self._padded((basis[:count] * is_free).T)
 
-    def _probe(self, A: Operator, diagonal: np.ndarray) -> None:
-        """Multiply random vectors by A. It is symmetric if ``u . A v = v . A u``, once scaled to a unit diagonal."""
-        roots = np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
-        multiply, random = BlockProduct(A), np.random.default_rng(self._engine.rank)
-        coupled = True if A.connectivity.uncoupled is None else ~A.connectivity.uncoupled
-        u, v = (coupled * (2 * random.random(roots.shape) - 1) for _ in range(2))
-        a_u, a_v = (self.signs.reshape(roots.shape) * multiply(each / roots) / roots for each in (u, v))
-        one_way, other_way = self._engine.reduce([np.sum(u * a_v), np.sum(v * a_u)])
-        tolerance = 10 * symmetry_tolerance(A.space.dtype)
-        self.symmetric = bool(abs(one_way - other_way) <= tolerance * max(norm(self._engine, a_u), abs(one_way)))
-        self.response = self.signs.reshape(roots.shape) * multiply(u) / roots**2
-        """``inverse(D) A u``, which changes with the ratios between a row's entries, as P does."""
-
     def _as_blocks(self, A: SparseOperator, edges: np.ndarray) -> BlockMatrix:
         size, space, (starts, columns, values) = self._size, A.space, A.rows.compressed()
         columns, values = columns.view(np.int32), values.astype(float, copy=False)
@@ -134,6 +129,15 @@ def places_in(space: VectorSpace) -> np.ndarray:
     return found
 
 
+def _is_symmetric(A: Operator, diagonal: np.ndarray, u: np.ndarray, v: np.ndarray, multiply: BlockProduct) -> bool:
+    """Whether ``u . S v = v . S u`` for random u and v, where S is A scaled on both sides to a diagonal of ones."""
+    engine, roots = A.space.engine, np.sqrt(np.abs(diagonal))
+    s_u, s_v = (np.sign(diagonal) * multiply(each / roots) / roots for each in (u, v))
+    one_way, other_way = engine.reduce([np.sum(u * s_v), np.sum(v * s_u)])
+    tolerance = 10 * symmetry_tolerance(A.space.dtype)
+    return bool(abs(one_way - other_way) <= tolerance * max(norm(engine, s_u), abs(one_way)))
+
+
 def _as_sparse(context: Context, A: Operator) -> SparseOperator:
     """A itself if it is one, in sliced ELLPACK and in the caller's order; or else a copy."""
     if isinstance(A, SparseOperator) and isinstance(A.rows, SlicedEllpack) and A.space.order is None:
@@ -146,9 +150,8 @@ def _as_sparse(context: Context, A: Operator) -> SparseOperator:
 
 
 def _checked_diagonal(context: Context, A: Operator) -> np.ndarray:
-    diagonal, partition, empty = A.diagonal(), A.space.partition, A.connectivity.empty
+    diagonal, partition, zeros = A.diagonal(), A.space.partition, zeros_on_diagonal(A)
     assert diagonal is not None
-    zeros = np.broadcast_to((diagonal == 0) & (True if empty is None else ~empty), partition.local_shape)
     with context.checking("AMG", agree=True):
         if zeros.any():
             raise ValueError(

@@ -18,6 +18,7 @@ After an update of the entries, step 3 is skipped while the old P and R still su
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -87,30 +88,35 @@ class AlgebraicCycle(Recorder, Preconditioner):
             return
         self._levels: list[SparseLevel] = []  # which frees them
         self.forget()
+
         finest = Finest(self._context, self._A, self._block_size)  # 1
-        kept, self._coarsenings = self._that_still_suit(finest), []
-        if not kept:
+        coarsenings = self._that_still_suit(finest)
+        self._coarsenings = []  # so that a failure below leaves none that do not fit B
+        if not coarsenings:
             self._B, self._built_for = finest.near_null(self._near_null), finest.response
         equations = finest.equations(self._B)
 
-        all_sweeps: list[Sweeps] = []
-        coarsenings, sizes = [], [_size(equations.A)]
-        while not all_sweeps or sizes[-1].unknowns > COARSEST:
+        all_sweeps, sizes = [], [_size(equations.A)]
+        for level in itertools.count():
             sweeps = Sweeps(equations, finest)  # 2
-            coarsening = (
-                kept.pop(0) if kept else coarsen(equations, sweeps.approximate_inverse(), finest.symmetric)
-            )  # 3
-            equations = coarsening.coarse(equations)  # 4
+            if level == len(coarsenings):
+                coarsenings.append(coarsen(equations, sweeps.approximate_inverse(), finest.symmetric))  # 3
+            equations = coarsenings[level].coarse(equations)  # 4
             all_sweeps.append(sweeps)
-            coarsenings.append(coarsening)
             sizes.append(_size(equations.A))
+            if sizes[-1].unknowns <= COARSEST:
+                break
         self._inverse, coarsest_G = _inverse(equations, finest.noise, finest.symmetric)  # 5
 
         self._levels = _levels(all_sweeps, coarsenings, coarsest_G)
-        self._rows, self._places = finest.rows, places_in(self._A.space)
-        self._scales_out = all_sweeps[0].G.diagonal(axis1=1, axis2=2).ravel()[finest.rows].copy()
-        self._scales_in = self._scales_out * (1.0 if self._definite and finest.symmetric else finest.signs)
+        self._connect(finest, all_sweeps[0].G)
         self._coarsenings, self.sizes, self._version = coarsenings, sizes, self._A.version
+
+    def _connect(self, finest: Finest, G: np.ndarray) -> None:
+        """Find how A's stored vectors become those of the finest level, whose matrix is ``G signs A G``, and back."""
+        self._rows, self._places = finest.rows, places_in(self._A.space)
+        self._scales_out = G.diagonal(axis1=1, axis2=2).ravel()[finest.rows].copy()
+        self._scales_in = self._scales_out * (1.0 if self._definite and finest.symmetric else finest.signs)
 
     def _that_still_suit(self, finest: Finest) -> list[Coarsening]:
         """The coarsenings, if they serve for these entries; or else none."""

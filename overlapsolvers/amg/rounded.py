@@ -11,9 +11,9 @@ from ..jit.simd import LANES
 from ..layout.partition import Partition
 from ..runtime.verbs import Verbs
 from ..runtime.work import Work
+from ..sparse.ellpack import SlicedEllpack
 from ..sparse.numbering import Numbering
 from ..sparse.operator import SparseOperator
-from ..sparse.variants import SlicedEllpack
 from . import kernels
 from .kernels import SET, Operands
 from .matrix import BlockMatrix
@@ -88,7 +88,6 @@ class RoundedSlices:
         """As `RoundedBlocks.bind`, for any action but `ADD`."""
         x, rows = operands.x, self._space.count
         interior, boundary = self._slices.works(x, operands.y)
-        assert interior is not None
         exchange = self._space.exchange(x[: self.room])
         finish = Work(name, kernels.finish_rows, (operands,), over=range(rows * (operands.action != SET)))
 

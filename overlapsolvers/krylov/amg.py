@@ -14,7 +14,8 @@ from ..layout.layout import Layout
 from ..linalg.matrix import Matrix
 from ..linalg.operator import Operator
 from ..runtime.context import Context
-from .cycles import CycleSolver
+from .gmres import RestartedGMRES
+from .solver import CycleSolver
 
 MOST_VECTORS = 32
 
@@ -63,6 +64,7 @@ class AMG(CycleSolver):
     101475.0
     """
 
+    method = RestartedGMRES
     remedy = (
         "Algebraic multigrid needs a definite operator, and its near-null vectors. For elasticity or another system of "
         "equations, give AMG block_size and near_null. For convection take upwind differences, at least in the "
@@ -85,21 +87,16 @@ class AMG(CycleSolver):
         self._given = near_null, block_size
         super().__init__(A, "amg", layout=layout, dtype=dtype, incompatible=incompatible)
 
-    def checked_options(self) -> dict[str, Any]:
+    def _as_preconditioner(self, context: Context, A: Operator, given: Any, same: dict[str, Any]) -> AlgebraicCycle:
         near_null, block_size = self._given
         del self._given
         self.block_size = size = checks.whole_number(block_size, "block_size")
         unknowns = math.prod(self.layout.shape)
         if not 1 <= size <= MOST_VECTORS or unknowns % size:
             raise ValueError(f"block_size must be from 1 to {MOST_VECTORS}, and divide A's {unknowns} rows: not {size}")
-        self._near_null = None if near_null is None else _checked_vectors(near_null, self.layout.local_shape)
-        return {}
-
-    def _cycle_options(self) -> dict[str, Any]:
-        return {"block_size": self.block_size, "near_null": self._near_null is not None and len(self._near_null)}
-
-    def _as_preconditioner(self, context: Context, A: Operator, given: Any) -> AlgebraicCycle:
-        return AlgebraicCycle(context, A, self._near_null, self.block_size)
+        vectors = None if near_null is None else _checked_vectors(near_null, self.layout.local_shape)
+        same.update(preconditioner=given, block_size=size, near_null=0 if vectors is None else len(vectors))
+        return AlgebraicCycle(context, A, vectors, size)
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -127,6 +124,5 @@ def _checked_vectors(given: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
             f"near_null has shape {vectors.shape}, but must have a row of this rank's {count} entries for each of 1 to "
             f"{MOST_VECTORS} vectors{hint}"
         )
-    return np.array(checks.coefficient(vectors, "near_null", vectors.shape, np.dtype(float))).reshape(
-        len(vectors), count
-    )
+    finite = checks.coefficient(vectors, "near_null", vectors.shape, np.dtype(float))
+    return np.array(finite).reshape(len(vectors), count)

@@ -12,7 +12,7 @@ been done: ``Q = U S``. That is as accurate as Gram-Schmidt taken twice.
 Reading the basis is most of an iteration's time. So where M is diagonal, three iterations share their two passes, as in
 s-step GMRES: ``w1 = A M q``, ``w2 = A M w1`` and ``w3 = A M w2`` span the same space as three steps do. But the w are
 not orthogonal, so round-off in them is amplified, and that can build up from group to group. A vector that would lose a
-fifth of the digits is dropped, and later groups are smaller.
+fifth of x's digits is dropped, and later groups are smaller.
 """
 
 from __future__ import annotations
@@ -35,22 +35,21 @@ _MOSTLY_OLD = 1e-2  # if less than this share of a stored vector's square is new
 
 
 class Arnoldi:
-    """For cycles of up to ``length`` iterations on a method's vectors r and x. Its methods are collective.
+    """For cycles that fill the basis U, on a method's vectors r and x. Its methods are collective.
 
-    Between `start` and the end of a cycle, it uses r as scratch.
+    A cycle uses r as scratch. If M is diagonal, then A and U may have less precision than M, r and x.
     """
 
-    def __init__(self, A: Operator, M: Preconditioner, scales: Scales, length: int, r: Vector, x: Vector) -> None:
+    def __init__(self, A: Operator, U: Stack, M: Preconditioner, scales: Scales, r: Vector, x: Vector) -> None:
         space = A.space
-        self._A, self._M, self._engine = A, M, space.engine
-        self._length = length
-        self._r, self._x = r, x
-        self._U = space.stack(length + 1, untouched=True)
+        self._A, self._U, self._M, self._r, self._x = A, U, M, r, x
+        self._engine, self.eps = space.engine, space.eps
+        self._length = length = len(U.vectors) - 1
         self._Z = None if M.fixed else space.stack(length, untouched=True)
         """A fixed M needs no Z, as it can be applied once more at the end."""
-        self._z = r
+        is_rounded = r.flat.dtype != space.dtype
+        self._z = space.vectors(1)[0] if is_rounded or M.scales is None else r
         if M.scales is None:
-            (self._z,) = space.vectors(1)
             self._precondition = M.bind(r, self._z)
         self._product = functools.cache(A.bind)
         self._S = np.zeros((length + 1, length + 1))
@@ -64,10 +63,12 @@ class Arnoldi:
         self._factors = np.zeros((kernels.GROUP, length + 1))
         self._sums = self._engine.zeros((self._engine.most_parts, length + 1, kernels.GROUP, LANES), float)
         self._gram_schmidt = self._pass(
-            "orthogonalise", kernels.subtract_and_dot, r, self._U, PerItem(list(self._sums))
+            "orthogonalise", kernels.subtract_and_dot, self._z, U, PerItem(list(self._sums))
         )
-        self._combine_in_r = self._pass("combine", kernels.combine, r, self._U, tuple(scales), False)
-        self._combine_in_x = self._pass("combine", kernels.combine, x, self._Z or self._U, tuple(scales), True)
+        scratch, own_scales = (self._z, scales.rounded(self._engine)) if is_rounded else (r, scales)
+        self._combine_in_scratch = self._pass("combine", kernels.combine, scratch, U, tuple(own_scales), False)
+        self._combine_in_x = self._pass("combine", kernels.combine, x, self._Z or U, tuple(scales), True)
+        self.reset()
 
     def _pass(self, name: str, kernel: Callable[..., None], vector: Vector, stack: Stack, *more: object) -> Work:
         work = vector_work(name, kernel, vector.flat, stack.rows, self._range, self._factors, *more)
@@ -80,16 +81,17 @@ class Arnoldi:
         self._growth = 0.0
         """The norm of the last ``A M q``, by which each w is divided so that the next cannot overflow."""
 
-    def start(self) -> float:
-        """Begin a cycle, with r for the first vector. Return its norm."""
-        norm = math.sqrt(self._engine.sum(self._A.space.axpby(self._U.vectors[0], 1.0, self._r, 0.0, self._r)))
-        self._S[0, 0] = 1 / norm if norm else 0.0
-        return norm
+    def clear(self) -> None:
+        """Set the basis to zero. Not collective."""
+        for vector in self._U.vectors:
+            self._engine.clear(vector.flat)
 
-    def columns(self) -> Iterator[list[float]]:
-        """Yield the columns of H, until the cycle is full or no new direction is left."""
+    def columns(self, norm: float) -> Iterator[list[float]]:
+        """Start from r, which has this norm. Yield the columns of H, until U is full or no new direction is left."""
         S, T, to_q = self._S, self._T, self._to_q
-        most_loss = self._A.space.eps**-0.2
+        self._A.space.axpby(self._U.vectors[0], 1 / norm, self._r, 0.0, self._r)
+        S[0, 0] = 1
+        most_loss = float(np.finfo(self._x.flat.dtype).eps) ** -0.2
         known = count = 1  # the vectors in the basis, and those of them that the last group brought
         while known <= self._length:
             # The newest q is made of the last group's vectors, but for round-off.
@@ -132,7 +134,7 @@ class Arnoldi:
         if self._M.scales:
             self._combine(self._combine_in_x, 0, factors)
         else:
-            self._combine(self._combine_in_r, 0, factors)
+            self._combine(self._combine_in_scratch, 0, factors)
             self._precondition()
             self._A.space.axpby(self._x, 1.0, self._x, 1.0, self._z)
 
@@ -145,7 +147,7 @@ class Arnoldi:
 
     def _multiply(self, first: int, factors: np.ndarray, *, into: int) -> None:
         """``z = M (the stored vectors from first on, times the factors)``, and ``U[into] = A z``."""
-        self._combine(self._combine_in_r, first, factors)  # which applies a diagonal M too
+        self._combine(self._combine_in_scratch, first, factors)  # which applies a diagonal M too
         if self._M.scales is None:
             self._precondition()
         if self._Z:

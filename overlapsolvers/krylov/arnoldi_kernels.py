@@ -18,6 +18,7 @@ from ..linalg.kernels import scaled
 GROUP = 3
 """The most new vectors that one pass takes."""
 _AHEAD = 48  # entries
+_FAR_AHEAD = 384  # for the streams of a pass that has only a few
 
 
 @inline
@@ -93,6 +94,9 @@ def combine(
     table, rows = scales
     first, end = which[0], which[1]
     for n in range(start, stop):
+        prefetch(row(out, 0), LANES * n + _FAR_AHEAD)
+        prefetch(row(table, (row(rows, n)[0], 0)), _FAR_AHEAD)
+        prefetch(row(basis, (first, 0)), LANES * n + _FAR_AHEAD)
         combination = load(0.0, 0)
         for j in range(first, end):
             prefetch(row(basis, (j, 0)), LANES * n + _AHEAD)

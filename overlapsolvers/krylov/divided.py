@@ -17,19 +17,21 @@ import numpy as np
 
 from ..linalg import kernels
 from ..linalg.operator import Operator
-from ..linalg.preconditioner import Diagonal, Preconditioner, diagonal_scales
+from ..linalg.preconditioner import DiagonalPreconditioner, Preconditioner, diagonal_scales
 from ..linalg.space import Vector, VectorSpace
 
 
 def divided_rows(A: Operator, M: Preconditioner, sizes: np.ndarray, pin: bool) -> tuple[Operator, Preconditioner]:
     """That operator and its preconditioner, for the present entries of A. Not collective."""
     divided = _Divided(A, sizes, pin)
-    return divided, Diagonal(divided, jacobi=False) if is_identity(A, M) else Multiplied(A.space, M, sizes)
+    return divided, DiagonalPreconditioner(divided, jacobi=False) if is_identity(A, M) else Multiplied(
+        A.space, M, sizes
+    )
 
 
 def is_identity(A: Operator, M: Preconditioner) -> bool:
     """Whether M does nothing, as Jacobi's does where the diagonal is unknown."""
-    return isinstance(M, Diagonal) and (not M.jacobi or A.diagonal() is None)
+    return isinstance(M, DiagonalPreconditioner) and (not M.jacobi or A.diagonal() is None)
 
 
 def _scaling(space: VectorSpace, factors: np.ndarray) -> Callable[[Vector, Vector], object]:

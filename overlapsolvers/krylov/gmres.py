@@ -6,13 +6,14 @@ A cycle starts from ``q[0] = r / norm(r)``, and repeats:
 2. Orthogonalise w against ``q[0], ..., q[j]``, which gives ``q[j + 1]``. Its coordinates in those vectors are column j
    of a matrix H, so that ``A Z = Q H``.
 3. Find the y that minimises ``norm(r - A Z y)``. As Q is orthonormal, that is ``norm(norm(r) e[0] - H y)``, a small
-   problem. Givens rotations make H triangular, and leave the minimum itself, which is the residual's norm.
+   problem (``least_squares.py``). Its minimum is the residual's norm.
 
 After ``restart`` iterations, or on convergence:
 
 4. ``x = x + Z y``.
 
-Steps 1, 2 and 4, which work on the long vectors, are in ``arnoldi.py``.
+Steps 1, 2 and 4, which work on the long vectors, are in ``arnoldi.py``. In a long solve of a large system, they take
+single precision where that is enough (``mixed.py``).
 """
 
 from __future__ import annotations
@@ -21,7 +22,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import checks
@@ -29,8 +29,9 @@ from ..layout.layout import Layout
 from ..linalg.function import Function
 from ..linalg.matrix import Matrix
 from ..linalg.stopping import History
-from .arnoldi import Arnoldi
+from .least_squares import LeastSquares
 from .method import KrylovMethod
+from .mixed import MixedPrecision
 from .solver import KrylovSolver
 
 RESTART = 30
@@ -43,71 +44,34 @@ class RestartedGMRES(KrylovMethod):
 
     def prepare(self, restart: int = RESTART) -> None:
         self.allocate(0)
-        self._arnoldi = Arnoldi(self.A, self.M, self.scales, restart, self.r, self.x)
-        self._fit: _LeastSquares | None = None
+        self._precision = MixedPrecision(self.A, self.M, self.scales, restart, self.r, self.x)
+        self._fit: LeastSquares | None = None
         """Step 3 of the present cycle, until step 4 has been taken."""
 
     def steps(self, history: History) -> Iterator[float]:
-        self._arnoldi.reset()
-        norm = self._arnoldi.start()
-        while True:
-            self._fit = fit = _LeastSquares(norm, self.space.eps)
-            for column in self._arnoldi.columns():  # 1 and 2
+        self._precision.reset(history.goal * history.norm_of_b)
+        norm = math.sqrt(self.dot(self.r, self.r))
+        while norm > 0:
+            arnoldi = self._precision.arnoldi
+            self._fit = fit = LeastSquares(norm, arnoldi.eps)
+            for column in arnoldi.columns(norm):  # 1 and 2
                 has_grown = fit.add(column)  # 3
                 yield fit.minimum
                 if not has_grown:
                     break
             self.update_x()  # 4
-            self.restart()
-            before, norm = norm, self._arnoldi.start()
-            if not 0 < norm < (1 - _LEAST_GAIN) * before:
+            before, norm = norm, math.sqrt(self.engine.sum(self.restart()))
+            if norm < (1 - _LEAST_GAIN) * before:
+                self._precision.choose_after(fit, norm)
+            elif self._precision.is_lowered:
+                self._precision.give_up()
+            else:
                 return
 
     def update_x(self) -> None:
         fit, self._fit = self._fit, None
         if fit is not None and fit.columns:
-            self._arnoldi.add_to_x(fit.solution())
-
-
-class _LeastSquares:
-    """Step 3: the minimum of ``norm(beta e[0] - H y)``, while H grows by a column at a time. Nothing communicates."""
-
-    def __init__(self, beta: float, eps: float) -> None:
-        self._eps = eps
-        self._rotations: list[tuple[float, float]] = []
-        self._right_side = [beta]
-        self.columns: list[list[float]] = []
-        """Those of the triangular matrix that the rotations have made of H."""
-        self.minimum = beta
-
-    def add(self, column: list[float]) -> bool:
-        """Take one more column of H. Return false, and leave it out, if all that is new in it is round-off."""
-        size = math.hypot(*column)
-        if not math.isfinite(size):
-            self.minimum = math.inf
-            return False
-        for i, (cosine, sine) in enumerate(self._rotations):
-            upper, lower = column[i : i + 2]
-            column[i : i + 2] = cosine * upper + sine * lower, cosine * lower - sine * upper
-        *above, on_diagonal, below = column
-        pivot = math.hypot(on_diagonal, below)
-        if pivot <= 4 * self._eps * size:
-            return False
-        cosine, sine = on_diagonal / pivot, below / pivot  # the rotation that zeroes the entry below the diagonal
-        self._rotations.append((cosine, sine))
-        self.columns.append([*above, pivot])
-        last = self._right_side.pop()
-        self._right_side += [cosine * last, -sine * last]
-        self.minimum = abs(sine * last)
-        return True
-
-    def solution(self) -> np.ndarray:
-        """The y that attains the minimum, by back substitution."""
-        y = np.array(self._right_side[:-1])
-        for j, column in reversed(list(enumerate(self.columns))):
-            y[j] /= column[j]
-            y[:j] -= np.multiply(y[j], column[:j])
-        return y
+            self._precision.arnoldi.add_to_x(fit.solution())
 
 
 class GMRES(KrylovSolver):
@@ -125,6 +89,7 @@ class GMRES(KrylovSolver):
     restart : int
         The iterations in a cycle, up to 2000. More converge more surely, and cost more each. The solver holds up to
         ``restart + 7`` vectors, and ``restart`` more with a function or a ``LinearOperator`` for a preconditioner.
+        A large system with a diagonal preconditioner may also get a copy of A's values in single precision.
     layout, dtype, incompatible
         As for `CG`.
 

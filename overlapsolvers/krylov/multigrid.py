@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ..multigrid.hierarchy import VCycle
 from ..stencil.stencil import Stencil, checked_stencil
-from .cycles import CycleSolver
+from .gmres import RestartedGMRES
+from .solver import CycleSolver
 
 
 class Multigrid(CycleSolver):
@@ -34,6 +35,7 @@ class Multigrid(CycleSolver):
     ([(20, 9), (10, 5)], True)
     """
 
+    method = RestartedGMRES
     remedy = (
         "Multigrid's sweeps need an operator that is definite or diagonally dominant. For convection take upwind "
         "differences, at least in the preconditioner, as in GMRES(A, Multigrid(upwind)); or else try GMRES(A, 'ilu')"

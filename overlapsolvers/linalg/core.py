@@ -21,13 +21,23 @@ from .stopping import Outcome, Owner, Reason, Tolerance
 class Core:
     """Keeps a `Solve` in step with a method's operator. It is made and used inside a public call, by all ranks.
 
-    ``name``, ``remedy`` and ``limit`` are an `Owner`'s. To ``project`` is to drop what lies outside A's range.
+    ``name``, ``remedy``, ``limit`` and ``if_zeros`` are an `Owner`'s. To ``project`` is to drop what lies outside A's
+    range.
     """
 
     def __init__(
-        self, context: Context, name: str, remedy: str, method: Method, *, project: bool, limit: int | None = None
+        self,
+        context: Context,
+        name: str,
+        remedy: str,
+        method: Method,
+        *,
+        project: bool,
+        limit: int | None = None,
+        if_zeros: str = "",
     ) -> None:
-        self._owner = Owner(context, name, remedy, limit or 10_000 + 100 * max(method.A.space.partition.shape))
+        limit = limit or 10_000 + 100 * max(method.A.space.partition.shape)
+        self._owner = Owner(context, name, remedy, limit, if_zeros)
         self.method = method
         self._project = project
         self._responses: dict[float, np.ndarray] = {}

@@ -14,9 +14,10 @@ import math
 import numpy as np
 
 from .method import Method
+from .operator import zeros_on_diagonal
 from .product import BlockProduct
 from .space import VectorSpace, largest, sum_of_squares
-from .stopping import History, Reason
+from .stopping import History, Owner, Reason
 from .transforms import System, too_small
 
 _NEAR_ROUND_OFF = 300  # a residual within this factor of the attainable one is put down to it
@@ -31,7 +32,7 @@ def diagnose(method: Method, history: History, reason: Reason, residual: float, 
 
     ``knows_range`` is false if A is singular, and b could not be checked against its range.
     """
-    remedy, fixed_count = history.owner.remedy, history.tolerance.fixed_count
+    fixed_count = history.tolerance.fixed_count
     if math.isfinite(residual) and history.iterations and _has_underflowed(method):
         raise too_small(method.A.space.dtype)
     if reason is Reason.CALLBACK:  # 1
@@ -39,9 +40,9 @@ def diagnose(method: Method, history: History, reason: Reason, residual: float, 
     if method.A.round_off > _NEARLY_SINGULAR:
         return "the function is not linear: f(u + v) is far from f(u) + f(v). Move any constant term into b"
     if reason is Reason.MAXITER and _is_on_its_way(method, history):
-        return (
-            "raise maxiter, or loosen rtol" if history.tolerance.caller_stopped(reason) else f"raise maxiter. {remedy}"
-        )
+        if history.tolerance.caller_stopped(reason):
+            return "raise maxiter, or loosen rtol"
+        return f"raise maxiter. {remedy_for(method, history.owner)}"
 
     dtype = method.A.space.dtype
     double = ", or use float64" if dtype == np.float32 else ""
@@ -69,7 +70,13 @@ def diagnose(method: Method, history: History, reason: Reason, residual: float, 
         Reason.STAGNATED: "the residual has stopped falling, and not for lack of digits",
         Reason.MAXITER: "the residual falls too slowly for more iterations to help",
     }[reason]
-    return f"{trend}.{about_the_diagonal} {remedy}"
+    return f"{trend}.{about_the_diagonal} {remedy_for(method, history.owner)}"
+
+
+def remedy_for(method: Method, owner: Owner) -> str:
+    """The owner's remedy for the operator's present entries. Collective."""
+    has_zeros = owner.if_zeros and owner.context.engine.sum(zeros_on_diagonal(method.A).any())
+    return owner.if_zeros if has_zeros else owner.remedy
 
 
 def has_lowered_energy(method: Method, system: System) -> bool:
@@ -121,9 +128,8 @@ def _is_on_its_way(method: Method, history: History) -> bool:
     if history.iterations < _LONG_RUN:
         return True
     half = len(history.estimates) // 2
-    if (
-        method.lowers_energy() and history.estimates[-1] > 0.1 * history.estimates[0]
-    ):  # its residual rises before it falls
+    has_hardly_fallen = history.estimates[-1] > 0.1 * history.estimates[0]
+    if has_hardly_fallen and method.lowers_energy():  # its residual rises before it falls
         return history.iterations < 100 * max(method.A.space.partition.shape)
     earlier, later = min(history.estimates[:half]), min(history.estimates[half:])
     return later * min(later / earlier, 1.0) ** (2 * _HOPELESS) <= history.goal if earlier else False

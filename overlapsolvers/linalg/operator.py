@@ -80,9 +80,20 @@ class Operator(abc.ABC):
         """Whether it equals its transpose to this tolerance."""
         return None
 
+    def rounded(self) -> Operator | None:
+        """A copy in single precision, whose vectors are stored alike, for products alone. Not collective."""
+        return None
+
     def transposed(self, context: Context, sizes: np.ndarray) -> Operator | None:
         """Its transpose in double precision, once its rows have been divided by sizes that broadcast to them."""
         return None
+
+
+def zeros_on_diagonal(A: Operator) -> np.ndarray:
+    """A block of flags: the rows that are known to have a zero there, but for the empty ones. Not collective."""
+    diagonal, empty = A.diagonal(), A.connectivity.empty
+    zeros = False if diagonal is None else (diagonal == 0) & (True if empty is None else ~empty)
+    return np.broadcast_to(zeros, A.space.partition.local_shape)
 
 
 def eps_of(*given: object) -> float:

@@ -14,9 +14,10 @@ from ..boxes import ceil_divide
 from ..jit.simd import LANES
 from ..runtime.arguments import Cell
 from ..runtime.context import Context
+from ..runtime.engine import Engine
 from . import ilu, kernels
 from .operator import Operator
-from .space import Vector, VectorSpace, distinct_vectors
+from .space import Vector, VectorSpace, distinct_vectors, in_single
 
 
 class Scales(NamedTuple):
@@ -27,6 +28,10 @@ class Scales(NamedTuple):
 
     table: Cell
     rows: Cell
+
+    def rounded(self, engine: Engine) -> Scales:
+        """A copy in single precision, of the present entries."""
+        return Scales(Cell(in_single(engine, self.table.value)), self.rows)
 
 
 def diagonal_scales(space: VectorSpace, block: np.ndarray, elsewhere: float) -> Scales:
@@ -72,10 +77,10 @@ class Preconditioner(abc.ABC):
 
     def for_transpose(self, transposed: Operator) -> Preconditioner:
         """One of this kind for the operator's transpose; or Jacobi, if it cannot be made. Not collective."""
-        return Diagonal(transposed, jacobi=True)
+        return DiagonalPreconditioner(transposed, jacobi=True)
 
 
-class Diagonal(Preconditioner):
+class DiagonalPreconditioner(Preconditioner):
     """The identity; or Jacobi's ``M = 1 / diagonal(A)``, with 1 in place of an entry that is zero or unknown.
 
     If it is to be positive ``definite``, it takes the entries' magnitudes.

@@ -17,6 +17,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..runtime.mpi import MPI
+from .diagnosis import remedy_for
 from .method import Method
 from .null_space import NullSpace
 from .operator import UNEVEN
@@ -96,7 +97,7 @@ class Refinement:
             is_large = largest(engine, e) > size / 2
             r = self.residual(b, x) if is_large else r + self.residual(0.0, e)  # 4
         if reason is Reason.CONVERGED:
-            return Reason.STAGNATED, f"corrections to x do not settle. {history.owner.remedy}"
+            return Reason.STAGNATED, f"corrections to x do not settle. {remedy_for(self._method, history.owner)}"
         return reason, advice
 
     def _correction(self, history: History, r: np.ndarray, unit: float, allowed: float) -> Outcome:

@@ -56,7 +56,7 @@ class Solver(FixedOptions):
             To stop on the residual instead, once ``norm(b - A x) <= max(rtol norm(b), atol)``. If both are zero,
             exactly ``maxiter`` iterations run.
         maxiter : int, optional
-            By default, 10,000 plus 100 for each point of the longest axis; for `Multigrid`, 200.
+            By default, 10,000 plus 100 for each point of the longest axis; for `Multigrid` 200, and for `AMG` 1,000.
         callback : callable, optional
             ``callback(iteration, residual)`` is called after each iteration with an estimate of the
             relative residual. True from any rank stops all. It makes each iteration wait for its sum.

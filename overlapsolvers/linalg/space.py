@@ -7,6 +7,7 @@ product does, clears them before it returns. So no dot product can count a ghost
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ class Stack(NamedTuple):
     vectors: list[Vector]
     rows: np.ndarray
     """Row n begins with ``vectors[n].flat``."""
+    pool: np.ndarray
+    """All their memory, with what a load may overhang."""
 
 
 class VectorSpace(Recorder):
@@ -68,17 +71,32 @@ class VectorSpace(Recorder):
 
     def stack(self, count: int, padding: int | None = None, *, untouched: bool = False) -> Stack:
         """The same, and the array too. If ``untouched``, a vector takes up no memory until it is first used."""
-        size, itemsize = math.prod(self.shape), self.dtype.itemsize
-        length = ceil_divide(size, LANES) * LANES
+        length, itemsize = ceil_divide(math.prod(self.shape), LANES) * LANES, self.dtype.itemsize
         if padding is None:
             padding = (_SHIFT - length * itemsize) % _PAGE // itemsize
         stride = length + (padding or self.unused_entries)
         pool = self.engine.zeros([count * stride + 4 * LANES], self.dtype, untouched=untouched)
+        return self._cut(pool, count, stride)
+
+    def stack_inside(self, other: Stack) -> Stack:
+        """As many vectors, in the memory of a stack of more precision. Clear them before and after their use."""
+        return self._cut(other.pool.view(self.dtype), *other.rows.view(self.dtype).shape)
+
+    def _cut(self, pool: np.ndarray, count: int, stride: int) -> Stack:
+        size = math.prod(self.shape)
+        length = ceil_divide(size, LANES) * LANES
         starts = [2 * LANES + n * stride for n in range(count)]
         vectors = [
             Vector(pool[at - self.unused_entries :][:size].reshape(self.shape), pool[at:][:length]) for at in starts
         ]
-        return Stack(vectors, pool[2 * LANES :][: count * stride].reshape(count, stride))
+        return Stack(vectors, pool[2 * LANES :][: count * stride].reshape(count, stride), pool)
+
+    def in_single_precision(self) -> VectorSpace:
+        """The space in single precision whose vectors have each entry at the same index."""
+        new = copy.copy(self)
+        VectorSpace.__init__(new, self.engine, self.partition, np.dtype(np.float32))
+        new.shape = self.shape
+        return new
 
     def ghosts(self, stored: np.ndarray) -> list[np.ndarray]:
         """Views of all the entries of a stored vector that an exchange can fill."""
@@ -116,6 +134,14 @@ class VectorSpace(Recorder):
 def vector_work(name: str, kernel: Callable[..., Any], *args: Any) -> Work:
     """``kernel(*args, first, last)``, over the SIMD vectors of its first argument, which is a `Vector.flat`."""
     return Work(name, kernel, args, over=range(len(args[0]) // LANES), cost_each=LANES)
+
+
+def in_single(engine: Engine, values: np.ndarray) -> np.ndarray:
+    """A copy in single precision, which a SIMD load may overhang. What is too large for that becomes infinite."""
+    rounded = engine.zeros(values.shape, np.float32, untouched=True)
+    with np.errstate(over="ignore"):
+        rounded[...] = values
+    return rounded
 
 
 def sum_of_squares(array: np.ndarray) -> float:

@@ -35,6 +35,8 @@ class Owner(NamedTuple):
     """What it suggests if its method does not suit the operator."""
     limit: int
     """The most iterations, unless the caller gives a ``maxiter``."""
+    if_zeros: str = ""
+    """Any other remedy that it has for an operator with zeros on its diagonal."""
 
 
 class Tolerance(NamedTuple):

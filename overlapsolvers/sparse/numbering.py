@@ -28,6 +28,7 @@ from ..runtime.transfers import Exchange
 from ..runtime.verbs import Verbs
 from ..runtime.work import Work
 from . import kernels
+from .rows_kernels import global_to_local
 
 
 def indexes_in_block(partition: Partition, rank: int, columns: np.ndarray) -> np.ndarray:
@@ -36,7 +37,7 @@ def indexes_in_block(partition: Partition, rank: int, columns: np.ndarray) -> np
     shape = tuple(partition.shape) + (1,) * missing_axes
     box = np.ravel(list(partition.box_of(rank)) + [(0, 1)] * missing_axes)
     indexes = np.empty(len(columns), np.int32)
-    kernels.global_to_local(arrays.read_only(columns), shape, box, indexes)
+    global_to_local(arrays.read_only(columns), shape, box, indexes)
     return indexes
 
 

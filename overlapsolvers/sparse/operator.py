@@ -10,6 +10,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -27,9 +28,9 @@ from ..linalg.scipy_forms import Entries, global_indexes
 from ..linalg.space import Vector
 from ..runtime.context import Context
 from ..runtime.mpi import MPI
-from . import kernels
 from .numbering import Numbering
 from .rows import CsrRows, cuthill_mckee
+from .rows_kernels import RowFacts, examine_rows
 from .variants import VARIANTS
 
 
@@ -60,10 +61,10 @@ class SparseOperator(Operator):
         del space.columns  # so that their memory goes with these rows
 
         # 2. Find the diagonal, and the boundary rows: those that need a ghost.
-        facts = kernels.RowFacts(
+        facts = RowFacts(
             np.empty(space.count, self._dtype), np.empty(space.count), *(np.empty(space.count, bool) for _ in range(3))
         )
-        kernels.examine_rows(*rows, float(np.finfo(self._dtype).eps), facts)
+        examine_rows(*rows, float(np.finfo(self._dtype).eps), facts)
         connectivity = _connectivity(space, rows, facts)
         boundary = facts.boundary
 
@@ -130,6 +131,12 @@ class SparseOperator(Operator):
         rows, columns = self.space.as_given(rows[present], columns[present])
         return Entries(rows, columns, values[present])
 
+    def rounded(self) -> SparseOperator:
+        """A copy in single precision, for products alone. Not collective."""
+        new = copy.copy(self)
+        new.space, new.rows = self.space.in_single_precision(), self.rows.rounded(self.space.engine)
+        return new
+
     def transposed(self, context: Context, sizes: np.ndarray) -> SparseOperator:
         """The transpose of the divided rows, in double precision. Each entry goes to its column's rank."""
         partition = self._partition
@@ -145,7 +152,7 @@ class SparseOperator(Operator):
         return transpose
 
 
-def _connectivity(space: Numbering, rows: CsrRows, facts: kernels.RowFacts) -> Connectivity:
+def _connectivity(space: Numbering, rows: CsrRows, facts: RowFacts) -> Connectivity:
     """How the rows hang together, before they are renumbered. Two are joined if either is coupled to the other."""
     parents = np.arange(space.count, dtype=np.int32)
     join_rows(parents, *rows)

@@ -10,7 +10,7 @@ import numpy as np
 from .. import checks
 from ..layout import arrays
 from ..layout.partition import Partition
-from . import kernels
+from .rows_kernels import renumber
 
 MAX_ENTRIES = 2**31 - 64
 """On one rank, as local indexes have 32 bits."""
@@ -27,7 +27,7 @@ class CsrRows(NamedTuple):
     def reordered(self, order: np.ndarray, new_index: np.ndarray) -> CsrRows:
         """A copy whose row i is row ``order[i]``, and in which column j has become ``new_index[j]``."""
         new = CsrRows(*(np.empty(array.shape, array.dtype) for array in self))
-        kernels.renumber(*self, order, new_index, tuple(new))
+        renumber(*self, order, new_index, tuple(new))
         return new._replace(values=arrays.read_only(new.values))
 
 

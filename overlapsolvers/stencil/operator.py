@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +16,8 @@ from ..layout.partition import Partition
 from ..linalg.operator import UNEVEN, ErrorBound, Operator
 from ..linalg.product import Product
 from ..linalg.scipy_forms import Entries, global_indexes
-from ..linalg.space import Vector
+from ..linalg.space import Vector, in_single
+from ..runtime.arguments import Cell
 from ..runtime.context import Context
 from ..runtime.engine import Engine
 from ..runtime.work import Work
@@ -121,6 +123,16 @@ class StencilOperator(Operator):
         values = np.stack([np.broadcast_to(each, own.shape).ravel() for each in coefficients])
         present = values != 0
         return Entries(present.nonzero()[1], np.reshape(columns, values.shape)[present], values[present])
+
+    def rounded(self) -> StencilOperator:
+        """A copy in single precision, for products alone. Not collective."""
+        new = copy.copy(self)
+        new.space, new.coefficients = self.space.in_single_precision(), copy.copy(self.coefficients)
+        new.coefficients.arguments = (
+            Cell(in_single(self.engine, self.coefficients.pool)),
+            *self.coefficients.arguments[1:],
+        )
+        return new
 
     def transposed(self, context: Context, sizes: np.ndarray) -> StencilOperator:
         """The transpose of the divided rows, in double precision. Collective.
