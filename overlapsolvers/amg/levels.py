@@ -25,7 +25,7 @@ from . import kernels
 from .coarsening import Equations
 from .finest import Finest
 from .kernels import ADD, RESIDUAL, SET, SWEEP, Operands
-from .rounded import Rounded, RoundedBlocks, RoundedSlices, vector
+from .rounded import RoundedBlocks, RoundedMatrix, RoundedSlices, vector
 
 LOWEST = 0.15
 """The sweeps damp the eigenvalues from this share of the largest on."""
@@ -45,7 +45,7 @@ class Sweeps:
         self.L, self.G = np.zeros(D.shape), np.zeros(D.shape)
         A.over_rows("factor", kernels.factor_blocks, D, noise, self.L, self.G, passes=0.2)
         if is_finest and D.shape[1] == 1:
-            self.A: Rounded = RoundedSlices(finest.sparse, finest.signs * self.G.ravel(), self.G)
+            self.A: RoundedMatrix = RoundedSlices(finest.sparse, finest.signs * self.G.ravel(), self.G)
         else:
             self.A = RoundedBlocks(A, self.G, transposed(self.G))
 
@@ -68,7 +68,7 @@ class Sweeps:
         weights = self.weights.reshape(self.G.shape[:2]) / self.largest
         return np.einsum("nqp,nqr->npr", self.G, weights[:, :, None] * self.G, order="C")
 
-    def _product(self, A: Rounded, rows: int) -> Callable[[np.ndarray], np.ndarray]:
+    def _product(self, A: RoundedMatrix, rows: int) -> Callable[[np.ndarray], np.ndarray]:
         """The product with a vector's own entries. Each result overwrites the last."""
         x, y = vector(A.room), vector(rows)
         step = A.bind("product", Operands(SET, x, y, y, y, 0.0))
@@ -102,8 +102,8 @@ class SparseLevel(NamedTuple):
     """A `Level`. A sweep reads one of x and ``other``, and writes the other one."""
 
     sweeps: Sweeps
-    P: Rounded
-    R: Rounded
+    P: RoundedMatrix
+    R: RoundedMatrix
     x: np.ndarray
     b: np.ndarray
     other: np.ndarray
@@ -129,7 +129,14 @@ class SparseLevel(NamedTuple):
         self._multiply(verbs, "sweep", self.sweeps.A, SWEEP, self.other, self.x, first)
 
     def _multiply(
-        self, verbs: Verbs, name: str, matrix: Rounded, action: int, x: np.ndarray, y: np.ndarray, omega: float = 0.0
+        self,
+        verbs: Verbs,
+        name: str,
+        matrix: RoundedMatrix,
+        action: int,
+        x: np.ndarray,
+        y: np.ndarray,
+        omega: float = 0.0,
     ) -> None:
         matrix.bind(name, Operands(action, x, y, self.b, self.sweeps.weights, omega))(verbs)
 

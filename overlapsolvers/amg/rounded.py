@@ -98,4 +98,4 @@ class RoundedSlices:
         return step
 
 
-Rounded = RoundedBlocks | RoundedSlices
+RoundedMatrix = RoundedBlocks | RoundedSlices

@@ -55,9 +55,8 @@ class MixedPrecision:
         self._rounded: Arnoldi | None = None
         self._version = A.version
         self._unknowns = math.prod(A.space.partition.shape)
-        self._is_worthwhile = (
-            self._unknowns >= LEAST_UNKNOWNS and A.space.dtype == np.float64 and M.scales is not None
-        )  # 1
+        is_large = self._unknowns >= LEAST_UNKNOWNS
+        self._is_worthwhile = is_large and A.space.dtype == np.float64 and M.scales is not None  # 1
 
     @property
     def is_lowered(self) -> bool:

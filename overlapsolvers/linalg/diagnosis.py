@@ -75,7 +75,7 @@ def diagnose(method: Method, history: History, reason: Reason, residual: float, 
 
 def remedy_for(method: Method, owner: Owner) -> str:
     """The owner's remedy for the operator's present entries. Collective."""
-    has_zeros = owner.if_zeros and owner.context.engine.sum(zeros_on_diagonal(method.A).any())
+    has_zeros = owner.if_zeros and owner.context.engine.sum(bool(zeros_on_diagonal(method.A).any()))
     return owner.if_zeros if has_zeros else owner.remedy
 
 

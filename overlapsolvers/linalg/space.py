@@ -11,7 +11,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from ..runtime.work import Work
 from . import kernels
 
 _PAGE, _SHIFT = 4096, 576  # bytes. By default each vector starts nine cache lines further into a page than the last
+
+Space = TypeVar("Space", bound="VectorSpace")
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +93,8 @@ class VectorSpace(Recorder):
         ]
         return Stack(vectors, pool[2 * LANES :][: count * stride].reshape(count, stride), pool)
 
-    def in_single_precision(self) -> VectorSpace:
-        """The space in single precision whose vectors have each entry at the same index."""
+    def in_single_precision(self: Space) -> Space:
+        """A space in single precision, in whose vectors each entry has the same index as in this one's."""
         new = copy.copy(self)
         VectorSpace.__init__(new, self.engine, self.partition, np.dtype(np.float32))
         new.shape = self.shape

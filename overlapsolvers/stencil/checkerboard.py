@@ -64,12 +64,6 @@ class Checkerboard(VectorSpace):
             sends, receives = ([route for route in each if not route.side[-1]] for each in self._routes)
             self._routes = sends, receives
 
-    def in_single_precision(self) -> Checkerboard:
-        """A board on which each point has the same flat index as on this one. Not collective."""
-        board = Checkerboard(self.engine, self.partition, np.dtype(np.float32))
-        board.shape = self.shape
-        return board
-
     def open_sides(self, depth: int) -> list[tuple[int, int]]:
         """A (low, high) pair for each axis: ``depth`` where an exchange fills ghosts, and else 0. Not collective."""
         *across, along = open_sides(self.partition, depth)

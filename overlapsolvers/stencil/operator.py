@@ -16,8 +16,7 @@ from ..layout.partition import Partition
 from ..linalg.operator import UNEVEN, ErrorBound, Operator
 from ..linalg.product import Product
 from ..linalg.scipy_forms import Entries, global_indexes
-from ..linalg.space import Vector, in_single
-from ..runtime.arguments import Cell
+from ..linalg.space import Vector
 from ..runtime.context import Context
 from ..runtime.engine import Engine
 from ..runtime.work import Work
@@ -127,11 +126,10 @@ class StencilOperator(Operator):
     def rounded(self) -> StencilOperator:
         """A copy in single precision, for products alone. Not collective."""
         new = copy.copy(self)
-        new.space, new.coefficients = self.space.in_single_precision(), copy.copy(self.coefficients)
-        new.coefficients.arguments = (
-            Cell(in_single(self.engine, self.coefficients.pool)),
-            *self.coefficients.arguments[1:],
-        )
+        new.space = self.space.in_single_precision()
+        new.coefficients = Coefficients(new.space)
+        with np.errstate(over="ignore"):
+            new.coefficients.round_from(self.coefficients)
         return new
 
     def transposed(self, context: Context, sizes: np.ndarray) -> StencilOperator:
