@@ -64,7 +64,7 @@ class Pressure:
     """What fills p's ghosts, if they are out of date. It is hidden behind the interior."""
 
 
-class Extremes(NamedTuple):
+class GasExtremes(NamedTuple):
     """The largest values on any rank, which limit the step. `kernels.extremes` has their formulas."""
 
     convective_rate: float
@@ -203,14 +203,14 @@ class Gas(Recorder):
         rates.totals[MASS_IN] = mass
         rates.totals[ENERGY_IN] = heat + pressure * volume  # a unit volume carries the enthalpy rho T, which is P
 
-    def extremes(self, bad_density: bool) -> Extremes | None:
+    def extremes(self, bad_density: bool) -> GasExtremes | None:
         """The present state's extremes, or None if any rank has a ``bad_density``. Collective."""
         # Heat diffuses at mu / (Pr rho), and a compression at 4/3 mu / rho. The kernel multiplies by mu T.
         self._diffusivity.set(max(1 / self._options.prandtl, 4 / 3) / float(self.now.totals[PRESSURE]))
-        of_each_thread = self.engine.compute(self._extremes) or [(0.0,) * len(Extremes._fields)]
+        of_each_thread = self.engine.compute(self._extremes) or [(0.0,) * len(GasExtremes._fields)]
         mine = of_each_thread[0] if len(of_each_thread) == 1 else np.max(of_each_thread, axis=0)
         *largest, any_bad_density = self.engine.reduce([*mine, bad_density], MPI.MAX).tolist()
-        return None if any_bad_density else Extremes(*largest)
+        return None if any_bad_density else GasExtremes(*largest)
 
     def _new_state(self) -> GasState:
         size = 4 * math.prod(self._grid.shape)
