@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from helpers.reference import MODELS, local, matrix, random_layout, random_stencil
@@ -86,6 +89,12 @@ def test_cg_rounds_the_cycle_only_where_that_costs_nothing(comm, walls, monkeypa
         result, exact = solver.solve(b), ovs.CG(A, ovs.Multigrid(A)).solve(b)
         assert bool(solver._M.rounded) == rounded and result.iterations <= exact.iterations
         np.testing.assert_allclose(result.x, exact.x, atol=1e-6 * comm.allreduce(abs(exact.x).mean()))
+    gc.disable()
+    cycle = weakref.ref(solver._M)
+    del solver
+    is_freed = cycle() is None  # at once, as its fields are large
+    gc.enable()
+    assert is_freed
 
 
 @pytest.mark.parametrize("pipelined", [False, True])

@@ -21,14 +21,14 @@ Steps  Reads       Writes
 6, 1   r, q, M     r
 =====  ==========  ======
 
-A `Rounded` M is given ``r / norm(r)``, which single precision can hold in any units. That z is not scaled back: a
-factor in z comes into rho and p too, and cancels in ``alpha p``.
+For a `Rounded` M, step 6 also stores r over the last r's norm, which single precision can hold in any units. The z that
+comes of it is not scaled back: a factor in z comes into rho and p too, and cancels in ``alpha p``.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -36,7 +36,7 @@ from ..errors import NotPositiveDefiniteError
 from ..linalg.kernels import dot
 from ..linalg.operator import first_index
 from ..linalg.space import vector_work
-from ..linalg.stopping import History, Owner
+from ..linalg.stopping import History, Owner, Reason
 from ..runtime.recorded import recorded
 from ..runtime.verbs import Verbs
 from . import kernels
@@ -54,14 +54,17 @@ class ClassicCG(SymmetricMethod):
         self.pending = 0.0
         """Step 5's alpha, until that step has been taken."""
 
+    def _run(self, history: History, first: float, goal: float) -> Reason | None:
+        self._norm = first * history.norm_of_b  # of the last r
+        return super()._run(history, first, goal)
+
     def steps(self, history: History) -> Iterator[float]:
         last_rho = math.inf  # so that the first beta is zero
-        r_r, r_z = self.update_r(0.0) if self.M.scales or self.M.rounded else (0.0, 0.0)
+        r_z = self.descend(0.0)[1] if self.M.scales or self.M.rounded else 0.0
         largest_r_r = 0.0
         while True:
             if self.M.rounded:
-                norm = math.sqrt(r_r) or 1.0
-                r_z = norm * self.find_rounded_z(1 / norm)
+                r_z = self._unit * self.find_rounded_z()
             elif not self.M.scales:
                 r_z = self.find_z()
             rho = positive("M", r_z)  # 1
@@ -69,15 +72,24 @@ class ClassicCG(SymmetricMethod):
             self.pending = 0.0  # x is up to date, should step 4 break down
             alpha = rho / positive("A", p_q)  # 4
             self.pending = alpha  # 5, which is put off
-            r_r, r_z = self.update_r(alpha)  # 6
+            r_r, r_z = self.descend(alpha)  # 6
             last_rho = rho
             if self.A.connectivity.sealed:
                 largest_r_r = max(largest_r_r, r_r)
                 if r_r < 1e-3 * largest_r_r:  # what round-off has added to r is no longer small beside it
                     self.center_residual()
-                    r_r, r_z = self.update_r(0.0)
+                    r_r, r_z = self.descend(0.0)
                     largest_r_r = 0.0
             yield math.sqrt(r_r)
+
+    def descend(self, alpha: float) -> Sequence[float]:
+        """Step 6. Returns ``r . r``, and ``r . z`` if M is diagonal."""
+        if not self.M.rounded:
+            return self.update_r(alpha)
+        self._unit = self._norm or 1.0  # of the rounded r
+        r_r = self.update_and_round_r(alpha, 1 / self._unit)
+        self._norm = math.sqrt(r_r)
+        return r_r, 0.0
 
     @recorded(sums=1)
     def find_z(self, verbs: Verbs) -> None:
@@ -86,12 +98,11 @@ class ClassicCG(SymmetricMethod):
         verbs.compute(vector_work("dot", dot, self.r.flat, self.z.flat))
 
     @recorded(sums=1)
-    def find_rounded_z(self, verbs: Verbs, scale: float) -> None:
-        """``z = M (scale r)``, in single precision. Returns ``scale r . z``."""
+    def find_rounded_z(self, verbs: Verbs) -> None:
+        """The same, on the vectors of a `Rounded` M."""
         assert self.M.rounded
-        r, z, apply = self.M.rounded
-        verbs.compute(vector_work("round", kernels.round_scaled, r.flat, scale, self.r.flat))
-        verbs.call(apply, counts=False)
+        r, z = self.M.rounded
+        verbs.call(self.M.bind(r, z), counts=False)
         verbs.compute(vector_work("dot", dot, r.flat, z.flat))
 
     @recorded(sums=1)
@@ -109,6 +120,14 @@ class ClassicCG(SymmetricMethod):
         for statements in self.statements:
             args = self.r.flat, self.q.flat, *self.scales, alpha, statements
             verbs.compute(vector_work("descend", kernels.update_r, *args))
+
+    @recorded(sums=1)
+    def update_and_round_r(self, verbs: Verbs, alpha: float, scale: float) -> None:
+        """``r -= alpha q``, and the r of a `Rounded` M becomes ``scale r``. Returns ``r . r``."""
+        assert self.M.rounded
+        for statements in self.statements:
+            args = self.r.flat, self.q.flat, self.M.rounded.r.flat, alpha, scale, statements
+            verbs.compute(vector_work("descend", kernels.update_and_round_r, *args))
 
     def update_x(self) -> None:
         if self.pending:

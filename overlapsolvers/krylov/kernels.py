@@ -50,7 +50,7 @@ def update_x_and_p(
     """``x += alpha p``, which is left over from the last iteration; ``p = M z + beta p``. z may be in single."""
     a, b = load(x.dtype.type(alpha), 0), load(x.dtype.type(beta), 0)
     for n in range(start, stop):
-        if which & FIRST:
+        if which & FIRST and alpha:
             _axpy(x, a, load(row(p, 0), LANES * n), n)
         if which & SECOND:
             _xpby(p, b, scaled(narrow(widen(load(row(z, 0), LANES * n)), p), table, rows, n), n)
@@ -71,12 +71,22 @@ def update_r(
 
 
 @kernel
-def round_scaled(out: np.ndarray, scale: float, r: np.ndarray, start: int, stop: int) -> None:
-    """``out = scale r``, in single precision. What is below 1e-20 becomes zero, as subnormal numbers are slow."""
-    for i in range(LANES * start, LANES * stop, LANES):
-        values = load(scale, 0) * load(row(r, 0), i)
-        values = where_greater(load(1e-20, 0), absolute(values), load(0.0, 0), values)
-        store(row(out, 0), i, narrow(values, out), LANES)
+def update_and_round_r(
+    r: np.ndarray, q: np.ndarray, rounded: np.ndarray, alpha: float, scale: float, which: int, start: int, stop: int
+) -> float:
+    """``r -= alpha q``; the sum ``r . r``, and ``rounded = scale r`` in single precision.
+
+    What is below 1e-20 is rounded to zero, as subnormal numbers are slow.
+    """
+    a, r_r, zero = load(-alpha, 0), load(0.0, 0), load(0.0, 0)
+    for n in range(start, stop):
+        new = _axpy(r, a, load(row(q, 0), LANES * n), n) if which & FIRST and alpha else load(row(r, 0), LANES * n)
+        if which & SECOND:
+            r_r = fma(new, new, r_r)
+            new = load(scale, 0) * new
+            new = where_greater(load(1e-20, 0), absolute(new), zero, new)
+            store(row(rounded, 0), LANES * n, narrow(new, rounded), LANES)
+    return total(r_r)
 
 
 @kernel

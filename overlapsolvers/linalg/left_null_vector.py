@@ -39,7 +39,8 @@ def left_null_vector(owner: Owner, method: Method) -> np.ndarray | float | None:
         return None
     multiply, shape = BlockProduct(transposed), A.space.partition.local_shape
     sizes, inside, diagonal = regions.sizes, np.broadcast_to(regions.inside(), shape), transposed.diagonal()
-    owner = owner._replace(limit=10_000 + 1000 * max(A.space.partition.shape))
+    # It goes on down to round-off. But a solver with a low limit, such as multigrid, has costly iterations.
+    owner = owner._replace(limit=min(10_000 + 1000 * max(A.space.partition.shape), 10 * owner.limit))
     solve = Solve(owner, method.for_transpose(transposed))
 
     w = inside * row_sizes  # 1

@@ -49,12 +49,11 @@ def ones(space: VectorSpace) -> Scales:
 
 
 class Rounded(NamedTuple):
-    """A preconditioner in single precision, with vectors of its own. Their flat indexes are those of A's vectors."""
+    """The vectors of a preconditioner that works in single precision. Their flat indexes are those of A's vectors."""
 
     r: Vector
+    """Its norm should be near 1."""
     z: Vector
-    apply: Callable[[], object]
-    """Sets ``z = M r``, for an r whose norm is about 1."""
 
 
 class Preconditioner(abc.ABC):
@@ -63,7 +62,7 @@ class Preconditioner(abc.ABC):
     scales: Scales | None = None
     """M itself, if it is diagonal. A method can then apply it inside its own passes, which saves one."""
     rounded: Rounded | None = None
-    """If its maker has allowed it, `refresh` may set this. It must then be used in place of `bind`."""
+    """If its maker has allowed it, `refresh` may set this. `bind` then takes only these vectors."""
     calls_user_code = False
     fixed = True
     """Whether M is known to be the same linear map in every call of a solve."""

@@ -69,6 +69,8 @@ class VCycle(Recorder, Preconditioner):
         """From the finest down, without the coarsest, which is only a dense inverse."""
         self._smoothers: list[RedBlackSweeps] = []
         """For the levels from the second on. The finest level's is made by `bind`, on the caller's vectors."""
+        self._rounded_sweeps: RedBlackSweeps | None = None
+        """Or, if it has vectors of its own, this is the finest level's."""
         self._omega = Cell(0.0)
         self._inverse = Cell(np.zeros((0, 0)))
         """The coarsest level's, on the one rank that has that level."""
@@ -162,7 +164,8 @@ class VCycle(Recorder, Preconditioner):
         self._layers, self._steps = list(layers), steps
 
     def _free(self) -> None:
-        self._levels, self._smoothers, self.rounded = [], [], None
+        self._levels, self._smoothers = [], []
+        self.rounded = self._rounded_sweeps = None
         self.forget()
 
     def _allocate(self, single: bool) -> None:
@@ -177,17 +180,17 @@ class VCycle(Recorder, Preconditioner):
             x, b = board.vectors(2)
             self._smoothers.append(RedBlackSweeps(board, levels[-1].coefficients, x.stored, b.stored, self._omega))
         if single:
-            r, z = finest.vectors(2)
-            self.rounded = Rounded(r, z, self._bind(finest, levels[0].coefficients, r, z))
+            self.rounded = r, z = Rounded(*finest.vectors(2))
+            self._rounded_sweeps = RedBlackSweeps(finest, levels[0].coefficients, z.stored, r.stored, self._omega)
         self._levels = levels  # only now, when they are all there
 
     def bind(self, source: Vector, target: Vector) -> Callable[[], None]:
         """A function that sets ``target`` to one V-cycle's solution of ``A x = source``. Both calls are collective."""
-        return self._bind(self._A.space, self._A.coefficients, source, target)
-
-    def _bind(self, board: Checkerboard, coefficients: Coefficients, b: Vector, x: Vector) -> Callable[[], None]:
-        finest = RedBlackSweeps(board, coefficients, x.stored, b.stored, self._omega)
-        return functools.partial(self._cycle, finest, x.flat, b.flat)
+        A = self._A
+        finest = self._rounded_sweeps or RedBlackSweeps(
+            A.space, A.coefficients, target.stored, source.stored, self._omega
+        )
+        return functools.partial(self._cycle, finest, target.flat, source.flat)
 
     @recorded()
     def _cycle(self, verbs: Verbs, finest: RedBlackSweeps, x: np.ndarray, b: np.ndarray) -> None:

@@ -36,6 +36,7 @@ Every point sees the same values of its neighbours as in the plain order, so the
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -160,7 +161,7 @@ class Pass:
         # Each cut costs a seam, so a thread gets two pieces only if they are thick.
         self._threads = threads = board.engine.slots
         pieces_each = 2 if board.block_shape[0] >= 2 * threads * _THICK_PIECE else 1
-        self._shapes = _Trapezoids(board.box, insides, pieces_each * threads, rows_wrap=board.period > 0)
+        self._shapes = _Trapezoids(board.box, tuple(insides), pieces_each * threads, rows_wrap=board.period > 0)
         self._first_interior = self._interior(0, None)
         self.first_stage = Stage(first_colour, self._boundaries[0], self._first_interior)
         """Step 1 for the first half-sweep: its boundary, and one slice of the trapezoids."""
@@ -213,7 +214,7 @@ class _Trapezoids(NamedTuple):
     """The geometry of the picture at the top of this file."""
 
     block: Box
-    insides: list[Box]
+    insides: tuple[Box, ...]
     """For each half-sweep, what its boundary leaves of the block."""
     most_pieces: int
     rows_wrap: bool
@@ -269,6 +270,7 @@ class _Trapezoids(NamedTuple):
         """The seams that a trapezoid has given up."""
         return self._layer(piece, pieces, half_sweep)[0] if boxes.volume(self.insides[0]) else []
 
+    @functools.lru_cache(maxsize=256)  # noqa: B019  # each stage asks again, and a key is a few numbers
     def _layer(self, piece: int, pieces: int, half_sweep: int) -> tuple[list[Box], Box]:
         """What a half-sweep leaves of a piece for the seams, and the box that it relaxes."""
         box = boxes.cut(self.insides[0], piece, pieces)
