@@ -134,6 +134,19 @@ def test_a_method_is_written_once_for_all_its_floats_and_arrays(engine):
         assert sums == [source.sum(), target.sum()] and len(written) == times
 
 
+def test_a_method_that_is_recorded_ahead_runs_only_when_it_is_called(engine):
+    class Lines(Recorder):
+        @recorded(sums=2, over_ranks=False)
+        def add(self, verbs, slope):
+            written.append(slope)
+            verbs.compute(Work("line", add_line, (target, np.ones(3), Line(slope, 1)), over=range(3)))
+
+    written, target, lines = [], np.zeros(3), Lines(engine)
+    lines.record_ahead([(lines.add, 0.0)])
+    assert len(written) == 1 and not target.any()
+    assert lines.add(2.0) == [3, 9] and len(written) == 1
+
+
 def test_a_method_lets_go_of_its_arrays_even_after_an_error(engine):
     def fail(array):
         raise ZeroDivisionError(array.sum())

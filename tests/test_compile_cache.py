@@ -1,10 +1,14 @@
 """Whatever happens to the cache of compiled kernels costs a recompile, and nothing else."""
 
+import fcntl
 import os
+import queue
 import subprocess
 import sys
 
 import pytest
+
+from overlapsolvers.jit import sharing
 
 KERNELS = """
 from overlapsolvers.jit.compiling import kernel
@@ -20,7 +24,7 @@ USE = "from kernels import scaled; print(scaled({}), len(scaled.stats.cache_miss
 
 @pytest.fixture
 def use(launch, tmp_path):
-    """Call a small kernel in a new process. Returns its result, and whether it was compiled."""
+    """Call a small kernel in a new process. Returns its result, and how many signatures were compiled."""
     (tmp_path / "kernels.py").write_text(KERNELS)
     (tmp_path / "callee_kernels.py").write_text(CALLEE.format(2))
 
@@ -28,42 +32,43 @@ def use(launch, tmp_path):
         done = launch("-B", "-c", before + USE.format(argument), env={"NUMBA_CACHE_DIR": str(tmp_path / "cache")})
         assert done.returncode == 0, done.stderr
         result, compiled = done.stdout.split()
-        return float(result), compiled == "1"
+        return float(result), int(compiled)
 
     return run
 
 
 def test_a_damaged_file_is_compiled_again_and_replaced(use, tmp_path):
-    assert use() == (3, True)
-    (path,) = tmp_path.rglob("*.nbc")
-    sound = path.read_bytes()
+    three_signatures = "scaled(True) + scaled(1) / 2"
+    assert use(three_signatures) == (6, 3)
+    empty, short, altered = tmp_path.rglob("*.nbc")
+    empty.write_bytes(b"")
+    short.write_bytes(short.read_bytes()[:-100])
+    sound = altered.read_bytes()
     middle = sound.index(b"ELF") + 200 if b"ELF" in sound else len(sound) // 2
-    for damaged in (b"", sound[:-100], sound[:middle] + b"\xff" * 50 + sound[middle + 50 :]):
-        path.write_bytes(damaged)
-        assert use() == (3, True)
-    assert use() == (3, False)
+    altered.write_bytes(sound[:middle] + b"\xff" * 50 + sound[middle + 50 :])
+    assert [use(three_signatures), use(three_signatures)] == [(6, 3), (6, 0)]
 
 
 def test_an_upgrade_on_a_full_disk_never_loads_the_old_code(use, tmp_path):
-    assert use(1) == (2, True)
+    assert use(1) == (2, 1)
     (tmp_path / "callee_kernels.py").write_text(CALLEE.format(5))
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1024, -1)); "
-    assert [use(1.5, full), use(1.5), use(1)] == [(7.5, True), (7.5, True), (5, True)]
+    assert [use(1.5, full), use(1.5), use(1)] == [(7.5, 1), (7.5, 1), (5, 1)]
 
 
 def test_without_numbas_private_hooks_its_public_cache_serves(use):
     hide = "import numba.experimental.function_type, numba.core.caching as c; del c.FunctionCache; "
-    assert [use(before=hide), use(before=hide)] == [(3, True), (3, False)]
+    assert [use(before=hide), use(before=hide)] == [(3, 1), (3, 0)]
 
 
 def test_a_python_of_another_abi_has_its_own_files(use):
-    assert [use(), use(before="import numba, sys; sys.abiflags += 't'; "), use()] == [(3, True), (3, True), (3, False)]
+    assert [use(), use(before="import numba, sys; sys.abiflags += 't'; "), use()] == [(3, 1), (3, 1), (3, 0)]
 
 
 def test_an_untested_numba_gets_no_short_cuts_but_keeps_the_safe_cache(use, tmp_path):
     newer = "import numba, sys; numba.version_info = numba.version_info._replace(short=(0, 999)); "
     newer += "sys.modules['overlapsolvers.jit.shortcuts'] = type(sys)('changed'); "
-    assert use(before=newer) == (3, True)
+    assert use(before=newer) == (3, 1)
     assert list(tmp_path.rglob("*.nbc")) and not list(tmp_path.rglob("*.nbi"))  # which is numba's own index
 
 
@@ -86,40 +91,24 @@ print(type(shift).__name__, new[halo.owned].tolist(), x.round(6).tolist())
     assert done.stdout.strip() == "function [4.0, 1.0, 2.0, 3.0] [1.0, 1.0, 1.0, 1.0]", done.stderr
 
 
-SHARED = """
-import pathlib, sys, time, numba
-from kernels import scaled
-from overlapsolvers.jit import compiling, sharing
+def test_a_rank_does_all_else_before_it_waits_for_anothers_kernel(tmp_path, monkeypatch):
+    monkeypatch.setattr(sharing, "_chores", queue.SimpleQueue())
+    done = []
 
-def wait_for(name):
-    while not pathlib.Path(name).exists():
-        time.sleep(0.01)
+    def prepare(name):
+        with sharing.claimed(tmp_path / name):
+            done.append(name)
+        return name.upper()
 
-def prepare(kind):
-    compiling.address_of(scaled, (kind,))
-    print(kind)
-    pathlib.Path(f"{kind} is ready").touch()
-
-if sys.argv[1] == "slow":  # it holds one lock until the other process has compiled something else
-    compile = scaled._compiler.compile
-    scaled._compiler.compile = lambda *args: (open("held", "w"), wait_for("int64 is ready"), compile(*args))[2]
-    prepare(numba.float64)
-else:
-    wait_for("held")
-    sharing.in_any_order(prepare, [numba.float64, numba.int64])
-    print(*(kind for kind, in scaled.stats.cache_misses), scaled(1.5), scaled(2))
-"""
-
-
-def test_a_kernel_that_another_rank_compiles_is_put_off_and_then_loaded(use, tmp_path):
-    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    with subprocess.Popen([sys.executable, "-c", SHARED, "slow"], cwd=tmp_path, env=env) as slow:
-        try:
-            quick = [sys.executable, "-c", SHARED, "quick"]
-            done = subprocess.run(quick, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60)
-        finally:
-            slow.kill()
-    assert done.stdout.splitlines() == ["int64", "float64", "int64 3.0 4"], done.stderr
+    with open(tmp_path / "taken", "w") as other_rank:
+        fcntl.flock(other_rank, fcntl.LOCK_EX)
+        for chore in ("taken", "chore"):
+            sharing.meanwhile(lambda chore=chore: prepare(chore))
+        sharing.meanwhile(other_rank.close)
+        sharing.meanwhile(lambda: prepare("needless"))
+        results = sharing.in_any_order(lambda names: sharing.in_any_order(prepare, names), [["taken"], ["a", "b"]])
+    assert results == [["TAKEN"], ["A", "B"]]
+    assert done == ["a", "b", "chore", "taken"]
 
 
 def on_a_terminal(command, folder, **streams):

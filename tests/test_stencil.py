@@ -3,6 +3,7 @@ import pytest
 from helpers.reference import as_users_hold, local, product, random_layout, random_stencil
 
 import overlapsolvers as ovs
+from overlapsolvers.stencil import checkerboard_kernels
 
 pytestmark = pytest.mark.mpi
 
@@ -77,3 +78,19 @@ def test_bad_coefficients_leave_the_operator_as_it_was(comm):
     with pytest.raises(TypeError, match="dtype"):
         ovs.Stencil(layout, 6, -1, -1, dtype=int)
     assert np.array_equal(A @ x, before)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_of_any_length_go_into_a_checkerboard_and_back(dtype):
+    rng = np.random.default_rng(0)
+    for nx in range(1, 36):
+        block = rng.random((1, 2, nx)).astype(dtype)
+        field, back = np.zeros((1, 2, 4, 32), dtype), np.zeros(2 * nx + 16, dtype)
+        expected = field.copy()
+        for j, i in np.ndindex(2, nx):
+            expected[0, (j + i) % 2, j + 1, i // 2 + 1] = block[0, j, i]
+        boxes = np.array([[0, 1, 0, 2, 0, nx // 3], [0, 1, 0, 2, nx // 3, nx]])
+        squares = checkerboard_kernels.copy_in(block, field, 0, boxes)
+        checkerboard_kernels.copy_out(back[: 2 * nx].reshape(block.shape), field, 0, boxes)
+        assert squares == pytest.approx(np.sum(block.astype(float) ** 2), rel=1e-14)
+        assert np.array_equal(field, expected) and np.array_equal(back, np.r_[block.ravel(), np.zeros(16)])

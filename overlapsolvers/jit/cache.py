@@ -25,7 +25,7 @@ from numba.core.serialize import dumps
 
 from ..files import write_bytes
 from .notice import announce_compiling
-from .sharing import claimed
+from .sharing import claimed, in_any_order
 
 SHARED_KERNELS = ("linalg", "stencil")
 """The subpackages whose ``kernels.py`` the kernels of other subpackages may call."""
@@ -53,7 +53,7 @@ def attach_cache(compiled: Any, around_compiling: Callable[[], Any]) -> bool:
             return compile_or_load(signature)
 
     compiled._cache = cache
-    compiled.compile = one_rank_at_a_time
+    compiled.compile = lambda signature: in_any_order(one_rank_at_a_time, [signature])[0]  # so, chores before a wait
     return True
 
 

@@ -31,7 +31,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 INLINE = {**OPTIONS, "forceinline": True}
 
-_kernels: set[Any] = set()
+_in_our_cache: set[Any] = set()
+"""The kernels that may have a twin. numba's own cache would take one for the other."""
 
 
 @contextlib.contextmanager
@@ -60,9 +61,7 @@ def _compiling() -> Iterator[None]:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
-    compiled = _cached(function, OPTIONS)
-    _kernels.add(compiled)
-    return compiled
+    return _cached(function, OPTIONS)
 
 
 def by_address(function: Function) -> Function:
@@ -77,7 +76,7 @@ def _twin(compiled: Any) -> Any:
 
 def without_wrapper(compiled: Any) -> Any:
     """A `kernel` as if it were `by_address`, with no code to unpack Python's arguments. A user's stays as it is."""
-    return _twin(compiled) if compiled in _kernels else compiled
+    return _twin(compiled) if compiled in _in_our_cache else compiled
 
 
 def _cached(function: Function, options: dict[str, Any]) -> Function:
@@ -86,7 +85,9 @@ def _cached(function: Function, options: dict[str, Any]) -> Function:
     # Where no folder is writable, numba raises, and the kernel is compiled in every run.
     with contextlib.suppress(RuntimeError), _jit_enabled():
         attached = attach_cache is not None and attach_cache(compiled, around_compiling=_compiling)
-        if not attached:
+        if attached:
+            _in_our_cache.add(compiled)
+        else:
             compiled = numba.njit(cache=True, **options)(function)
     return compiled
 

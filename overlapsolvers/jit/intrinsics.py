@@ -37,8 +37,11 @@ def row(_: Any, array: Any, index: Any) -> Any:
         indexes = [context.cast(builder, value, kind, types.intp) for value, kind in given]
         if isinstance(array, types.CPointer):
             return builder.gep(args[0], indexes)
-        view = context.make_array(array)(context, builder, args[0])
-        return cgutils.get_item_pointer(context, builder, array, view, indexes, wraparound=False)
+        model = context.data_model_manager[array]
+        data, shape, strides = (model.get(builder, args[0], name) for name in ("data", "shape", "strides"))
+        shape = cgutils.unpack_tuple(builder, shape)
+        strides = [] if array.is_contig else cgutils.unpack_tuple(builder, strides)
+        return cgutils.get_item_pointer2(context, builder, data, shape, strides, array.layout, indexes)
 
     return types.CPointer(array.dtype)(array, index), emit
 

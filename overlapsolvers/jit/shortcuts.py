@@ -7,12 +7,15 @@ It leaves out what numba does twice, or what no kernel needs:
   given, though inlining brings the constants in anyway.
 - It searches for closures, ``with`` blocks and expressions on whole arrays, and kernels have none.
 - It marks where each variable dies, and links its memory manager in, though kernels count no references.
+- It searches all its overloads of ``+`` for each sum of two integers, several times over; and so for every call.
 - It compiles ``min`` and ``max`` as functions of their own, for each type, though each is two instructions.
 """
 
 from __future__ import annotations
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numba
@@ -114,6 +117,28 @@ class _ExtremesInPlace(FunctionPass):
         return True
 
 
+@contextlib.contextmanager
+def _calls_remembered() -> Iterator[None]:
+    """Have numba type a function only once for each set of arguments. Its compiler's lock keeps other threads out."""
+    function_type: Any = numba.types.Function
+    search = function_type.get_call_type
+    known: dict[tuple[Any, ...], Any] = {}
+
+    def remembered(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
+        if keywords:
+            return search(function, context, arguments, keywords)
+        key = function, *arguments
+        if key not in known:
+            known[key] = search(function, context, arguments, keywords)
+        return known[key]
+
+    function_type.get_call_type = remembered
+    try:
+        yield
+    finally:
+        function_type.get_call_type = search
+
+
 class _FewerPasses(Compiler):
     """numba's own passes, but for the needless ones."""
 
@@ -130,7 +155,8 @@ class _KernelCompiler(_FewerPasses):
         announce_compiling()  # as the cache has done, if there is one
         self.state.library = _OptimisedOnce(self.state.targetctx.codegen(), function.__name__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+        with _calls_remembered():
+            return super().compile_extra(function)
 
 
 class _InlineCompiler(_FewerPasses):

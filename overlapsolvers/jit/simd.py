@@ -250,7 +250,7 @@ def unzip(_: Any, low: Any, high: Any) -> Any:
     """The even entries and the odd ones of ``concatenate([low, high])``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = [shuffle(builder, *args, list(range(first, 2 * low.lanes, 2))) for first in (0, 1)]
+        halves = [shuffle(builder, args[0], args[1], list(range(first, 2 * low.lanes, 2))) for first in (0, 1)]
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(low, 2)(low, low), emit
@@ -262,7 +262,7 @@ def interleave(_: Any, evens: Any, odds: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = [n // 2 + n % 2 * evens.lanes for n in range(2 * evens.lanes)]
-        halves = [shuffle(builder, *args, half) for half in (lanes[: evens.lanes], lanes[evens.lanes :])]
+        halves = [shuffle(builder, args[0], args[1], half) for half in (lanes[: evens.lanes], lanes[evens.lanes :])]
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(evens, 2)(evens, evens), emit

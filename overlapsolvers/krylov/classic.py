@@ -29,6 +29,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,7 @@ class ClassicCG(SymmetricMethod):
         return super()._run(history, first, goal)
 
     def steps(self, history: History) -> Iterator[float]:
+        self.record_ahead(self._passes())
         last_rho = math.inf  # so that the first beta is zero
         r_z = self.descend(0.0)[1] if self.M.scales or self.M.rounded else 0.0
         largest_r_r = 0.0
@@ -81,6 +83,13 @@ class ClassicCG(SymmetricMethod):
                     r_r, r_z = self.descend(0.0)
                     largest_r_r = 0.0
             yield math.sqrt(r_r)
+
+    def _passes(self) -> Iterator[tuple[Any, ...]]:
+        """The recorded calls of an iteration."""
+        yield self.update_p_and_multiply, 0.0, 0.0
+        if not self.M.scales:
+            yield (self.find_rounded_z if self.M.rounded else self.find_z,)
+        yield (self.update_and_round_r, 0.0, 0.0) if self.M.rounded else (self.update_r, 0.0)
 
     def descend(self, alpha: float) -> Sequence[float]:
         """Step 6. Returns ``r . r``, and ``r . z`` if M is diagonal."""

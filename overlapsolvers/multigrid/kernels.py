@@ -68,12 +68,13 @@ def restrict(
 
     The residual is summed as it is computed, so it never goes to memory as a field.
     """
-    x_edges = row(edges[2], 0)
-    nx = edges[2][-1]
+    z_edges, y_edges, x_edges = row(edges[0], 0), row(edges[1], 0), row(edges[2], 0)
+    coarse_nx = coarse.shape[2]
+    nx = x_edges[coarse_nx]
     zero = load(x.dtype.type(0), 0)
-    j_start, j_stop = edges[1][rows[1][0]], edges[1][rows[1][1]]
+    j_start, j_stop = y_edges[rows[1][0]], y_edges[rows[1][1]]
     for coarse_k in range(*rows[0]):
-        for k in range(edges[0][coarse_k], edges[0][coarse_k + 1]):
+        for k in range(z_edges[coarse_k], z_edges[coarse_k + 1]):
             wrap_rows(x, parity, period, (k, j_start, j_stop, 0, nx), True)
         for coarse_j in range(*rows[1]):
             # Sum over z and y, into halves.
@@ -82,15 +83,15 @@ def restrict(
                 count = points_before(nx, odd)
                 for m in range(0, count, LANES):
                     store(sums, m, zero, LANES)
-                for k in range(edges[0][coarse_k], edges[0][coarse_k + 1]):
-                    for j in range(edges[1][coarse_j], edges[1][coarse_j + 1]):
+                for k in range(z_edges[coarse_k], z_edges[coarse_k + 1]):
+                    for j in range(y_edges[coarse_j], y_edges[coarse_j + 1]):
                         colour = (odd + parity + k + j) & 1
                         at = offsets_of_row(offsets, k, j, odd)
                         place = place_of_row(x, colour, k, j)
                         xs = neighbours(x, place, colour, odd)
                         rhs = flat_from(b, place)
                         if form == CONSTANT:
-                            _add_residuals(pool[at[0]], constant_couplings(pool, at), xs, rhs, sums, count)
+                            _add_residuals(row(pool, at[0])[0], constant_couplings(pool, at), xs, rhs, sums, count)
                         elif form == VARYING_CENTER:
                             _add_residuals(row(pool, at[0]), constant_couplings(pool, at), xs, rhs, sums, count)
                         else:
@@ -100,15 +101,15 @@ def restrict(
             out = row(coarse, (coarse_k, coarse_j, 0))
             evens = row(halves, (0, 0))
             odds = row(halves, (1, 0))
-            if 2 * coarse.shape[2] == nx:  # every coarse cell is a pair, and the loop vectorises
-                for n in range(coarse.shape[2]):
+            if 2 * coarse_nx == nx:  # every coarse cell is a pair, and the loop vectorises
+                for n in range(coarse_nx):
                     out[n] = evens[n] + odds[n]
             else:
-                for n in range(coarse.shape[2]):
+                for n in range(coarse_nx):
                     out[n] = 0
                     for i in range(x_edges[n], x_edges[n + 1]):
                         out[n] += row(halves, (i & 1, i >> 1))[0]  # halves[i % 2, i // 2]
-        for k in range(edges[0][coarse_k], edges[0][coarse_k + 1]):
+        for k in range(z_edges[coarse_k], z_edges[coarse_k + 1]):
             wrap_rows(x, parity, period, (k, j_start, j_stop, 0, nx), False)
 
 
@@ -122,24 +123,25 @@ def prolong(
     rows: tuple[tuple[int, int], tuple[int, int]],
 ) -> None:
     """``x[i] += coarse[c]`` for the fine cells ``i`` of ``c``, in some coarse rows."""
-    x_edges = row(edges[2], 0)
-    nx = edges[2][-1]
+    z_edges, y_edges, x_edges = row(edges[0], 0), row(edges[1], 0), row(edges[2], 0)
+    coarse_nx = coarse.shape[2]
+    nx = x_edges[coarse_nx]
     for coarse_k in range(*rows[0]):
         for coarse_j in range(*rows[1]):
             # Spread over x. If every coarse cell is a pair, the coarse row lines up with both runs as it is.
             values = row(coarse, (coarse_k, coarse_j, 0))
             evens = values
             odds = values
-            if 2 * coarse.shape[2] != nx:
+            if 2 * coarse_nx != nx:
                 evens = row(halves, (0, 0))
                 odds = row(halves, (1, 0))
-                for n in range(coarse.shape[2]):
+                for n in range(coarse_nx):
                     for i in range(x_edges[n], x_edges[n + 1]):
                         row(halves, (i & 1, i >> 1))[0] = values[n]  # halves[i % 2, i // 2]
 
             # Add that to each fine row.
-            for k in range(edges[0][coarse_k], edges[0][coarse_k + 1]):
-                for j in range(edges[1][coarse_j], edges[1][coarse_j + 1]):
+            for k in range(z_edges[coarse_k], z_edges[coarse_k + 1]):
+                for j in range(y_edges[coarse_j], y_edges[coarse_j + 1]):
                     for odd in range(2):
                         colour = (odd + parity + k + j) & 1
                         run = flat_from(x, place_of_row(x, colour, k, j))

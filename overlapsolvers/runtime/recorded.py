@@ -19,14 +19,14 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from .arguments import FLOATS
 from .engine import Engine
-from .native.routine import Routine
+from .native.routine import Routine, compile_together
 from .verbs import Verbs
 
 _MOST_KEPT = 128  # routines of one object. That which has not run for longest makes room.
@@ -40,6 +40,20 @@ class Recorder:
         self._routines: dict[Hashable, Routine] = {}
         self._callers: weakref.WeakSet[Recorder] = weakref.WeakSet()
         """Those whose methods have called one of these, however indirectly, and so hold a copy of its verbs."""
+        self._has_recorded_ahead = False
+
+    def record_ahead(self, calls: Iterable[tuple[Any, ...]]) -> None:
+        """Write down calls that will follow, each as ``(self.method, *args)``, so that ranks share their compiling.
+
+        It only saves time in a first run, so it does nothing when it is called again.
+        """
+        if self._has_recorded_ahead:
+            return
+        self._has_recorded_ahead = True
+        kept = self._routines  # which `forget` would replace
+        routines = {_key(method.__wrapped__, args): method.write(self, args) for method, *args in calls}
+        compile_together(self.engine, list(routines.values()))
+        kept.update(routines)
 
     def forget(self) -> None:
         """Have the methods written down anew. Call it on replacing an attribute that one of them reads."""
@@ -61,6 +75,9 @@ def recorded(
     """
 
     def decorate(body: Any) -> Any:
+        def write(owner: Recorder, args: Sequence[Any]) -> Routine:
+            return Routine(owner, body, args, sums, over_ranks)
+
         @functools.wraps(body)
         def method(owner: Recorder, *args: Any) -> Any:
             # The routine is taken out while it runs, so that a call from inside it gets cells and sums of its own.
@@ -68,18 +85,27 @@ def recorded(
             key = (body, *map(type, args))  # a quick guess, which is right if all are floats, as in an iteration
             routine = routines.pop(key, None)
             if routine is None:
-                key = (body, *map(_what_matters, args))
-                routine = routines.pop(key, None) or Routine(owner, body, args, sums, over_ranks)
+                key = _key(body, args)
+                routine = routines.pop(key, None)
+            if routine is None:
+                routine = write(owner, args)
+                compile_together(owner.engine, [routine])
             totals = routine.perform(args)
             routines[key] = routine
             if len(routines) > _MOST_KEPT:
                 del routines[next(iter(routines))]
             return totals[0] if sums == 1 else totals
 
+        vars(method).update(write=write)  # for `Recorder.record_ahead`
         vars(method).update(sums=sums, joins_its_caller=not (sums and over_ranks))  # for `Routine.call`
         return method
 
     return decorate
+
+
+def _key(body: Any, args: Sequence[Any]) -> tuple[Any, ...]:
+    """Calls with the same key share a routine."""
+    return body, *map(_what_matters, args)
 
 
 def _what_matters(value: Any) -> object:

@@ -14,7 +14,9 @@ import numpy as np
 from .. import boxes
 from ..boxes import Box, on_three_axes, span
 from ..jit.copy_kernels import as_bytes, fill_bytes
+from ..jit.sharing import meanwhile
 from .arguments import PerItem, Task, is_compiled
+from .native.calls import Call
 from .native.parts import CompiledParts, Parts, PythonParts
 
 CACHE_LINE = 64  # bytes
@@ -102,6 +104,14 @@ class Work:
             return PythonParts(kernel, self._args, shares)
         task = Task(kernel, *self._args, *map(PerItem, zip(*shares, strict=True)))
         return CompiledParts([task], [[part] for part in range(len(shares))])
+
+
+def expect(kernel: Callable[..., Any], *examples: Any) -> None:
+    """Say that a work will call a small kernel with arguments like these, so that an idle rank can compile it early."""
+    meanwhile(lambda: Call(Task(kernel, *examples)))
+
+
+expect(fill_bytes, as_bytes(np.zeros(0)), as_bytes(np.zeros(0), read_only=True), True, 0, 0)  # for any large array
 
 
 def share_of_range(whole: range, part: int, parts: int, unit: int = 1) -> tuple[int, int]:

@@ -12,6 +12,7 @@ A *block* is a rank's array in the natural order, and a *field* is the same in t
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -28,11 +29,19 @@ from ..runtime.engine import Engine
 from ..runtime.recorded import recorded
 from ..runtime.transfers import Exchange, Message
 from ..runtime.verbs import Verbs
-from ..runtime.work import Work
+from ..runtime.work import Work, expect
 from . import checkerboard_kernels as kernels
 
 RED, BLACK = 0, 1
 """A point is red if the sum of its global indexes is even."""
+
+
+@functools.cache
+def _expect_copies(dtype: np.dtype) -> None:
+    """Every solve copies b in and x out, so a rank that is idle during the set-up may compile that."""
+    block, field, boxes = np.zeros((0, 0, 0), dtype), np.zeros((0, 0, 0, 0), dtype), np.zeros((0, 6), np.int64)
+    expect(kernels.copy_in, arrays.read_only(block), field, 0, boxes)
+    expect(kernels.copy_out, block, field, 0, boxes)
 
 
 class Checkerboard(VectorSpace):
@@ -63,6 +72,7 @@ class Checkerboard(VectorSpace):
         if self.period:
             sends, receives = ([route for route in each if not route.side[-1]] for each in self._routes)
             self._routes = sends, receives
+        _expect_copies(dtype)
 
     def open_sides(self, depth: int) -> list[tuple[int, int]]:
         """A (low, high) pair for each axis: ``depth`` where an exchange fills ghosts, and else 0. Not collective."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from ..jit.compiling import inline, kernel
 from ..jit.intrinsics import row
-from ..jit.simd import LANES, fma, head, interleave, load, load_first, narrow, store, total, unzip, widen
-from .kernels import ghost_layers
+from ..jit.simd import LANES, fma, head, interleave, load, load_first, narrow, prefetch, store, total, unzip, widen
+from .kernels import AHEAD, ghost_layers
 
 
 @inline
@@ -46,6 +46,10 @@ def copy_in(block: np.ndarray, field: np.ndarray, parity: int, boxes: np.ndarray
                 points = row(block, (k, j, start))
                 even, odd = _halves(field, parity, k, j, start)
                 for i in range(0, stop - start, 2 * LANES):
+                    prefetch(points, i + AHEAD)
+                    prefetch(points, i + LANES + AHEAD)
+                    prefetch(even, (i >> 1) + AHEAD)
+                    prefetch(odd, (i >> 1) + AHEAD)
                     left = stop - start - i
                     low = widen(head(load_first(points, i, left), left))
                     high = widen(head(load_first(points, i + LANES, left - LANES), left - LANES))

@@ -299,7 +299,7 @@ def multiply(
     """``y = A x`` in the boxes. Returns their part of ``x . y``, which saves CG a pass over both."""
     dot = load(0.0, 0)
     for n in range(len(boxes)):
-        box = boxes[n]
+        box = row(boxes, (n, 0))
         for k in range(box[0], box[1]):
             rows = (k, box[2], box[3], box[4], box[5])
             wrap_rows(x, parity, period, rows, True)

@@ -140,7 +140,7 @@ class Cores:
         return frozenset().union(*_share(self.own, thread % shares, shares))
 
 
-class _Placement(NamedTuple):
+class _Whereabouts(NamedTuple):
     """What a rank tells the others, so that each can see which ranks it shares cores and limits with."""
 
     host: str
@@ -153,7 +153,7 @@ def find_cores(comm: MPI.Intracomm, threads: int | None) -> Cores:
     """Divide this rank's affinity mask, and its CPU quota, among the ranks that share them. Collective."""
     quota = cgroups.cpu_limit()
     # By the host's name: ranks that are told to use the network between them still share its cores.
-    me = _Placement(MPI.Get_processor_name(), affinity(), quota.group, cgroups.memory_limit().group)
+    me = _Whereabouts(MPI.Get_processor_name(), affinity(), quota.group, cgroups.memory_limit().group)
     here = {rank: other for rank, other in enumerate(comm.allgather(me)) if other.host == me.host}
     sharers = [rank for rank, other in here.items() if other.mask & me.mask]
     cores = _physical_cores(me.mask)

@@ -105,7 +105,8 @@ def _leaves(value: Any) -> Iterator[Any]:
 def _compile(kernel: Any, arguments: tuple[Any, ...]) -> tuple[int, int, int]:
     """An entry of `_compiled`."""
     takes = tuple(map(numba.typeof, arguments))
-    for_enter = *[types.int64] * 4, types.TypeRef(types.Tuple(tuple(_leaves(takes))))
+    passed = [kind.copy(readonly=False) if isinstance(kind, types.Array) else kind for kind in _leaves(takes)]
+    for_enter = *[types.int64] * 4, types.TypeRef(types.Tuple(passed))  # which serves read-only arrays too
     function, entry = in_any_order(lambda pair: address_of(*pair), [(kernel, takes), (enter, for_enter)])
     returns = kernel.overloads[takes].signature.return_type
     results = [] if returns == types.none else list(_leaves(returns))

@@ -238,9 +238,11 @@ def _advance(network: Any, program: Any, deadline: float) -> float:
                 return 0.0
         elif kind == ADD:
             parts = parts_at(step[1])
-            for part in range(parts.count):
-                for n in range(step[3]):
-                    doubles_at(step[2])[n] += doubles_at(parts.results)[part * MOST_RESULTS + n]
+            for n in range(step[3]):
+                total = doubles_at(step[2])[n]
+                for part in range(parts.count):
+                    total += doubles_at(parts.results)[part * MOST_RESULTS + n]
+                doubles_at(step[2])[n] = total
         elif kind == BOOK:
             now = clock()
             doubles_at(step[1])[0] += now - program.booked

@@ -63,9 +63,7 @@ class Routine(Verbs):
         body(owner, self, *[cells.get(n, each) for n, each in enumerate(args)])
         if sums and over_ranks:
             self.move(Reduction(np.asarray(self._sums)))
-        # Cutting a work compiles its kernel. With all of them known, the ranks can each take another.
-        works = [line.subject for line in self._lines if line.verb == "compute" and not line.subject.needs_python]
-        in_any_order(lambda work: work.cut(len(self._engine.threads_for(work.cost))), works)
+        self.works = [line.subject for line in self._lines if line.verb == "compute"]
 
     def compute(self, work: Work) -> None:
         if work.cost:
@@ -145,6 +143,12 @@ class Routine(Verbs):
         if line.verb == "start" and (needs_no_worker or engine.has_nothing_to_move(line.subject)):
             return True
         return engine.too_small(line.cost)
+
+
+def compile_together(engine: Engine, routines: Sequence[Routine]) -> None:
+    """Cut the works of some routines, which compiles their kernels. Ranks share that, as all are known."""
+    works = [work for routine in routines for work in routine.works if not work.needs_python]
+    in_any_order(lambda work: work.cut(len(engine.threads_for(work.cost))), works)
 
 
 def _without_keeping_alive(method: Any) -> Callable[..., Any]:

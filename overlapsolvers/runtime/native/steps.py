@@ -19,6 +19,7 @@ from ..arguments import Pairs, Task, assign, is_compiled
 from . import network_kernels as kernels
 from .calls import Call
 from .parts import Parts
+from .parts_kernels import run_alone
 
 
 class Step(NamedTuple):
@@ -54,7 +55,7 @@ class Program:
 
 def _compile_kernels() -> int:
     """Compile what runs any program, all at once so that ranks can share that. Return the address of `copy_arrays`."""
-    return addresses_of(kernels.poll, copy_arrays, kernels.read_flag)[1]
+    return addresses_of(kernels.poll, copy_arrays, kernels.read_flag, run_alone)[1]
 
 
 def copies(pairs: Pairs) -> Step:
