@@ -97,6 +97,17 @@ def test_cg_rounds_the_cycle_only_where_that_costs_nothing(comm, walls, monkeypa
     assert is_freed
 
 
+def test_a_large_block_is_rounded_by_default_and_keeps_its_digits(comm):
+    layout = ovs.Layout((128 * comm.size, 512), procs=(comm.size, 1), periodic=(False, True))
+    j, i = layout.indices()
+    down, along = 3 * np.pi / (layout.shape[0] + 1), 2 * np.pi / 512
+    mode, eigenvalue = np.sin(down * (j + 1)) * np.cos(along * i), 4 * (np.sin(down / 2) ** 2 + np.sin(along / 2) ** 2)
+    solver = ovs.CG(ovs.Stencil(layout, 4.0, -1.0, -1.0), "multigrid")
+    result = solver.solve(eigenvalue * mode, rtol=1e-11)
+    assert solver._M.rounded and result.iterations < 12
+    np.testing.assert_allclose(result.x, mode, rtol=0, atol=1e-10)
+
+
 @pytest.mark.parametrize("pipelined", [False, True])
 def test_the_courses_problem(comm, pipelined, monkeypatch):
     monkeypatch.setattr("overlapsolvers.multigrid.hierarchy.SINGLE_POINTS", 0)

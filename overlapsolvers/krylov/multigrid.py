@@ -13,7 +13,7 @@ class Multigrid(CycleSolver):
 
     An iteration is one cycle, with two red-black sweeps on the way down and two on the way up, or with sweeps
     along the flow where convection dominates. `solve` combines the cycles by `GMRES`. For a symmetric operator,
-    ``CG(A, "multigrid")`` does as well in fewer passes. The object is also a preconditioner, for any operator on the
+    ``CG(A, "multigrid")`` is quicker. The object is also a preconditioner, for any operator on the
     same layout that is close to A.
 
     Parameters
