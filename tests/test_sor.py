@@ -74,12 +74,12 @@ def test_seams_that_cross_keep_the_plain_order(comm, monkeypatch):
     assert np.allclose(x, red_black(*coefficients, b, periodic, 1.3, 4, 0 * b)[layout.slices], 0, 1e-13)
 
 
-def test_threads_that_share_a_periodic_row_keep_the_plain_order(monkeypatch, always_threaded):
-    rng, shape, periodic = np.random.default_rng(0), (1, 60), (False, True)
+def test_threads_that_share_a_periodic_row_keep_the_plain_order(comm, monkeypatch, always_threaded):
+    rng, shape, periodic = np.random.default_rng(0), (7 * comm.size, 60), (False, True)
     coefficients, b = random_stencil(rng, shape), rng.normal(size=shape)
     monkeypatch.setattr("overlapsolvers.stencil.sweeps.ONE_PASS_POINTS", 1)
     with ovs.Runtime(threads=2) as runtime:
-        layout = ovs.Layout(shape, procs=(runtime.size, 1), periodic=periodic, runtime=runtime)
+        layout = ovs.Layout(shape, procs=(comm.size, 1), periodic=periodic, runtime=runtime)
         x = solver_of(layout, coefficients, 1.3, "f8").solve(b[layout.slices], rtol=0, maxiter=4).x
     assert np.allclose(x, red_black(*coefficients, b, periodic, 1.3, 4, 0 * b)[layout.slices], 0, 1e-13)
 
