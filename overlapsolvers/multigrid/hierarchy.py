@@ -145,7 +145,7 @@ class VCycle(Recorder, Preconditioner):
         over its fine cells, and divides that by its center; or on the coarsest level, multiplies it by the inverse.
         """
         A, pool = self._A, self._A.coefficients.pool
-        if not A.least_diagonal > 1 / _SINGLE_RANGE:
+        if A.least_diagonal is None or A.least_diagonal < 1 / _SINGLE_RANGE:
             return False
         with np.errstate(divide="ignore"):
             inverses = [1 / np.abs(center).min(initial=np.inf) for center in centers]

@@ -78,8 +78,8 @@ class GridLevel(NamedTuple):
     sweeps: RedBlackSweeps
     below: RedBlackSweeps | Coarsest
     """The next level's. The x of the coarsest is the grid's ``coarse`` itself."""
-    count: int
-    """Of the red-black iterations in each smoothing."""
+    iterations: int
+    """The red-black ones in each smoothing."""
     flow_dominates: bool
     solve_uncoupled: Work | None
 
@@ -114,4 +114,4 @@ class GridLevel(NamedTuple):
         if self.flow_dominates:
             downstream.smooth(verbs, self.grid.coefficients, self.sweeps, backward=backward)
         else:
-            self.sweeps.smooth(verbs, self.count, backward=backward)
+            self.sweeps.smooth(verbs, self.iterations, backward=backward)
