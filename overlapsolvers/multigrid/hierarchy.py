@@ -36,9 +36,9 @@ from .levels import FineGrid, GridLevel
 OMEGA = 1.15
 """For diffusion in two or three dimensions, a little over-relaxation smooths best (Yavneh 1996)."""
 
-SWEEPS = 2, 2
-"""The red-black iterations in each smoothing: on the finest level, and on the others."""
-SWEEPS_WHEN_ROUNDED = 3, 4
+SWEEPS = 2, 2, 2
+"""The red-black iterations in each smoothing: on the finest level, on the second, and on the others."""
+SWEEPS_WHEN_ROUNDED = 3, 4, 6
 """They then cost so little, beside CG's passes in double precision, that more pay: they save a fifth of the cycles."""
 
 SINGLE_POINTS = 2**16
@@ -203,7 +203,7 @@ class VCycle(Recorder, Preconditioner):
         below: list[RedBlackSweeps | Coarsest] = [*self._smoothers, coarsest]
         sweeps = SWEEPS_WHEN_ROUNDED if self.rounded else SWEEPS
         levels = [
-            GridLevel(grid, own[n], below[n], sweeps[min(n, 1)], self._have_flow[n], None if n else solve_uncoupled)
+            GridLevel(grid, own[n], below[n], sweeps[min(n, 2)], self._have_flow[n], None if n else solve_uncoupled)
             for n, grid in enumerate(self._levels)
         ]
         v_cycle(verbs, levels, coarsest)

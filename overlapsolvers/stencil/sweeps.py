@@ -113,7 +113,9 @@ class RedBlackSweeps(Recorder):
         """
         first_colour = BLACK if backward else RED
         if self._smooths_in_one_call:
-            verbs.compute(self._relax.whole_iterations(self.board.box, count, first_colour))
+            for done in range(0, count, MOST_ITERATIONS):
+                some = min(MOST_ITERATIONS, count - done)
+                verbs.compute(self._relax.whole_iterations(self.board.box, some, first_colour))
             return
         if backward:  # black reads only red ghosts, unless black points touch each other
             for exchange in self._exchanges[: len(self._groups)]:
