@@ -138,5 +138,5 @@ def test_the_tutorials_script(launch, tmp_path):
 
 def test_the_readmes_example(launch, tmp_path):
     (tmp_path / "poisson.py").write_text(_script_in("README.rst"))
-    assert "max u = 0.0562" in launch("-m", "mpi4py", "poisson.py", ranks=2).stdout  # the series gives 0.05621
+    assert "max u = 0.0562" in launch("poisson.py", ranks=2).stdout  # the series gives 0.05621
     assert (tmp_path / "timeline.png").exists()

@@ -34,6 +34,10 @@ def load(case, run=None):
     return cls.load((run or RELEASED / case) / "checkpoint", **functions)
 
 
+def is_single(case):
+    return flows.CASES[case][1].get("dtype") is np.float32
+
+
 def columns(path):
     """A text file of statistics: its columns by name."""
     *_, titles = (line for line in path.read_text().splitlines() if line.startswith("#"))
@@ -72,7 +76,9 @@ def test_a_checkpoint_takes_the_releases_next_steps(case):
     with np.load(RELEASED / f"{case}.npz") as expected:
         for key in sorted(expected.keys() - {"stable_dt"} - corrected):
             # The thermal pressure is solved to 1e-11 of its right-hand side, in steps that depend on the ranks.
-            np.testing.assert_allclose(found[key], expected[key], rtol=1e-9, atol=1e-9, err_msg=key)
+            # Single precision rounds to 1e-7 of the largest value, and differently on each processor.
+            atol = 1e-4 * np.abs(np.nan_to_num(expected[key])).max(initial=1) if is_single(case) else 1e-9
+            np.testing.assert_allclose(found[key], expected[key], rtol=1e-9, atol=atol, err_msg=key)
 
 
 @pytest.mark.parametrize("case", flows.CASES)
@@ -109,6 +115,7 @@ def test_a_checkpoint_gives_the_statistics_that_were_written_beside_it(case, fol
     corrected = CORRECTED.get(case, set())
     readers = {"*.nc": variables} if "u_tau" in corrected else {"*.nc": variables, "*.txt": columns}  # in wall units
     files = [(file, read) for pattern, read in readers.items() for file in old.glob(pattern)]
+    files = [(file, read) for file, read in files if not file.name.startswith(("probes", "planes"))]
     assert files
     for file, read in files:
         found = read(folder / file.name)
@@ -132,6 +139,20 @@ def test_a_stored_runs_files_are_known_for_ours(case, copy_of):
     run = copy_of(case)
     ovs.ChannelFlow(nx=4, ny=4, nz=4, re_tau=10, effort="estimate").run(steps=1, output=run, overwrite=True)
     assert not [*run.glob("snapshots/*"), *run.glob("*.txt"), *run.glob("*.nc")]
+
+
+@pytest.mark.parametrize("case", flows.WITH_SERIES)
+def test_a_stored_runs_probes_and_planes_go_on(case, copy_of, comm):
+    import xarray
+
+    run = copy_of(case)
+    load(case, run).run(steps=2, output=run)
+    comm.Barrier()
+    for name in ("probes.nc", "planes_z.nc"):
+        old, new = (xarray.load_dataset(each / name) for each in (RELEASED / case, run))
+        assert new["step"][-1] == 6 > old["step"][-1]
+        for key in ("time", "u", "v", "w", "p", "T"):
+            np.testing.assert_array_equal(new[key][: len(old["step"])], old[key])
 
 
 def test_a_case_file_gives_the_flow_that_it_gave(drive, folder):

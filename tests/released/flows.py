@@ -51,10 +51,18 @@ CASES = {
         | {"nx": 4, "ny": 3, "nz": 4, "periodic": "y", "gravity": (0.3, 0.0, -1.0)}
         | {"bc": {"z-": ovs.Wall(temperature=1.3), "z+": ovs.Wall(temperature=0.8, velocity=(0.5, 0.2, 0))}},
     ),
+    "0.3.0/channel-walls": (
+        ovs.ChannelFlow,
+        _CHANNEL | {"viscous": "implicit", "walls": ((0.5, 0.2, 0.0), "free-slip"), "scalars": _SCALARS[:1]},
+    ),
+    "0.3.0/channel-single": (ovs.ChannelFlow, _CHANNEL | {"dtype": np.float32, "budget": True}),
 }
 """By its folder, each flow's class and arguments."""
 
 WITH_SNAPSHOT = ("0.1.0/channel", "0.2.0/channel-scalars")
+
+WITH_SERIES = {"0.3.0/channel-walls": {"probes": [(1.0, 0.5, -0.9), (3.0, 2.0, 0.4)], "planes": {"z": 0.0}}}
+"""What else ``run`` was given."""
 
 
 def observed(flow):

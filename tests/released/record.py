@@ -24,8 +24,9 @@ def main(version):
             continue
         flow = cls(**options)
         flow.perturb(seed=1)
-        flow.run(steps=4, output=folder / name, snapshot_every=4 if case in flows.WITH_SNAPSHOT else None)
-        (folder / name / ".lock").unlink()
+        snapshot_every = 4 if case in flows.WITH_SNAPSHOT else None
+        flow.run(steps=4, output=folder / name, snapshot_every=snapshot_every, **flows.WITH_SERIES.get(case, {}))
+        (folder / name / ".lock").unlink(missing_ok=True)
         next_steps[name] = [flow.step() for _ in range(flows.NEXT_STEPS)]
         np.savez_compressed(folder / f"{name}.npz", **flows.observed(flow))
     (folder / "next_steps.json").write_text(json.dumps(next_steps, indent=1) + "\n")
