@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import io
 import os
 import random
@@ -113,6 +114,13 @@ def pytest_sessionfinish(session, exitstatus):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
     if not reporter.stats.get("passed"):
         session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fewer_objects_to_search():
+    """The garbage collector would spend a twentieth of the time on searching what numba and pytest keep for good."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
