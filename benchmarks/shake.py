@@ -125,8 +125,9 @@ def main(exchanges: int) -> None:
         layout = ovs.Layout((12, 6, 8), periodic=True, runtime=runtime)
         sor, b = ovs.SOR(ovs.Stencil(layout, 6.1, -1.0, -1.0), 1.5), np.sin(sum(layout.indices()) ** 2)
         _repeat("SOR", lambda: sor.solve(b, rtol=0, maxiter=ITERATIONS).x, exchanges // (2 * ITERATIONS), runtime)
-        for name, solve in _solvers(runtime).items():
-            _repeat(name, solve, exchanges // 2500, runtime)
+        if calls := exchanges // 2500:
+            for name, solve in _solvers(runtime).items():
+                _repeat(name, solve, calls, runtime)
         # MPICH has room for 2048 communicators, so this fails if more than a few have been left behind.
         for spare in [MPI.COMM_SELF.Dup() for _ in range(2030)]:
             spare.Free()

@@ -86,4 +86,4 @@ for name in ("full.npy", "full:too.npy"):
 
 def test_random_delays_change_nothing(launch):
     done = launch("-m", "mpi4py", "-m", "benchmarks.shake", 500, ranks=2)
-    assert done.returncode == 0 and done.stdout.count("the same bits") == 5, done.stderr
+    assert done.returncode == 0 and "the same bits in 10 calls a model" in done.stdout, done.stderr
