@@ -74,6 +74,17 @@ def test_the_cycle_is_symmetric(comm, periodic, fused, monkeypatch):
     assert products[0] == pytest.approx(products[1], rel=1e-10)
 
 
+@pytest.mark.parametrize("shape", [(1, 200), (12, 1, 10)])
+def test_a_periodic_axis_of_one_point(shape):
+    """Each point is then its own neighbour."""
+    layout, x = ovs.Layout(shape, periodic=True), np.random.default_rng(0).normal(size=shape)
+    center, couplings = 2 * len(shape) + 0.01, [-1.0] * len(shape)
+    b = matrix(center, couplings, couplings, shape, layout.periodic) @ x.ravel()
+    solver = ovs.CG(ovs.Stencil(layout, center, -1.0, -1.0), "multigrid")
+    result = solver.solve(b.reshape(shape)[layout.slices], maxiter=20)
+    np.testing.assert_allclose(result.x, x[layout.slices], rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize("walls", [ovs.Dirichlet(), ovs.Neumann()])
 def test_cg_rounds_the_cycle_only_where_that_costs_nothing(comm, walls, monkeypatch):
     monkeypatch.setattr("overlapsolvers.multigrid.hierarchy.SINGLE_POINTS", 0)

@@ -117,8 +117,10 @@ class RedBlackSweeps(Recorder):
                 some = min(MOST_ITERATIONS, count - done)
                 verbs.compute(self._relax.whole_iterations(self.board.box, some, first_colour))
             return
-        if backward:  # black reads only red ghosts, unless black points touch each other
-            for exchange in self._exchanges[: len(self._groups)]:
+        if backward:  # black reads only red ghosts, unless an odd ring, even of one point, joins black to black
+            partition = self.board.partition
+            has_odd_ring = any(n % 2 for n, ring in zip(partition.shape, partition.periodic, strict=True) if ring)
+            for exchange in self._exchanges[: 2 if has_odd_ring else 1]:
                 verbs.move(exchange)
         if self._in_passes:
             for done in range(0, count, self.most_iterations):
