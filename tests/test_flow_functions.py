@@ -41,6 +41,7 @@ def test_an_error_on_one_rank_is_raised_on_all(place, comm, folder):
         (KeyError("row 7"), None),
         (TableEnded("row 7"), ovs.ChannelFlow.diagnostics),
         (ValueError("row 7"), stubborn),
+        (StopIteration("row 7"), None),
         (SystemExit("row 7"), lambda flow: flow.layout.gather(np.zeros(flow.layout.local_shape))),
     ):
         function = failing(comm, error, reads=reads)

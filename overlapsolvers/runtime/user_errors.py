@@ -16,8 +16,6 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from .context import Context
@@ -37,27 +35,33 @@ class _Report(NamedTuple):
     pickled: bytes | None
 
 
-@contextmanager
-def raised_on_all_ranks(context: Context, name: str) -> Iterator[None]:
-    """A block that calls the user's function ``name``. If any rank raises in it, all raise that error. Collective."""
-    checks, failure = context._checks, None
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        if context.broken:
-            raise
+class raised_on_all_ranks:
+    """A block that calls the user's function ``name``. If any rank raises in it, all raise that error. Collective.
+
+    It is not made of a generator, which would turn another rank's ``StopIteration`` into a ``RuntimeError``.
+    """
+
+    def __init__(self, context: Context, name: str) -> None:
+        self._context, self._name = context, name
+
+    def __enter__(self) -> None:
+        self._checks = self._context._checks
+
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        context, name = self._context, self._name
+        if failure is not None and (context.broken or not isinstance(failure, Exception | SystemExit)):
+            return
         if context.size == 1:
-            raise context.agreed(error)  # noqa: B904, as it is the same error
-        failure = error
-    if context.size == 1:
-        return
-    with context:
-        trouble, rounds = failure is not None, 0
-        while not _is_reached(context, Agreement({"call": name, "trouble": trouble}), failure):  # 1, 2
-            trouble, rounds = True, rounds + 1
-        if trouble:
-            context._checks = checks  # as the ranks have got unequally far
-            _raise_the_first(context, name, failure, rounds)  # 3
+            if failure is not None:
+                context.agreed(failure)
+            return
+        with context:
+            trouble, rounds = failure is not None, 0
+            while not _is_reached(context, Agreement({"call": name, "trouble": trouble}), failure):  # 1, 2
+                trouble, rounds = True, rounds + 1
+            if trouble:
+                context._checks = self._checks  # as the ranks have got unequally far
+                _raise_the_first(context, name, failure, rounds)  # 3
 
 
 def _is_reached(context: Context, agreement: Agreement, failure: BaseException | None) -> bool:
