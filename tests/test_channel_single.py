@@ -109,6 +109,12 @@ def test_the_pressure_keeps_its_digits_in_very_short_steps(options):
     for dt in (1e-8, 1e-10, 1e-8, 1e-6):
         assert [flow.step(dt) for flow in flows] == [dt, dt]
         assert_close(*(whole(flow, [flow.pressure()]) for flow in flows), 2e-4)
+    if "walls" in options:  # the time itself has too few digits to give their acceleration in a shorter step
+        return
+    before = whole(flows[1], [flows[1].pressure()])
+    for flow in flows:  # too short for double precision too; the pressure moves only as much as in the step before
+        flow.step(1e-15)
+        assert_close(whole(flow, [flow.pressure()]), before, 2e-3)
 
 
 @pytest.mark.parametrize("viscous", ["explicit", "implicit"])

@@ -1,8 +1,8 @@
-"""The pressure of a stage that is too brief for single precision to give it.
+"""The pressure of a stage that is too brief for the velocity's digits to give it.
 
 The pressure is ``phi / dt``, and phi takes up the velocity's round-off however short the stage is. So where the steps
 close in on a switch, or end on a given time, it would be noise. But steps 3 to 7 of ``stepping.py`` are linear, and the
-old velocity has no divergence. So the same phi comes from the stage's *change* d alone, which has seven digits of its
+old velocity has no divergence. So the same phi comes from the stage's *change* d alone, which has digits of its
 own. With the weights a and b, and L for the implicit diffusion if there is any::
 
     (1 - dt / 2 L) d = a H + b H_last + dt L u,      -lap(phi) = -div(d)
@@ -23,7 +23,9 @@ from .sweeps import ExplicitTerms
 from .walls import MovingWalls, put_on_walls
 
 BRIEF = 3e-3
-"""The Courant number below which round-off may be over a thousandth of a stage's phi."""
+"""The Courant number below which round-off may be over a thousandth of a stage's phi, in single precision."""
+BRIEF_IN_DOUBLE = 1e-8
+"""The same for a millionth, in double precision."""
 
 
 class StageChange:

@@ -20,7 +20,7 @@ Each stage, of length dt, is a fractional step, which is `ChannelStepper._take_s
 
 Steps 1 and 2 are in ``sweeps.py``, and steps 5 to 7 in ``projection.py``. Each rank holds whole planes, so the FFTs
 need no messages. Steps 1, 5 and 7 exchange ghost planes, and the systems of steps 3 and 6 run across all the ranks.
-``step_size.py`` says how long a step may be. ``profiles.py`` and ``brief_stages.py`` keep single precision accurate.
+``step_size.py`` says how long a step may be. ``profiles.py`` and ``brief_stages.py`` keep round-off small.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ from ..options import takes
 from . import fields as conversions
 from . import start as starts
 from .blow_up import Bounds
-from .brief_stages import BRIEF, StageChange
+from .brief_stages import BRIEF, BRIEF_IN_DOUBLE, StageChange
 from .diffusion import DiffusionAlongZ
 from .disturbances import Survey
 from .force_trials import ForceTrials
@@ -124,7 +124,7 @@ class ChannelStepper(Flow):
             self._wall_trials = WallTrials(options, grid, *parts, turn)
         self._jump: _Jump | None = None
 
-        # What gives single precision the pressure of a brief stage.
+        # What gives the pressure of a brief stage.
         solvers = self._explicit, self._implicit, self._projection
         self._change = StageChange(grid, fields, diffusion, *solvers, self._walls)
 
@@ -166,7 +166,8 @@ class ChannelStepper(Flow):
         """It ends at the time ``end``. ``dt`` is the whole step's, for the message of a blow-up."""
         last_dt, projection = self._state.history_dt, self._projection
         walls_read_flow = bool(self._walls and self._walls.wanted.reads_flow)  # and they may amplify phi's round-off
-        needs_change = self._options.is_single() and (stage.dt * self._state.joint_rate < BRIEF or walls_read_flow)
+        courant = stage.dt * self._state.joint_rate
+        needs_change = (courant < BRIEF or walls_read_flow) if self._options.is_single() else courant < BRIEF_IN_DOUBLE
 
         def finish() -> None:
             try:
