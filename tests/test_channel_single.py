@@ -109,12 +109,24 @@ def test_the_pressure_keeps_its_digits_in_very_short_steps(options):
     for dt in (1e-8, 1e-10, 1e-8, 1e-6):
         assert [flow.step(dt) for flow in flows] == [dt, dt]
         assert_close(*(whole(flow, [flow.pressure()]) for flow in flows), 2e-4)
-    if "walls" in options:  # the time itself has too few digits to give their acceleration in a shorter step
-        return
     before = whole(flows[1], [flows[1].pressure()])
     for flow in flows:  # too short for double precision too; the pressure moves only as much as in the step before
-        flow.step(1e-15)
+        if "walls" in options:
+            with pytest.raises(ValueError, match="too short to give the walls' acceleration"):
+                flow.step(1e-15)
+        else:
+            flow.step(1e-15)
         assert_close(whole(flow, [flow.pressure()]), before, 2e-3)
+        flow.step(1e-6)  # Adams-Bashforth must not extrapolate from the round-off of that step
+        assert_close(whole(flow, [flow.pressure()]), before, 2e-3)
+
+
+def test_a_run_takes_no_step_for_the_round_off_of_a_late_time():
+    for flow in both(walls=(_waving, _waving)):
+        flow.time = 1e5
+        flow.run(steps=1, dt=1e-4)
+        assert flow.run(until=np.nextafter(flow.time, np.inf), dt=1e-4) == "until"
+        assert flow.steps == 1
 
 
 @pytest.mark.parametrize("viscous", ["explicit", "implicit"])

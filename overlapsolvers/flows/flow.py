@@ -34,6 +34,7 @@ from .io import output as folders
 from .io import series, xdmf
 from .probes import Place, Series
 from .savable import Savable
+from .state import CLOCK_ROUND_OFF
 
 
 class Flow(Savable):
@@ -151,7 +152,7 @@ class Flow(Savable):
                     limits = {
                         "callback": stop_asked,
                         "steps": self.steps >= last_step,
-                        "until": time_left <= 1e-9 * self.last_dt,
+                        "until": time_left <= max(1e-9 * self.last_dt, CLOCK_ROUND_OFF * abs(self.time)),
                         "wall_seconds": out_of_time,
                     }
                     if reached := [name for name in limits if limits[name]]:

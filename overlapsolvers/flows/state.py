@@ -11,6 +11,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+CLOCK_ROUND_OFF = 1e-12
+"""The share of the time below which a span of it has too few digits to count."""
+
 
 def added(default: float) -> Any:
     """Declare a number that an older checkpoint lacks. It then takes its default."""

@@ -38,6 +38,7 @@ from ...runtime.context import Context
 from ...runtime.runtime import Runtime, context_of, runtime_or_default
 from ..flow import Flow
 from ..options import takes
+from ..state import CLOCK_ROUND_OFF
 from . import fields as conversions
 from . import start as starts
 from .blow_up import Bounds
@@ -147,7 +148,11 @@ class ChannelStepper(Flow):
     def _advance(self, dt: float, *, on_trial: bool) -> bool:
         if self._options.is_single() and self.steps % 100 == 99:
             self._check_that_steps_register(dt, 100)
-        stages = INTEGRATORS[self._options.integrator].stages(dt, self._state.history_dt)
+        if self._wall_trials and not on_trial:
+            self._check_that_walls_register(dt)
+        # Extrapolating from a far shorter step would only magnify its round-off.
+        history_counts = dt * np.finfo(self._grid.dtype).eps < 1e-3 * self._state.history_dt
+        stages = INTEGRATORS[self._options.integrator].stages(dt, self._state.history_dt if history_counts else 0.0)
         if self._forcing or self._wall_trials:
             return self._advance_from_copy(stages, dt, on_trial=on_trial)
         self._take_stages(stages, dt)
@@ -429,6 +434,14 @@ class ChannelStepper(Flow):
                 f"steps of {dt:.3g} change the disturbances by less than single precision can add to them. Take longer "
                 "ones, as viscous='implicit' may allow; or save the flow, and load it with dtype=np.float64"
             )
+            raise Context.agreed(ValueError(f"{self._name('step')}: {message}"))
+
+    def _check_that_walls_register(self, dt: float) -> None:
+        """Raise, before a step has begun, if round-off would swamp the walls' change in it, and so the pressure."""
+        least = CLOCK_ROUND_OFF * max(abs(self.time), 1.0)
+        if dt < least:
+            self._is_whole = True
+            message = f"a step of {dt:.3g} is too short to give the walls' acceleration. Take one over {least:.2g}"
             raise Context.agreed(ValueError(f"{self._name('step')}: {message}"))
 
     def _stability_limits(self) -> dict[str, float]:
