@@ -162,3 +162,9 @@ def test_new_coefficients_reuse_the_storage():
     with pytest.raises(ovs.ConvergenceError, match="stagnated") as caught:
         solver.solve(b, rtol=1e-18)
     assert caught.value.result.residual < 1e-13
+
+
+def test_an_indefinite_matrix_is_named_when_it_spoils_the_cycle():
+    layout = ovs.Layout((16, 16, 16))
+    with pytest.raises(ovs.NotPositiveDefiniteError, match=r"CG\.solve: A\b"):
+        ovs.CG(ovs.Stencil(layout, 5.8, -1.0, -1.0), "multigrid").solve(np.ones(layout.local_shape))

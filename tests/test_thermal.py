@@ -252,3 +252,13 @@ def test_after_new_fields_or_physics_a_flow_goes_on_as_a_new_one(folder, change)
     for _ in range(3):
         np.testing.assert_allclose(fields(used), fields(new), atol=1e-7)
         assert used.step() == pytest.approx(new.step(), rel=1e-6)
+
+
+def test_a_very_short_step_does_not_spoil_the_next():
+    sides = {"x-": ovs.Wall(temperature=1.5), "x+": ovs.Wall(temperature=0.5)}
+    plain, interrupted = (ovs.ThermalFlow(nx=8, ny=1, nz=8, viscosity=0.01, gravity=1.0, bc=sides) for _ in range(2))
+    for flow, steps in ((plain, [0.05]), (interrupted, [1e-15, 0.05])):
+        flow.run(until=1.0)
+        for dt in steps:
+            flow.step(dt)
+    np.testing.assert_allclose(fields(interrupted), fields(plain), atol=2e-4)  # the error of one step of Heun's

@@ -11,6 +11,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 CLOCK_ROUND_OFF = 1e-12
 """The share of the time below which a span of it has too few digits to count."""
 
@@ -29,6 +32,10 @@ class State:
     last_dt: float = 0.0
     history_dt: float = 0.0
     """The length of the step, or the stage, that the integrator's history is from; zero if there is none."""
+
+    def history_for(self, dt: float, dtype: DTypeLike = float) -> float:
+        """``history_dt``; or zero, if it is so far below this step that extrapolating would magnify round-off."""
+        return self.history_dt if self.history_dt > dt * float(np.finfo(dtype).eps) ** 0.5 else 0.0
 
     def restore(self, stored: Mapping[str, Any]) -> None:
         """Take the numbers of a checkpoint. Raises ValueError if they make no sense."""

@@ -108,6 +108,8 @@ class SymmetricMethod(KrylovMethod):
                 "free body, balance b, and pass rtol to take any one of the solutions"
             )
         else:
+            if culprit != "A" and not self.M.calls_user_code:
+                who = "A, or the preconditioner that was made from it,"
             error = NotPositiveDefiniteError(
                 f"{name}.solve: {who} is not positive definite: {evidence}. GMRES does not need it to be"
             )

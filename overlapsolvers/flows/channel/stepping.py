@@ -150,9 +150,7 @@ class ChannelStepper(Flow):
             self._check_that_steps_register(dt, 100)
         if self._wall_trials and not on_trial:
             self._check_that_walls_register(dt)
-        # Extrapolating from a far shorter step would only magnify its round-off.
-        history_counts = dt * np.finfo(self._grid.dtype).eps < 1e-3 * self._state.history_dt
-        stages = INTEGRATORS[self._options.integrator].stages(dt, self._state.history_dt if history_counts else 0.0)
+        stages = INTEGRATORS[self._options.integrator].stages(dt, self._state.history_for(dt, self._grid.dtype))
         if self._forcing or self._wall_trials:
             return self._advance_from_copy(stages, dt, on_trial=on_trial)
         self._take_stages(stages, dt)

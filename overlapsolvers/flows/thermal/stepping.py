@@ -122,7 +122,7 @@ class ThermalStepper(Flow):
     def _advance(self, dt: float, *, on_trial: bool) -> bool:
         gas = self._gas
         rates = gas.rates
-        predictor, corrector = adams.weights(dt, self._state.history_dt)
+        predictor, corrector = adams.weights(dt, self._state.history_for(dt))
         self._choose_base_density()
         self._mix_in_specific_volume(gas.now, 1.0)  # for step 2
 
