@@ -28,7 +28,7 @@ results: $(VENV)/.run
 	$(BIN)/python -m drivers.reproduce.results docs/results.rst
 
 # Each case runs once, on the 1 to 4 ranks that it is dealt to. The deal changes with the commit, and draws a sample
-# from each long sweep of seeds.
+# from each long sweep of seeds and from each costly test.
 DEAL := $(shell git rev-parse --short=7 HEAD 2>/dev/null || echo 0)
 # Two targets run at a time. Those that need one core come first, and compile most kernels for the rest.
 JOBS ?= 2

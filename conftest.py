@@ -4,6 +4,7 @@ import collections
 import contextlib
 import gc
 import io
+import math
 import os
 import random
 import runpy
@@ -67,7 +68,9 @@ def dealt(items, seed):
             tests[item.nodeid.partition("[")[0], allowed_ranks(item)].append(item)
     ranks = {}
     for (test, allowed), cases in tests.items():
-        if len(cases) > MOST_SEEDED and "seed" in cases[0].callspec.params:
+        if cases[0].get_closest_marker("costly"):
+            cases = random.Random(f"{seed} {test}").sample(cases, math.ceil(len(cases) / 3))
+        elif len(cases) > MOST_SEEDED and "seed" in cases[0].callspec.params:
             cases = random.Random(f"{seed} {test}").sample(cases, MOST_SEEDED)
         ranks.update(zip(cases, deal(f"{seed} {test}", len(cases), allowed), strict=True))
     return ranks

@@ -26,6 +26,7 @@ def as_function(layout, whole):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.long
+@pytest.mark.costly
 def test_a_sample_of_the_sweep(kind):
     for seed in range(110, 114):
         outcome = attempt(seed, kind)
@@ -36,6 +37,7 @@ def test_a_sample_of_the_sweep(kind):
     ("kind", "seed"), [("contrast", 1045), ("contrast", 1063), ("singular units", 1085), ("singular units", 1099)]
 )
 @pytest.mark.long
+@pytest.mark.costly
 def test_uneven_rows_are_no_reason_to_refuse(kind, seed):
     outcome = attempt(seed, kind)
     assert outcome.error <= 1 and not outcome.refusal
@@ -61,6 +63,7 @@ def shell(k, dtype=None):
 @pytest.mark.parametrize(
     "make", [ovs.CG, ovs.Multigrid, ovs.BiCGStab, ovs.MINRES, lambda A: ovs.CG(A, "multigrid", pipelined=True)]
 )
+@pytest.mark.costly
 def test_a_core_behind_an_insulator_takes_the_walls_value(make):
     problem = shell(1e-9)
     solver, b = make(problem.operator), problem.rhs(0.0)
@@ -142,6 +145,7 @@ def test_a_function_that_has_changed_is_examined_again():
 
 @pytest.mark.parametrize("kind", [ovs.GMRES, ovs.BiCGStab])
 @pytest.mark.long
+@pytest.mark.costly
 def test_a_singular_function_that_is_not_symmetric(kind):
     layout, whole = ovs.Layout(12), line(12)
     whole[0, 0] = whole[-1, -1] = 1

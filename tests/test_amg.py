@@ -126,6 +126,7 @@ ON_MANY_RANKS = ["beam", "inclusions", "shuffled", "wind"]
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.long] * (name not in ON_MANY_RANKS)) for name in PROBLEMS]
 )
+@pytest.mark.costly
 def test_hard_problems_take_few_iterations_and_little_memory(name):
     make, side, method, most = PROBLEMS[name]
     given = system(make, side)

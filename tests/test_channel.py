@@ -60,6 +60,7 @@ def rate_of_change(velocity, faces, lengths, viscosity):
         ((26, 16, 23), 3, "manual", "auto"),
     ],
 )
+@pytest.mark.costly
 def test_steps_equal_numpys(shape, threads, overlap, method, always_threaded):
     def rate(velocity):
         return rate_of_change(velocity, flow.faces[0], (3, 2), 1 / 50)[0] + np.reshape([0.7, 0, 0], (3, 1, 1, 1))
@@ -234,6 +235,7 @@ def test_bad_calls_leave_the_flow_usable(comm):
 
 @pytest.mark.parametrize("shape", [(32, 32, 32), (256, 1, 64), (1, 1024, 48), (96, 96, 4)])
 @pytest.mark.ranks(1)
+@pytest.mark.costly
 def test_the_memory_check_counts_what_is_taken(shape, folder, comm):
     with ovs.Runtime(threads=1) as runtime:
         channel(runtime=runtime, statistics_every=1).run(steps=1, output=folder / "compiled")

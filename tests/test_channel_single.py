@@ -80,6 +80,7 @@ def test_a_disturbance_far_below_the_mean_flows_last_digit_is_followed():
 
 
 @pytest.mark.parametrize("viscous", ["explicit", "implicit"])
+@pytest.mark.long
 def test_small_changes_to_a_large_mean_add_up(viscous):
     """Each step adds a twentieth of a single's last digit to u and to c, and a 4000th of it to the time."""
     flow = channel(2, 1, 4, np.inf, start="rest", scalars=[dye(source=30)], viscous=viscous, dtype=np.float32)

@@ -126,6 +126,7 @@ def errors_of_own_steps(seed, integrator, most_steps, walls=False, shorter=10):
 
 @pytest.mark.parametrize("seed", range(16))
 @pytest.mark.ranks(1)
+@pytest.mark.costly
 def test_the_flows_own_steps_give_what_shorter_ones_give(seed):
     """Steps four times shorter show at least 15/16 of the error."""
     integrator = "adams-bashforth" if seed % 2 else "rk3"
@@ -135,6 +136,7 @@ def test_the_flows_own_steps_give_what_shorter_ones_give(seed):
 
 @pytest.mark.parametrize("seed", [0, 2, 3, 4, 5, 7])
 @pytest.mark.ranks(1)
+@pytest.mark.costly
 def test_they_do_so_between_any_walls_and_in_either_precision(seed):
     integrator = "adams-bashforth" if seed % 3 == 2 else "rk3"
     of_means, of_disturbances, excess_energy = errors_of_own_steps(
@@ -145,6 +147,7 @@ def test_they_do_so_between_any_walls_and_in_either_precision(seed):
 
 @INTEGRATORS
 @pytest.mark.ranks(1)
+@pytest.mark.costly
 def test_noise_on_a_stable_laminar_flow_decays(integrator):
     """Poiseuille flow at Re 1000, far below the critical 5772. Steps of 0.005 leave 0.677% of this noise's energy."""
     options = {"start": "laminar", "pressure_gradient": 2e-3, "statistics_every": 0, "integrator": integrator}
@@ -231,6 +234,7 @@ FORCES = {
     + [(name, "adams-bashforth") for name in ("rotation", "oscillation", "ripple", "switch", "pulse", "relay")],
 )
 @pytest.mark.ranks(1)
+@pytest.mark.costly
 def test_the_step_follows_a_force(name, integrator):
     force, until, exact = FORCES[name]
     flow = channel(1, 1, 4, 1e9, pressure_gradient=0, start="rest", force=force, integrator=integrator)

@@ -49,6 +49,7 @@ def imbalance(nz, viscous):
 
 @pytest.mark.parametrize("viscous", ["explicit", "implicit"])
 @pytest.mark.long
+@pytest.mark.costly
 def test_the_budget_adds_up_to_the_change_of_energy_at_second_order(viscous):
     coarse, fine = imbalance(64, viscous), imbalance(128, viscous)
     assert fine < 0.1 and coarse > 3.5 * fine
@@ -167,6 +168,7 @@ def test_small_variances_keep_their_digits_beside_large_means(folder):
     ids=["steady", "weak wave", "feedback", "switched off", "whole periods"],
 )
 @pytest.mark.long
+@pytest.mark.costly
 def test_the_statistics_go_on_only_under_the_same_force(folder, force, monkeypatch):
     without_netcdf(monkeypatch)
     flow = heated(force=lambda flow: force(flow, 1))

@@ -41,6 +41,7 @@ def profile(flow, component=0):
     ],
 )
 @pytest.mark.ranks(1, 2)
+@pytest.mark.costly
 def test_laminar_flow_under_a_free_surface(options):
     errors = []
     for nz in (8, 16):
@@ -53,6 +54,7 @@ def test_laminar_flow_under_a_free_surface(options):
 
 @pytest.mark.parametrize(("w", "dtype"), [(2.0, np.float64), (-2.0, np.float32)])
 @pytest.mark.ranks(1, 2)
+@pytest.mark.costly
 def test_laminar_flow_and_heat_between_porous_walls(w, dtype):
     """``w u' = u'' + 1``, and ``w c' = c'' / 2``, from rest."""
     errors = []
@@ -95,6 +97,7 @@ def test_a_laminar_start_is_steady_between_any_walls(options):
 
 @pytest.mark.parametrize("scheme", [*SCHEMES[:3], SCHEMES[3] | {"dtype": np.float32}])
 @pytest.mark.ranks(1)
+@pytest.mark.costly
 def test_stokes_layer_over_an_oscillating_wall(scheme):
     """Under a free surface. The steps are the flow's own, and the implicit ones are halved with the cells."""
     omega, nu = 20.0, 2.0

@@ -16,6 +16,10 @@ pytestmark = pytest.mark.mpi
 @pytest.mark.parametrize("seed", range(9))
 def test_any(seed): pass
 
+@pytest.mark.costly
+@pytest.mark.parametrize("n", range(4))
+def test_costly(n): pass
+
 @pytest.mark.long
 def test_long(): pass
 
@@ -48,4 +52,5 @@ def test_the_shares_hold_each_case_once(launch, tmp_path):
         for case in re.findall(r"::test_(\S+)", listed):
             assert ranks_of.setdefault(case, ranks) == ranks
     assert [ranks_of.pop(case) for case in ("long", "many", "alone")] == [2, 4, 1]
+    assert len([ranks_of.pop(case) for case in list(ranks_of) if case.startswith("costly")]) == 2
     assert len(ranks_of) == 9 and set(ranks_of.values()) == {1, 2, 3, 4}

@@ -34,6 +34,7 @@ def on_its_ranks(name):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("name", [on_its_ranks(path.stem) for path in sorted(DEMOS.glob("[a-z]*.py"))])
+@pytest.mark.costly
 def test_a_demo_runs_as_it_says(drive, comm, folder, monkeypatch, request, name):
     """The lessons also run four of them as jobs."""
     if (comm.size,) != request.node.get_closest_marker("ranks").args and name not in ("duct", "taylor_green"):

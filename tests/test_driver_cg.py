@@ -52,6 +52,7 @@ def test_a_mesh_for_other_ranks_is_refused(drive, write):
 @pytest.mark.mpi(min_size=2)
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize(("experiment", "words"), [("variants", "emulated"), ("cache", "Cuthill-McKee, padded")])
+@pytest.mark.costly
 def test_the_experiments(drive, folder, experiment, words):
     done = drive("cg", "--experiment", experiment, "--size", "8", "--repeat", "1", "--plot", "a.svg")
     assert done.returncode == 0 and words in done.stdout and (folder / "a.svg").exists(), done.stderr

@@ -31,6 +31,7 @@ out.txt  where output goes
 @pytest.mark.mpi
 @pytest.mark.ranks(1, 2, 3)
 @pytest.mark.parametrize(("written", "size"), [("2^5x3^2x5", 1440), ("4096", 4096), ("1009", 1009)])
+@pytest.mark.costly
 def test_all_experiments(drive, comm, folder, written, size):
     done = drive("fft", *ALL, "--size", written)
     assert done.returncode == 0, done.stderr

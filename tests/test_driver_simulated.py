@@ -15,6 +15,7 @@ KEYS = {"machine", "size", "nodes", "model", "seconds", "communication", "hidden
     ("driver", "machine", "nodes"),
     [("sor", "sx-ace", 16), ("tdma", "aoba-a", 8), ("channel", "aoba-a", 8), ("fft", "k", 82944), ("cg", "fx10", 64)],
 )
+@pytest.mark.costly
 def test_a_papers_machine(drive, folder, driver, machine, nodes):
     files = "--json", "a.json", "--plot", "a.png", "--trace", "t.json"
     done = drive(driver, "--machine", machine, "--nodes", nodes, 3, *files)
@@ -41,6 +42,7 @@ SIMULATED = ["sor", "tdma", "channel", "fft", "cg"]
 @pytest.mark.mpi
 @pytest.mark.ranks(1)
 @pytest.mark.parametrize("driver", SIMULATED)
+@pytest.mark.costly
 def test_a_machines_name_stays_text_in_a_picture(drive, write, folder, driver):
     import matplotlib
 

@@ -12,6 +12,7 @@ QUICK = ["--size", "14x5x12", "--repeat", "2"]
 @pytest.mark.mpi
 @pytest.mark.ranks(1, 3)
 @pytest.mark.parametrize(("picture", "mark"), [("a.pdf", b"%PDF"), ("a.png", b"\x89PNG")])
+@pytest.mark.costly
 def test_the_experiment(drive, comm, folder, picture, mark):
     done = drive("tdma", *QUICK, "--json", "a.json", "--plot", picture, "--trace", "t.json")
     assert done.returncode == 0, done.stderr

@@ -85,6 +85,7 @@ def test_round_off_is_blamed_when_it_is_the_cause(make):
 @pytest.mark.parametrize("make", [ovs.Multigrid, lambda A: ovs.SOR(A, 1.5), lambda A: ovs.BiCGStab(A, "multigrid")])
 @pytest.mark.parametrize("maxiter", [3, None])
 @pytest.mark.ranks(1)  # it takes very many iterations
+@pytest.mark.costly
 def test_central_convection_is_not_blamed_on_round_off(make, maxiter):
     A = ovs.Stencil(ovs.Layout((32, 32)), 4.0, (-3.5, -6.0), (1.5, 4.0))
     b = np.ones(A.layout.local_shape)

@@ -42,6 +42,7 @@ def check(fft, x, tolerance, norm=None, overwrite=False):
 
 @pytest.mark.parametrize("short", [256, 0])
 @pytest.mark.parametrize("dtype", ["c16", "f8"])
+@pytest.mark.costly
 def test_every_short_length(dtype, short, monkeypatch):
     monkeypatch.setattr("overlapsolvers.fft.methods.SHORT", short)
     rng = np.random.default_rng(0)

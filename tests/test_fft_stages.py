@@ -90,6 +90,7 @@ def test_any_transform_equals_scipys(seed, always_threaded):
 
 @pytest.mark.parametrize("dtype", ["f8", "c16", "f4", "c8"])
 @pytest.mark.long
+@pytest.mark.costly
 def test_every_length_that_our_own_butterflies_take(dtype):
     smooth = [n for n in range(9, 1100) if 30**10 % n == 0]
     for n in [*smooth[:30], *smooth[30::5], 4096]:

@@ -37,6 +37,7 @@ def test_the_summary_counts_errors_of_both_signs():
 @pytest.mark.mpi
 @pytest.mark.ranks(1)
 @pytest.mark.parametrize("name", ["sx-ace", "tsubasa", "aoba-a", "sx-ace-channel", "k"])
+@pytest.mark.costly
 def test_the_constants_and_the_predictions_are_those_of_the_fit(name):
     from drivers.reproduce.fit import fits
 

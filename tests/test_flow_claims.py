@@ -42,6 +42,7 @@ def first_run(folder, **options):
 @pytest.mark.parametrize(
     "changes", [{"nx": 4, "nz": 8}, {"scalars": []}, {"budget": True}, {"re_tau": 100}, {"statistics_from": 9.0}]
 )
+@pytest.mark.costly
 def test_a_changed_flow_keeps_the_earlier_run(comm, folder, changes):
     first_run(folder, scalars=[dye()])
     before = contents(comm, folder)

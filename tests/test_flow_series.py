@@ -85,6 +85,7 @@ def test_probes_and_planes_are_at_their_coordinates_to_second_order(folder):
 @pytest.mark.parametrize(
     ("options", "error"), [({}, 1e-11), ({"viscous": "implicit"}, 1e-11), ({"dtype": np.float32}, 1e-5)]
 )
+@pytest.mark.costly
 def test_at_the_flows_own_points_they_are_its_fields(folder, options, error):
     flow = channel(6, 4, 3, scalars=[dye()], **options)  # so that a fourth rank has no cells
     stir(flow)

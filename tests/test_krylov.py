@@ -53,6 +53,7 @@ def test_random_systems_equal_numpys(kind, model, always_threaded):
 
 
 @pytest.mark.parametrize(("viscosity", "restart"), [(0.1, 30), (0.01, 30), (1e-3, 30), (0.01, 7), (1e-4, 200)])
+@pytest.mark.costly
 def test_gmres_takes_scipys_iterations(viscosity, restart):
     """b is random. Ones share the wind's symmetry, and then round-off alone moves SciPy's own count by 10%."""
     A, b, theirs = recirculating_wind(ovs.Layout((20, 20)), viscosity), np.random.default_rng(0).random((20, 20)), []
@@ -77,6 +78,7 @@ def test_bicgstab_has_scipys_iterates(preconditioner):
 
 
 @pytest.mark.parametrize("viscosity", [1e-2, 1e-3, 1e-4, 1e-5])
+@pytest.mark.costly
 def test_multigrid_on_the_recirculating_wind(viscosity):
     A = recirculating_wind(ovs.Layout((256, 256)), viscosity)
     b = np.ones(A.layout.local_shape)
@@ -172,6 +174,7 @@ def test_round_off_does_not_build_up_from_group_to_group():
 @both
 @pytest.mark.parametrize("form", ["stencil", "sparse", "function"])
 @pytest.mark.parametrize("preconditioner", ["jacobi", "ilu", "multigrid"])
+@pytest.mark.costly
 def test_the_axisymmetric_laplacian_between_insulated_walls(kind, form, preconditioner):
     n, layout = 20, ovs.Layout((20, 20))
     r, ones = np.arange(n) + 0.5, np.ones((n, n))

@@ -274,6 +274,7 @@ def hard_problem(name, runtime):
     "name", ["one wall", "closed", "periodic", "stretched", "jump", "helmholtz", "flow", "fast flow"]
 )
 @pytest.mark.long
+@pytest.mark.costly
 def test_automatic_omega_is_near_the_best(comm, name, alone):
     A, b = hard_problem(name, alone), np.random.default_rng(0).random((40, 40))
     tried = (2 - np.geomspace(0.01, 1.5, 24))[comm.rank :: comm.size]

@@ -89,6 +89,7 @@ def test_cg(plain, product):
 @pytest.mark.mpi
 @pytest.mark.long
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.costly
 def test_each_checks_its_own_answer(name, comm, capsys):
     textbook(name).main()
     printed = capsys.readouterr().out

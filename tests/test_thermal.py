@@ -54,6 +54,7 @@ def test_the_integrator_is_of_third_order():
     ("model", "solver", "shape"), [("manual", "sor", (7, 6, 12)), ("dynamic", "multigrid", (9, 1, 21))]
 )
 @pytest.mark.ranks(2, 3, 4)
+@pytest.mark.costly
 def test_the_jet_balances_and_does_not_depend_on_the_ranks(model, solver, shape, always_threaded):
     from mpi4py import MPI
 
@@ -107,6 +108,7 @@ def test_a_sharp_front_stays_within_its_bounds():
 
 @pytest.mark.parametrize("axis", "xyz")
 @pytest.mark.long
+@pytest.mark.costly
 def test_flow_and_heat_between_walls_on_each_axis(axis):
     """Couette flow, and conduction with Sutherland's law, against their exact solutions."""
     from scipy.integrate import quad
