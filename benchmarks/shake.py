@@ -83,6 +83,7 @@ def _solvers(runtime: ovs.Runtime) -> dict[str, Callable[[], np.ndarray]]:
     fft, tridiagonal = ovs.FFT(layout, dtype=float), ovs.Tridiagonal(layout, -1, 3 + b, -0.5)
 
     def channel() -> np.ndarray:
+        gc.collect()  # the last call's flow, whose parts refer to each other
         flow = ovs.ChannelFlow(nx=8, ny=8, nz=16, re_tau=180, dtype=np.float32, effort="estimate", runtime=runtime)
         flow.perturb()
         flow.run(steps=2)

@@ -122,6 +122,28 @@ def test_the_pressure_keeps_its_digits_in_very_short_steps(options):
         assert_close(whole(flow, [flow.pressure()]), before, 2e-3)
 
 
+def _opposing(flow):
+    w = whole(flow, flow.velocity())[2, 2]
+    return 0, 0, w.mean() - w
+
+
+def _rounded(flow):
+    return 0, 0, np.float32(_waving(flow)[2])
+
+
+@pytest.mark.parametrize(("wall", "dtype"), [(_opposing, np.float32), (_rounded, np.float64)])
+def test_a_wall_of_seven_digits_gives_the_pressure_of_a_very_short_step(wall, dtype):
+    flow = ovs.ChannelFlow(nx=8, ny=8, nz=16, re_tau=180, dtype=dtype, walls=(wall, "no-slip"))
+    flow.perturb()
+    with pytest.raises(ValueError, match="too short to give the walls' acceleration"):
+        flow.run(until=1e-9)
+    flow.run(steps=2, dt=1e-4)
+    before = whole(flow, [flow.pressure()])
+    for dt in (1e-8, 1e-11, 1e-8):
+        flow.step(dt)
+        assert_close(whole(flow, [flow.pressure()]), before, 2e-3)  # as much as it moves in half a step
+
+
 def test_a_run_takes_no_step_for_the_round_off_of_a_late_time():
     for flow in both(walls=(_waving, _waving)):
         flow.time = 1e5

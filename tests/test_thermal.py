@@ -264,3 +264,14 @@ def test_a_very_short_step_does_not_spoil_the_next():
         for dt in steps:
             flow.step(dt)
     np.testing.assert_allclose(fields(interrupted), fields(plain), atol=2e-4)  # the error of one step of Heun's
+
+
+def test_very_short_first_steps_give_the_pressure_or_are_refused():
+    sides = {"x-": ovs.Wall(temperature=1.5), "x+": ovs.Wall(temperature=0.7)}
+    plain, brief = (ovs.ThermalFlow(nx=8, ny=1, nz=8, viscosity=0.01, gravity=1.0, bc=sides) for _ in range(2))
+    plain.step(1e-4)
+    with pytest.raises(ValueError, match="too short to give the pressure"):
+        brief.step(1e-13)
+    for dt in (1e-9, 1e-9, 1e-13, 1e-7):
+        brief.step(dt)
+        np.testing.assert_allclose(fields(brief)[-1], fields(plain)[-1], atol=1e-3 * np.ptp(fields(plain)[-1]))

@@ -153,7 +153,7 @@ class Stepper(FixedOptions, abc.ABC):
         if math.isinf(dt):
             raise Context.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
         if self.time + dt == self.time:
-            message = f"a step of {dt:.3g} is too short to move the time. If the force depends on the step, pass dt"
+            message = f"a step of {dt:.3g} is too short to move the time. Pass a longer dt"
             raise Context.agreed(ValueError(f"{self._name('step')}: {message}"))
         if time_left <= (1 + 1e-6) * dt:
             return time_left

@@ -7,7 +7,8 @@ own. With the weights a and b, and L for the implicit diffusion if there is any:
 
     (1 - dt / 2 L) d = a H + b H_last + dt L u,      -lap(phi) = -div(d)
 
-On a moving wall, d is the change of its velocity.
+On a moving wall, d is the change of its velocity. If the wall's function has only the digits of single precision, that
+change would be noise too. It is then taken from the mean acceleration over a longer span of time, `WallsPast`.
 """
 
 from __future__ import annotations
@@ -26,6 +27,31 @@ BRIEF = 3e-3
 """The Courant number below which round-off may be over a thousandth of a stage's phi, in single precision."""
 BRIEF_IN_DOUBLE = 1e-8
 """The same for a millionth, in double precision."""
+SPAN = 1e-6
+"""The time in which a wall's velocity changes by enough digits of single precision."""
+
+
+class WallsPast:
+    """The walls' velocity at two past moments. The older is `SPAN` ago or more, if it can be. Not collective."""
+
+    def __init__(self, walls: MovingWalls) -> None:
+        self._present = walls.present
+        self.velocities = np.array([walls.present] * 2)
+        self.ages = np.zeros(2)
+        """The time since the older, and since the newer."""
+
+    def note_stage(self, dt: float) -> None:
+        """Call this when a stage has ended; or with zero when the walls have jumped, which starts their past anew."""
+        self.ages += dt
+        if not dt:
+            self.velocities[...], self.ages[...] = self._present, 0.0
+        elif self.ages[1] >= SPAN:
+            self.velocities[...] = self.velocities[1].copy(), self._present
+            self.ages[...] = self.ages[1], 0.0
+
+    def change_in(self, dt: float) -> np.ndarray:
+        """The change in a stage that is about to end, at the mean acceleration since the older moment."""
+        return (self._present - self.velocities[0]) * (dt / (self.ages[0] + dt))
 
 
 class StageChange:
@@ -50,6 +76,11 @@ class StageChange:
         self._implicit = implicit
         self._projection = projection
         self._walls = walls
+        self.walls_past = WallsPast(walls) if walls else None
+
+    def is_too_brief_for_walls(self, dt: float) -> bool:
+        """Whether the change of the walls' velocity in this time would be their round-off. Not collective."""
+        return bool(self._walls and self._walls.wanted.is_rounded and dt < SPAN)
 
     def begin(self, stage: TimeStage) -> None:
         """Before step 1, keep what the stage overwrites: ``b H_last + dt L u``, and the walls' velocity."""
@@ -66,7 +97,9 @@ class StageChange:
         kept = fields.copy(), projection.potential.copy()
         fields[...] = 0
         fields[:3, 1:-1] = stage.present * self._terms + self._of_old_fields
-        if self._walls:
+        if self.walls_past and self.is_too_brief_for_walls(stage.dt):
+            put_on_walls(self._grid, fields, self.walls_past.change_in(stage.dt))
+        elif self._walls:
             put_on_walls(self._grid, fields, self._walls.present - self._old_walls)
         if self._implicit:
             self._implicit.solve(stage.dt, projection.potential, last_dt)

@@ -76,6 +76,8 @@ class SavableChannel(ChannelStepper):
         # Give them the walls' velocity. That projection overwrites phi, so a converted history comes after it.
         if self._walls and not has_other_walls and (saved.nx, saved.ny) == (options.nx, options.ny):
             self._walls.restore(regrid.read_walls(stored, saved, self._grid))
+            if past := self._change.walls_past:
+                past.note_stage(0.0)
         if change is Change.ARRAYS or converted or has_other_walls:
             self._fit_to_walls()
         if converted and change < Change.PHYSICS and state.history_dt:

@@ -42,7 +42,7 @@ from ..state import CLOCK_ROUND_OFF
 from . import fields as conversions
 from . import start as starts
 from .blow_up import Bounds
-from .brief_stages import BRIEF, BRIEF_IN_DOUBLE, StageChange
+from .brief_stages import BRIEF, BRIEF_IN_DOUBLE, SPAN, StageChange
 from .diffusion import DiffusionAlongZ
 from .disturbances import Survey
 from .force_trials import ForceTrials
@@ -148,7 +148,7 @@ class ChannelStepper(Flow):
     def _advance(self, dt: float, *, on_trial: bool) -> bool:
         if self._options.is_single() and self.steps % 100 == 99:
             self._check_that_steps_register(dt, 100)
-        if self._wall_trials and not on_trial:
+        if not on_trial:
             self._check_that_walls_register(dt)
         stages = INTEGRATORS[self._options.integrator].stages(dt, self._state.history_for(dt, self._grid.dtype))
         if self._forcing or self._wall_trials:
@@ -171,6 +171,7 @@ class ChannelStepper(Flow):
         walls_read_flow = bool(self._walls and self._walls.wanted.reads_flow)  # and they may amplify phi's round-off
         courant = stage.dt * self._state.joint_rate
         needs_change = (courant < BRIEF or walls_read_flow) if self._options.is_single() else courant < BRIEF_IN_DOUBLE
+        needs_change |= self._change.is_too_brief_for_walls(stage.dt)
 
         def finish() -> None:
             try:
@@ -203,6 +204,8 @@ class ChannelStepper(Flow):
         arrays = self._arrays_of_state()
         if self._walls:
             arrays += [self._walls.present, self._profiles.on_walls]
+        if past := self._change.walls_past:
+            arrays += [past.velocities, past.ages]
         if stages[0].last:  # the step needs the history of the one before
             arrays.append(self._explicit.history)
         copies = [array.copy() for array in arrays]
@@ -283,6 +286,8 @@ class ChannelStepper(Flow):
 
     def _note_walls(self, time: float, dt: float) -> None:
         """Keep what the moving walls have done up to this time, for ``dt``. Not collective."""
+        if past := self._change.walls_past:
+            past.note_stage(dt)
         if self._walls and self._walls.wanted.sizes.any():
             self._bounds.allow_for_walls(self._walls.wanted.sizes, dt)
             self._state.wall_time = time
@@ -400,6 +405,7 @@ class ChannelStepper(Flow):
 
     def _own_step(self, time_left: float) -> float:
         walls_have_jumped = bool(self._wall_trials and self._follow_walls() > self._limits.turn)
+        self._check_that_walls_register(time_left)
         longest, force = self._longest_for_the_present()
         last_dt = self.last_dt if self._state.history_dt else 0.0
         dt = self._limits.after(last_dt, longest, has_jumped=force.has_jumped or walls_have_jumped)
@@ -436,7 +442,11 @@ class ChannelStepper(Flow):
 
     def _check_that_walls_register(self, dt: float) -> None:
         """Raise, before a step has begun, if round-off would swamp the walls' change in it, and so the pressure."""
+        if not (self._wall_trials and (past := self._change.walls_past)):
+            return
         least = CLOCK_ROUND_OFF * max(abs(self.time), 1.0)
+        if self._change.is_too_brief_for_walls(past.ages[0] + dt):
+            least = max(least, SPAN)
         if dt < least:
             self._is_whole = True
             message = f"a step of {dt:.3g} is too short to give the walls' acceleration. Take one over {least:.2g}"

@@ -44,6 +44,13 @@ class WallVelocity(Prescribed):
         self._walls = walls
         self.sizes = np.zeros(3)
         """The largest u, v and w on either wall, as `modes` last found them."""
+        self._gave_single = self._any_gave_single = False
+        """Whether a function has returned single precision: on this rank, and on any."""
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the functions' results have only the digits of single precision. Not collective."""
+        return self._any_gave_single or (self.reads_flow and self._grid.dtype == np.complex64)
 
     def at(self, flow: Any, time: float) -> dict[int, list[np.ndarray]]:
         """For each moving wall of this rank, by its side: three arrays that broadcast to a plane."""
@@ -76,7 +83,8 @@ class WallVelocity(Prescribed):
                     means[side, c] = plane.item()
                 else:
                     modes[side, c] = conversions.to_modes(grid, np.broadcast_to(plane, (1, *grid.layout.shape[1:])))[0]
-        all_means, sizes = grid.engine.reduce([means, sizes])
+        all_means, sizes, gave_single = grid.engine.reduce([means, sizes, np.full((2, 3), self._gave_single)])
+        self._any_gave_single = bool(gave_single.any())
         self.sizes = sizes.max(axis=0)
         lower, upper = all_means[:, 2]
         try:
@@ -94,6 +102,7 @@ class WallVelocity(Prescribed):
         for component, value in zip("uvw", given, strict=True) if side in self._grid.sides else ():
             name = f"the {SIDES[side]} wall's {component}"
             array = checks.numeric(value, name, real=True)
+            self._gave_single |= callable(self._walls[side]) and np.asarray(value).dtype == np.float32
             array = array[0] if array.ndim == 3 and len(array) == 1 else array
             planes.append(checks.coefficient(array, name, self._grid.layout.shape[1:]).copy())
         return planes

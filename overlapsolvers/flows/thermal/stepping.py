@@ -45,13 +45,14 @@ Steps 3b, 4 and 7 hide the halo exchange of the velocity behind their interiors,
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import boxes
 from ...errors import NonFiniteError
 from ...layout import arrays
+from ...runtime.context import Context
 from ...runtime.runtime import Runtime, context_of, runtime_or_default
 from ...runtime.user_errors import raised_on_all_ranks
 from ..flow import Flow
@@ -82,6 +83,16 @@ _RAMP = 0.2
 
 _LARGEST_RATIO = 2
 """Of the flow's own step to the one before it, from which the Adams formulas extrapolate."""
+
+_BRIEF, _INSTANT = 1e-3, 1e-9
+"""Shares of the stable step. See `ThermalStepper._allow_for_brevity`."""
+
+
+class _Brevity(NamedTuple):
+    """How a brief step projects."""
+
+    imbalance_left: np.ndarray
+    share_of_tolerance: float
 
 
 class ThermalStepper(Flow):
@@ -123,17 +134,18 @@ class ThermalStepper(Flow):
         gas = self._gas
         rates = gas.rates
         predictor, corrector = adams.weights(dt, self._state.history_for(dt))
+        brevity = self._allow_for_brevity(dt)
         self._choose_base_density()
         self._mix_in_specific_volume(gas.now, 1.0)  # for step 2
 
         bad_density = self._integrate(gas.predicted, predictor)  # 1
         self._average_specific_volume(bad_density, dt)  # 2
-        self._apply_pressure(gas.predicted, dt)  # 3
+        self._apply_pressure(gas.predicted, dt, brevity)  # 3
         with self._timed("transport"):
             gas.find_rates(gas.predicted, rates[PREDICTED])  # 4
 
         bad_density = self._integrate(gas.now, corrector)  # 5
-        self._apply_pressure(gas.now, dt)  # 6
+        self._apply_pressure(gas.now, dt, brevity)  # 6
         rates[PREVIOUS], rates[PRESENT] = rates[PRESENT], rates[PREVIOUS]  # the oldest rates are to be overwritten
         with self._timed("transport"):
             gas.find_rates(gas.now, rates[PRESENT])  # 7
@@ -141,6 +153,22 @@ class ThermalStepper(Flow):
         self._state.history_dt = dt
         self._update_extremes(bad_density, dt)  # 8
         return True
+
+    def _allow_for_brevity(self, dt: float) -> _Brevity | None:
+        """What a brief step needs, as p's error is that of the correction over dt. None for any other step.
+
+        Its tolerance shrinks with dt, and so does the share of the old imbalance that it removes. In a mere instant the
+        correction would be round-off. Then p stays as it is, so a step before must have found it.
+        """
+        share = dt / min(self._longest_step(), 1.0)
+        if share < _INSTANT and not self._state.history_dt:
+            self._is_whole = True
+            message = f"a first step of {dt:.3g} is too short to give the pressure. Take a longer one"
+            raise Context.agreed(ValueError(f"{self._name('step')}: {message}"))
+        if not _INSTANT <= share < _BRIEF:
+            return None
+        self._gas.find_imbalance(self._gas.now)
+        return _Brevity((1 - share / _BRIEF) * self._gas.imbalance, share / _BRIEF)
 
     def _choose_base_density(self) -> None:
         """Take the least density in the box as the base. Not collective."""
@@ -168,14 +196,14 @@ class ThermalStepper(Flow):
             if lags:
                 self._equation.set_coefficient(self._specific_volume)
 
-    def _apply_pressure(self, state: GasState, dt: float) -> None:
+    def _apply_pressure(self, state: GasState, dt: float, brevity: _Brevity | None) -> None:
         """Let the latest p act on a state's velocity for a step, and then correct both."""
         with self._timed("transport"):
             self._gas.subtract_pressure_gradient(state, self._pressure, dt)  # 3a
-        if self._project(state, dt):  # 3b to 3d
+        if self._project(state, dt, brevity):  # 3b to 3d
             self._gas.mix(self._p.ravel(), 1 / dt, self._equation.correction.ravel(), 1.0)  # 3e
 
-    def _project(self, state: GasState, dt: float, *, heated: bool = True) -> bool:
+    def _project(self, state: GasState, dt: float, brevity: _Brevity | None = None, *, heated: bool = True) -> bool:
         """Give a state's velocity the divergence that the energy equation calls for. ``dt`` is for an error's text.
 
         Returns whether that needed a correction. ``heated`` is as for `Gas.find_imbalance`.
@@ -184,11 +212,14 @@ class ThermalStepper(Flow):
         # A gas at rest needs a scale too. Heat sets it moving in proportion to the contrast of temperature.
         contrast = max(self._extremes.contrast, _LEAST_CONTRAST)
         speed = max(self._extremes.speed, contrast * self._options.viscosity / self._longest_side)
+        tolerance = self._options.tolerance * speed / self._longest_side
         with self._timed("transport"):
             gas.find_imbalance(state, heated=heated)  # 3b
+        if brevity:
+            gas.imbalance -= brevity.imbalance_left
+            tolerance *= brevity.share_of_tolerance
         with self._timed("pressure"):
             try:
-                tolerance = self._options.tolerance * speed / self._longest_side
                 corrected = self._equation.solve(tolerance)  # 3c
             except NonFiniteError:
                 raise self._blow_up("the velocity is not finite", dt) from None
