@@ -18,6 +18,8 @@ SIZES = {
 USUAL = {name: usual for name, (usual, _) in SIZES.items()} | {"tridiagonal": (384, 96, 251)}
 CALLS = {"SOR": 20, "CG": 20, "multigrid": 4, "channel": 4, "thermal": 1, "FFT": 1, "tridiagonal": 1}
 """The iterations or steps in a round."""
+AGREEMENT = dict.fromkeys(CALLS, 1e-6) | {"thermal": 1e-4}
+"""How far the baseline's answer may be from ours. The hot jet's pressure is solved only to 1e-4."""
 
 
 def tenfold() -> None:

@@ -9,7 +9,7 @@ import tempfile
 import time
 
 from . import harness, krylov
-from .growth import CALLS, SIZES, USUAL
+from .growth import AGREEMENT, CALLS, SIZES, USUAL
 from .harness import CORES, Contender, figure, launcher, once, report
 
 _COLD_ROUNDS = min(harness.ROUNDS, 3)
@@ -40,7 +40,7 @@ def large() -> None:
     for name, shape in USUAL.items():
         for ranks in (CORES, 1):
             contender = Contender("release", "solver", [name, shape, CALLS[name], 5], ranks)
-            samples = harness.against_baseline(contender, 1e-6, twice=True)
+            samples = harness.against_baseline(contender, AGREEMENT[name], twice=True)
             if "baseline" in samples:
                 report(f"{name}, {ranks} rank(s)", harness.speed_up(samples, "ours", "baseline"))
 

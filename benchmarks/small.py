@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import harness
-from .growth import CALLS
+from .growth import AGREEMENT, CALLS
 from .harness import CORES, Contender, figure, report
 from .multigrid import against_hypre
 
@@ -43,7 +43,7 @@ def solvers() -> None:
     for name, calls in CALLS.items():
         for ranks in (CORES, 1):
             contender = Contender("release", "solver", [name, (SIDE,) * 3, calls, repeat], ranks)
-            samples = harness.against_baseline(contender, 1e-6)
+            samples = harness.against_baseline(contender, AGREEMENT[name])
             line = figure((1e6 * run["seconds"] / repeat / calls for run in samples["ours"]), ".0f")
             if "baseline" in samples:
                 line += f", {harness.speed_up(samples, 'ours', 'baseline')} times as fast"
