@@ -33,7 +33,7 @@ DEAL := $(shell git rev-parse --short=7 HEAD 2>/dev/null || echo 0)
 # Two targets run at a time. Those that need one core come first, and compile most kernels for the rest.
 JOBS ?= 2
 test: $(VENV)/.test
-	$(MAKE) -j$(JOBS) DEAL=$(DEAL) share-1 test-jobs $(ALSO) share-2 share-3 share-4
+	$(MAKE) -j$(JOBS) DEAL=$(DEAL) DRAW=--deal=$(DEAL) share-1 test-jobs $(ALSO) share-2 share-3 share-4
 
 # Every case on every number of ranks.
 test-all: $(VENV)/.test
@@ -56,7 +56,7 @@ share-%: $(VENV)/.test
 test-%: $(VENV)/.test
 	$(ON_RANKS)
 test-jobs: $(VENV)/.test
-	$(CROWDED) $(BIN)/python -m pytest -q -m "not mpi" $(ARGS)
+	$(CROWDED) $(BIN)/python -m pytest -q -m "not mpi" $(DRAW) $(ARGS)
 
 # `make test`, or other TARGETS, all on Open MPI.
 TARGETS ?= test

@@ -22,7 +22,7 @@ from helpers.deal import deal
 ROOT = Path(__file__).parent
 
 
-MOST_SEEDED = 24
+MOST_SEEDED = 12
 """A deal draws so many cases from a test of random problems, so that CI ends in time. ``make test-all`` runs all."""
 
 WRONG_RANKS = "MPI processes, only"
@@ -40,7 +40,7 @@ EXPECTED_SKIPS = (
 
 def pytest_addoption(parser):
     parser.addoption("--share", type=int, choices=(1, 2, 3, 4), help="run only the cases dealt to so many ranks")
-    parser.addoption("--deal", default="0", help="any word: the seed by which the cases are dealt")
+    parser.addoption("--deal", help="any word: the seed by which the cases are drawn and dealt")
 
 
 def allowed_ranks(item):
@@ -60,6 +60,22 @@ def allowed_ranks(item):
     return allowed
 
 
+def drawn(items, seed):
+    """The cases that a deal runs. It does not depend on which other tests there are."""
+    tests = collections.defaultdict(list)
+    for item in items:
+        tests[item.nodeid.partition("[")[0]].append(item)
+    kept = set()
+    for test, cases in tests.items():
+        shuffle, count = random.Random(f"{seed} {test}"), len(cases)
+        if cases[0].get_closest_marker("costly"):
+            count = math.ceil(count / 3) if count > 1 else int(shuffle.random() < 1 / 3)
+        elif count > MOST_SEEDED and "seed" in cases[0].callspec.params:
+            count = MOST_SEEDED
+        kept.update(shuffle.sample(cases, count))
+    return [item for item in items if item in kept]
+
+
 def dealt(items, seed):
     """The number of ranks for each case that is marked ``mpi``. It does not depend on which other tests there are."""
     tests = collections.defaultdict(list)
@@ -68,10 +84,6 @@ def dealt(items, seed):
             tests[item.nodeid.partition("[")[0], allowed_ranks(item)].append(item)
     ranks = {}
     for (test, allowed), cases in tests.items():
-        if cases[0].get_closest_marker("costly"):
-            cases = random.Random(f"{seed} {test}").sample(cases, math.ceil(len(cases) / 3))
-        elif len(cases) > MOST_SEEDED and "seed" in cases[0].callspec.params:
-            cases = random.Random(f"{seed} {test}").sample(cases, MOST_SEEDED)
         ranks.update(zip(cases, deal(f"{seed} {test}", len(cases), allowed), strict=True))
     return ranks
 
@@ -84,10 +96,13 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("mpi") and "tmp_path_factory" in item.fixturenames:
             # At exit, all ranks would race to delete the same folders of earlier runs, and one would fail.
             raise pytest.UsageError(f"{item.nodeid} runs on ranks: use `folder` or `own_folder`, and not `tmp_path`")
-    if share := config.option.share:
-        ranks = dealt(items, config.option.deal)
-        config.hook.pytest_deselected(items=[item for item in items if ranks.get(item) != share])
-        items[:] = [item for item in items if ranks.get(item) == share]
+    seed, share = config.option.deal, config.option.share
+    kept = drawn(items, seed) if seed else list(items)
+    if share:
+        ranks = dealt(kept, seed)
+        kept = [item for item in kept if ranks.get(item) == share]
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = kept
 
 
 def pytest_runtest_setup(item):

@@ -20,6 +20,7 @@ def misjudged(solutions, submissions):
     return [found for each, its in zip(solutions, submissions, strict=True) if (found := each.misjudged(its))]
 
 
+@pytest.mark.costly
 def test_textbooks_and_other_styles_pass_and_each_mistake_gets_its_hint(mpiexec):
     solutions = [solution for solution in WRONG + RIGHT if solution.quick]
     submissions = [solution.submission() for solution in solutions]

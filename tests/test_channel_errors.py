@@ -85,6 +85,7 @@ def still():
 
 @pytest.mark.mpi
 @pytest.mark.long
+@pytest.mark.costly
 def test_a_flows_errors_are_those_of_its_samples_across_a_restart_and_in_its_files(folder):
     import xarray
 

@@ -72,6 +72,7 @@ def test_an_untested_numba_gets_no_short_cuts_but_keeps_the_safe_cache(use, tmp_
     assert list(tmp_path.rglob("*.nbc")) and not list(tmp_path.rglob("*.nbi"))  # which is numba's own index
 
 
+@pytest.mark.costly
 def test_users_can_debug_their_kernels_with_the_jit_disabled(launch, tmp_path):
     code = """
 import numba, numpy as np, overlapsolvers as ovs
@@ -127,6 +128,7 @@ def on_a_terminal(command, folder, **streams):
 
 
 @pytest.mark.parametrize("ranks", [None, 2])
+@pytest.mark.costly
 def test_compiling_is_announced_once_and_only_on_a_terminal(use, tmp_path, mpiexec, ranks):
     def job(code):
         return [*([*mpiexec, "-n", str(ranks)] if ranks else []), sys.executable, "-c", code]

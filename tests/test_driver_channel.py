@@ -15,6 +15,7 @@ BUDGET = "# y y+ dissip produc p-strain p-diff t-diff v-diff bal\n0 1 -0.2 {} {}
 PROFILE = "# Their header\n#  y  y+  Umean  dUmean/dy\n0 0 0 180\n1.0e-01 1.8e+01 1.2e+01 40\n"
 
 
+@pytest.mark.costly
 def test_the_benchmark(launch, tmp_path):
     done = launch(
         "-m", "drivers.channel", "--size", "8x6x9", "--steps", "10", "--repeat", "1", "--json", "a.json", ranks=2
@@ -55,6 +56,7 @@ def test_a_production_run_and_its_restart(drive, folder):
 
 @pytest.mark.mpi
 @pytest.mark.long
+@pytest.mark.costly
 def test_re550_resumes_on_the_grid_that_is_due_and_compares_by_its_errors(drive, write, folder, monkeypatch):
     from drivers.channel import turbulence
 

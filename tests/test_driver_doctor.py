@@ -7,6 +7,7 @@ import pytest
 DOCTOR = ["-m", "drivers.doctor", "--size", "16x12x10"]
 
 
+@pytest.mark.costly
 def test_predictions_and_a_projection(launch, tmp_path):
     options = [
         "--measure",

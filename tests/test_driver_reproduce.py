@@ -1,8 +1,11 @@
+import pytest
+
 from drivers.common import files
 from drivers.common.claims import judge, own, stated
 from drivers.reproduce import experiments, page
 
 
+@pytest.mark.costly
 def test_a_report(launch, tmp_path):
     (tmp_path / "report.html").write_text("mine")
     done = launch("-m", "drivers.reproduce", "--quick", "--only", "variants", "k")

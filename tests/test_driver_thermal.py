@@ -36,6 +36,7 @@ def test_a_coarse_lid_driven_cavity(thermal):
 
 @pytest.mark.mpi
 @pytest.mark.long
+@pytest.mark.costly
 def test_a_coarse_heated_cube_with_a_restart(thermal):
     case = ["--case", "heated", "--size", "10x10x10", "--output", "run"]
     assert not thermal(*case, "--steps", "60")["steady"]
@@ -44,6 +45,7 @@ def test_a_coarse_heated_cube_with_a_restart(thermal):
 
 @pytest.mark.mpi
 @pytest.mark.ranks(1)
+@pytest.mark.costly
 def test_a_coarse_cavity_with_a_large_contrast(thermal):
     results = thermal("--case", "heated", "--ra", "1e6", "--epsilon", "0.6", "--size", "20", "--until", "70")
     assert (results["nusselt"], results["pressure_ratio"]) == pytest.approx((8.8598, 0.85634), rel=0.04)

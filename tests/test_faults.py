@@ -23,6 +23,7 @@ LOAD = "import overlapsolvers as ovs; print(ovs.{}.load('run/checkpoint').steps)
     ("flow", "fault"),
     [("ChannelFlow", "kill"), ("ChannelFlow", "SIGINT"), ("ThermalFlow", "kill"), ("ThermalFlow", "SIGTERM")],
 )
+@pytest.mark.costly
 def test_a_signal(mpiexec, launch, tmp_path, flow, fault):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on SIG_IGN
     command = [*mpiexec, "-n", "2", sys.executable, "-m", *DRIVERS[flow], *SAVING]

@@ -52,6 +52,7 @@ def test_the_constants_and_the_predictions_are_those_of_the_fit(name):
 
 @pytest.mark.mpi
 @pytest.mark.ranks(1)
+@pytest.mark.costly
 def test_the_page_of_results():
     from drivers.channel.paper import STEPS
     from drivers.reproduce import results

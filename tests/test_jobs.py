@@ -53,6 +53,7 @@ def test_a_rank_bound_to_one_core_is_warned(launch):
     assert "--bind-to none" in done.stderr and ANSWER in done.stdout
 
 
+@pytest.mark.costly
 def test_an_empty_cache_on_four_ranks(launch, tmp_path):
     for _ in range(2):
         done = launch("-m", "mpi4py", "-c", SOLVE.format(""), ranks=4, env={"NUMBA_CACHE_DIR": str(tmp_path)})
@@ -60,6 +61,7 @@ def test_an_empty_cache_on_four_ranks(launch, tmp_path):
     assert list(tmp_path.rglob("*relax*.nbc"))
 
 
+@pytest.mark.costly
 def test_nowhere_to_cache(launch, tmp_path):
     # Files stand where the folders would go, which stops root as well.
     copy = shutil.copytree(

@@ -285,6 +285,7 @@ def test_dropped_solvers_leave_nothing_behind():
 
 
 @pytest.mark.ranks(1)
+@pytest.mark.costly
 def test_dropped_runtimes_free_their_communicators(comm):
     for _ in range(2100 if comm.size == 1 else 5):
         layout = ovs.Layout(4, runtime=ovs.Runtime(threads=1))
