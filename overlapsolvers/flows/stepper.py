@@ -151,10 +151,10 @@ class Stepper(FixedOptions, abc.ABC):
     def _fitted(self, dt: float, time_left: float) -> float:
         """A step within the time left. The last two share that, as one tiny step is bad for a multistep method."""
         if math.isinf(dt):
-            raise Context.agreed(ValueError(f"{self._name('step')}: no limit gives this flow a step, so pass dt"))
+            raise self._refused_step("no limit gives this flow a step, so pass dt")
         if self.time + dt == self.time:
             message = f"a step of {dt:.3g} is too short to move the time. Pass a longer dt"
-            raise Context.agreed(ValueError(f"{self._name('step')}: {message}"))
+            raise self._refused_step(message)
         if time_left <= (1 + 1e-6) * dt:
             return time_left
         return time_left / 2 if time_left <= 2 * dt else dt
@@ -205,6 +205,11 @@ class Stepper(FixedOptions, abc.ABC):
         began = time.perf_counter()
         yield
         self.timings[stage] += time.perf_counter() - began
+
+    def _refused_step(self, reason: str) -> ValueError:
+        """The error to raise on every rank for a step that has changed nothing yet. The flow stays usable."""
+        self._is_whole = True
+        return Context.agreed(ValueError(f"{self._name('step')}: {reason}"))
 
     def _blow_up(self, symptom: str, dt: float) -> BlowUpError:
         """Mark the flow as blown up, and return the error to raise on every rank."""

@@ -34,7 +34,6 @@ import numpy as np
 from ...errors import NonFiniteError
 from ...layout import arrays
 from ...layout.layout import Layout
-from ...runtime.context import Context
 from ...runtime.runtime import Runtime, context_of, runtime_or_default
 from ..flow import Flow
 from ..options import takes
@@ -433,12 +432,11 @@ class ChannelStepper(Flow):
     def _check_that_steps_register(self, dt: float, steps: int) -> None:
         """Raise, before a step has begun, if so many of this size are too short for single precision."""
         if self._limits.is_too_short_for_single(dt, steps, self._survey.take(self._options.bulk_velocity)):
-            self._is_whole = True
             message = (
                 f"steps of {dt:.3g} change the disturbances by less than single precision can add to them. Take longer "
                 "ones, as viscous='implicit' may allow; or save the flow, and load it with dtype=np.float64"
             )
-            raise Context.agreed(ValueError(f"{self._name('step')}: {message}"))
+            raise self._refused_step(message)
 
     def _check_that_walls_register(self, dt: float) -> None:
         """Raise, before a step has begun, if round-off would swamp the walls' change in it, and so the pressure."""
@@ -448,9 +446,8 @@ class ChannelStepper(Flow):
         if self._change.is_too_brief_for_walls(past.ages[0] + dt):
             least = max(least, SPAN)
         if dt < least:
-            self._is_whole = True
             message = f"a step of {dt:.3g} is too short to give the walls' acceleration. Take one over {least:.2g}"
-            raise Context.agreed(ValueError(f"{self._name('step')}: {message}"))
+            raise self._refused_step(message)
 
     def _stability_limits(self) -> dict[str, float]:
         return self._limits.stability_limits()

@@ -52,7 +52,6 @@ import numpy as np
 from ... import boxes
 from ...errors import NonFiniteError
 from ...layout import arrays
-from ...runtime.context import Context
 from ...runtime.runtime import Runtime, context_of, runtime_or_default
 from ...runtime.user_errors import raised_on_all_ranks
 from ..flow import Flow
@@ -162,9 +161,8 @@ class ThermalStepper(Flow):
         """
         share = dt / min(self._longest_step(), 1.0)
         if share < _INSTANT and not self._state.history_dt:
-            self._is_whole = True
             message = f"a first step of {dt:.3g} is too short to give the pressure. Take a longer one"
-            raise Context.agreed(ValueError(f"{self._name('step')}: {message}"))
+            raise self._refused_step(message)
         if not _INSTANT <= share < _BRIEF:
             return None
         self._gas.find_imbalance(self._gas.now)
